@@ -15,11 +15,11 @@ from tests.faults.observing import observe
 from tests.support.waiting import eventually
 
 SEED = 0
-QUICK = ("kill-engines", "kill-all", "freeze-engine", "freeze-responder", "clickhouse-down", "fill-store-disk")
-"""For time's sake. `kill-all` kills every part, and a frozen worker causes two rebalances.
-
-`fill-broker-disk` is left to the long form because it sometimes fails: docs/faults.md has that open fault.
-"""
+QUICK = (
+    "kill-engines", "kill-all", "freeze-engine", "freeze-responder", "clickhouse-down", "fill-broker-disk",
+    "fill-store-disk",
+)  # fmt: skip
+"""For time's sake. `kill-all` kills every part, and a frozen worker causes two rebalances."""
 
 MEGABYTE = 10**6
 MOST_WAVES = 15

@@ -74,8 +74,6 @@ class Engine:
                 unsettled = 0
             elif unsettled > _STUCK_SECONDS:
                 raise UnavailableError("the engine's group has not settled for a minute")
-            if any(task.done() for _, task in self._partitions.values()):
-                raise UnavailableError("the work on a partition has stopped")
             partitions = [partition for partition, _ in self._partitions.values()]
             ready = self._generation is not None and all(partition.restored for partition in partitions)
             refused = {"degraded": f"a change was refused: {self._rulesets.refused}"} if self._rulesets.refused else {}

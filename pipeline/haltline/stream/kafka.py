@@ -10,10 +10,11 @@ from typing import Any
 import structlog
 from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import KafkaError, KafkaTimeoutError, TopicAlreadyExistsError, for_code
 
 from haltline.model.errors import InvalidError
 from haltline.settings import Settings
+from haltline.stream import connection
 from haltline.stream.consumer import Consumer
 from haltline.stream.lookout import Lookout
 from haltline.stream.producer import Producer
@@ -32,6 +33,7 @@ class Kafka:
             raise InvalidError("HALTLINE_KAFKA is not set: name your brokers (host:port,...), or use `haltline up`")
         if bool(settings.kafka_username) != bool(settings.kafka_password):
             raise InvalidError("set both HALTLINE_KAFKA_USERNAME and HALTLINE_KAFKA_PASSWORD, or neither")
+        connection.install()
         self._settings, self._on_broken = settings, on_broken
         self.topics = Topics(settings.kafka_prefix)
         self._configured = [server.strip().removeprefix("kafka://") for server in settings.kafka.split(",")]
@@ -101,17 +103,31 @@ class Kafka:
     async def read(
         self, tp: TopicPartition, start: int | None = None, end: int | None = None
     ) -> AsyncIterator[ConsumerRecord]:
-        """The records of one partition from `start` (its first) to just before `end` (its present end)."""
-        async with self.consumer(fetch_max_wait_ms=20) as consumer:
-            consumer.assign([tp])
-            if end is None:
-                end = (await consumer.end_offsets([tp]))[tp]
-            if start is not None:
-                consumer.seek(tp, start)
-            while await consumer.position(tp) < end:
-                for record in (await consumer.getmany(timeout_ms=200)).get(tp, ()):
-                    if record.offset < end and record.key != NUDGE:
-                        yield record
+        """The records of one partition from `start` (its first) to just before `end` (its present end).
+
+        Waits out an outage.
+        """
+        while True:
+            consumer = self.consumer(fetch_max_wait_ms=20)
+            try:
+                await consumer.start()
+                consumer.assign([tp])
+                if end is None:
+                    end = (await consumer.end_offsets([tp]))[tp]
+                if start is not None:
+                    consumer.seek(tp, start)
+                while await consumer.position(tp) < end:
+                    for record in (await consumer.getmany(timeout_ms=200)).get(tp, ()):
+                        start = record.offset + 1
+                        if record.offset < end and record.key != NUDGE:
+                            yield record
+                return
+            except KafkaError as error:
+                if not (error.retriable or isinstance(error, KafkaTimeoutError)):
+                    raise
+            finally:
+                await consumer.stop()
+            await asyncio.sleep(0.2)
 
     async def ensure_topics(self, regions: Iterable[str] = ()) -> None:
         """Create what is missing and learn the partition counts. Waits for a cluster that is away."""

@@ -18,6 +18,8 @@ from aiokafka.conn import CloseReason
 from aiokafka.errors import KafkaError
 from aiokafka.protocol.metadata import MetadataRequest
 
+from haltline.model.errors import UnavailableError
+
 log = structlog.get_logger()
 
 _ASK_EVERY_SECONDS = 0.5
@@ -37,6 +39,7 @@ class Lookout:
         self._clients.add(client)
 
     async def run(self) -> None:
+        """Raises if a client can no longer learn where the brokers are: it would wait for that for good."""
         while True:
             asker = self._connect(request_timeout_ms=_PATIENCE_MS)
             try:
@@ -53,6 +56,9 @@ class Lookout:
 
     async def _look(self, asker: AIOKafkaClient) -> bool:
         """Return whether there is a broker to ask next time."""
+        for client in self._clients:
+            if (learning := client._sync_task) and learning.done() and not learning.cancelling():
+                raise UnavailableError(f"a Kafka client has stopped following the cluster: {learning!r}")
         if (asked := asker.get_random_node()) is None:
             return False
         asker.cluster.update_metadata(await asker.send(asked, MetadataRequest([])))

@@ -145,8 +145,11 @@ class Node:
 
     def _finished(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            self.fail(error)
+        if not task.cancelled():
+            if error := task.exception():
+                self.fail(error)
+        elif not task.cancelling():  # nobody asked for that: it awaited something that a library cancelled
+            self.fail(UnavailableError(f"a background task was cut off: {task.get_coro()!r}"))
 
     async def _cancel_tasks(self) -> None:
         for task in self._tasks:

@@ -24,8 +24,12 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
         self._message_accumulator._batch_ttl = _FOR_GOOD_SECONDS
         self._request_timeout_ms = _FOR_GOOD_SECONDS * 1000  # by now it bounds only the wait for room in a batch
 
-    async def send(self, *arguments: Any, **options: Any) -> asyncio.Future[Any]:
-        delivery: asyncio.Future[Any] = await super().send(*arguments, **options)
+    async def send(self, topic: str, *arguments: Any, **options: Any) -> asyncio.Future[Any]:
+        # aiokafka follows only topics that it had to look up. One that it happened to know is forgotten at the next
+        # look-up, and a batch for it then waits for a leader for good.
+        if topic not in self.client._topics:
+            self.client.add_topic(topic)
+        delivery: asyncio.Future[Any] = await super().send(topic, *arguments, **options)
         delivery.add_done_callback(self._inspect)
         return delivery
 

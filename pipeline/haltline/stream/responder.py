@@ -33,7 +33,6 @@ from haltline.stream.runners import RunOrchestrator
 log = structlog.get_logger()
 
 _COMMIT_SECONDS = 0.5
-_STUCK_SECONDS = 20
 _LEASE_SECONDS = 4.0
 """Less than the group's session time-out: within this of a commit, nobody else can have been given our partitions."""
 
@@ -70,19 +69,14 @@ class _Responder(ConsumerRebalanceListener):  # type: ignore[misc]
         self._troubles: dict[str, str] = {}
 
     async def run(self) -> None:
+        self._consumer.subscribe([self.node.topics.name("verdicts", name) for name in self.node.regions], listener=self)
         chores = [self.node.spawn(self._follow_runbooks()), self.node.spawn(self._keep_committing())]
         try:
+            await self._consumer.start()
             while True:
-                await self._consume()
-                log.error("Kafka answers, but its group has taken no commit for long; joining afresh")
-                stuck = self._consumer
-                await self.on_partitions_revoked(self._shares)
-                stuck.unsubscribe()
-                with suppress(TimeoutError, KafkaError, OSError):
-                    await asyncio.wait_for(stuck.stop(), 3)
-                self._consumer = self.node.kafka.member("responder")
-                chores.pop().cancel()
-                chores.append(self.node.spawn(self._keep_committing()))
+                for tp, records in (await self._consumer.getmany(timeout_ms=500)).items():
+                    if share := self._shares.get(tp):
+                        share.receive(records)
         finally:
             for chore in chores:
                 chore.cancel()
@@ -90,18 +84,6 @@ class _Responder(ConsumerRebalanceListener):  # type: ignore[misc]
                 async with asyncio.timeout(3):
                     await self.on_partitions_revoked(self._shares)
                     await self._consumer.stop()
-
-    async def _consume(self) -> None:
-        """Return if the membership is stuck, as a broker's crash can leave it. With no lease, nothing is killed."""
-        self._consumer.subscribe([self.node.topics.name("verdicts", name) for name in self.node.regions], listener=self)
-        await self._consumer.start()
-        excused_at = time.monotonic()
-        while time.monotonic() - max(self._committed_at, excused_at) < _STUCK_SECONDS:
-            for tp, records in (await self._consumer.getmany(timeout_ms=500)).items():
-                if share := self._shares.get(tp):
-                    share.receive(records)
-            if not self._shares or not self.node.kafka.lookout.addresses:
-                excused_at = time.monotonic()
 
     async def on_partitions_revoked(self, revoked: object) -> None:
         self._assigned = False
