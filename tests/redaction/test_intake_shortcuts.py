@@ -5,6 +5,8 @@ import re
 from datetime import UTC, datetime, timedelta
 
 from haltline.detect import prefacts
+from haltline.model import events
+from haltline.model.errors import InvalidError
 from haltline.model.events import MAX_EVENT_BYTES
 from haltline.model.times import format_time
 from haltline.record import redaction, redaction_patterns
@@ -35,12 +37,40 @@ def value(chance, depth=0):
 
 def test_redaction_is_the_same_with_every_pattern_tried_on_every_text(monkeypatch):
     chance, redactor = random.Random(1), Redactor(b"key")
-    events = [{chance.choice(KEYS): value(chance) for _ in range(3)} for _ in range(1500)]
-    quick = list(map(redactor.event, events))
-    assert 300 < sum(after != before for after, before in zip(quick, events, strict=True)) < 1400
+    sent = [{chance.choice(KEYS): value(chance) for _ in range(3)} for _ in range(1500)]
+    quick = list(map(redactor.event, sent))
+    assert 300 < sum(after != before for after, before in zip(quick, sent, strict=True)) < 1400
     monkeypatch.setattr(redaction, "_PLAIN", re.compile("(?!)"))
     monkeypatch.setattr(redaction_patterns, "found_in", lambda _: redaction_patterns._EVERYTHING)
-    assert quick == list(map(redactor._any_event, events))
+    assert quick == list(map(redactor._any_event, sent))
+
+
+def test_an_event_of_a_known_form_is_checked_as_any_other(monkeypatch):
+    chance = random.Random(1)
+    common = {"session_id": "s", "id": "e1", "pid": 7, "time": "2026-01-01", "status": 200, "outcome": "done"}
+    valid = [
+        {"type": "file", "op": "read", "path": "/a", "bytes": 3, "host": "a"},
+        {"type": "command", "argv": ["ls"], "exit_code": -1},
+        {"type": "network", "direction": "listen", "port": 80},
+        {"type": "network", "direction": "outbound", "host": "a", "port": 80},
+        {"type": "dns", "query": "a", "answers": []},
+    ]
+    odd = [None, True, 0, -1, 70_000, 2**63, 1.0, 1.5, "", " ", "7", "x" * 513, "outbound", "file", [], [1], ["a"], {}]
+
+    def checked(raw):
+        try:
+            return repr(events.validate_event(raw))
+        except InvalidError as error:
+            return str(error)
+
+    sent = [common | chance.choice(valid) for _ in range(4000)]
+    sent = [raw | {chance.choice(list(raw)): chance.choice(odd)} if chance.random() < 0.9 else raw for raw in sent]
+    monkeypatch.setattr(events, "_forms", {})
+    quick = list(map(checked, sent))
+    assert len(events._forms) >= 4
+    monkeypatch.setattr(events, "_forms", {})
+    monkeypatch.setattr(events, "_MAX_FORMS", 0)
+    assert quick == list(map(checked, sent))
 
 
 def test_a_long_label_is_never_passed_over():

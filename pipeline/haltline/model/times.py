@@ -28,7 +28,7 @@ def parse_time(value: object) -> int:
     """Read RFC 3339 (UTC unless it has an offset) or an epoch number, whose size tells its unit."""
     if isinstance(value, str):
         text = value.strip()
-        instant = _from_epoch(Decimal(text)) if _NUMBER.fullmatch(text) else _from_text(text)
+        instant = _from_epoch(Decimal(text)) if ":" not in text and _NUMBER.fullmatch(text) else _from_text(text)
     elif isinstance(value, datetime):
         instant = _from_datetime(value)
     elif isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e21:
@@ -40,6 +40,7 @@ def parse_time(value: object) -> int:
     return instant
 
 
+@lru_cache(maxsize=1)  # the events of a request that give no time all get that of its receipt
 def format_time(instant_us: int) -> str:
     """RFC 3339 in UTC, always with six decimals, so that text order is time order."""
     return f"{_format_second(instant_us // SECOND)}.{str(instant_us % SECOND).zfill(6)}Z"
