@@ -17,9 +17,11 @@ from haltline.detect.shell.values import (
     Source,
     Value,
     join,
+    new,
     opaque,
     plain,
     resolve,
+    text_of,
 )
 
 _NOTHING = frozenset(Source("file", f"/dev/{name}") for name in ("null", "zero", "random", "urandom"))
@@ -33,7 +35,8 @@ class Machine(Protocol):
     links: dict[str, str]
     """The symbolic links that it has made."""
 
-    def spend(self, steps: int = 1) -> None: ...
+    spend: Callable[[int], None]
+
     def note(self, effect: Effect) -> None: ...
     def run(self, words: list[Value], stdin: Value, scope: Scope, wrappers: tuple[tuple[str, ...], ...]) -> Value: ...
     def script(self, text: Value, stdin: Value, scope: Scope) -> Value: ...
@@ -47,6 +50,8 @@ def _names(spaced: str) -> frozenset[str]:
 class Options:
     """Arguments split as getopt does. `valued` lists, with spaces between, the options that take a value."""
 
+    __slots__ = ("given", "operands")
+
     def __init__(self, args: list[Value], valued: str = "", *, stop: bool = False) -> None:
         """With `stop`, options end at the first operand: the rest is another command."""
         self.given: list[tuple[str, Value]] = []
@@ -55,10 +60,12 @@ class Options:
         rest = iter(args)
         for arg in rest:
             text = arg.text
-            if text == "--":
+            if text[:1] != "-" or text == "-":
+                self.operands.append(arg)
+                if stop:
+                    self.operands += rest
+            elif text == "--":
                 self.operands += rest
-            elif text == "-" or not text.startswith("-"):
-                self.operands += [arg, *rest] if stop else [arg]
             elif text in takes:
                 self.given.append((text, next(rest, EMPTY)))
             elif text.startswith("--"):
@@ -66,17 +73,14 @@ class Options:
                 self.given.append((name, arg.with_text(value)))
             else:
                 for end, letter in enumerate(text[1:40], 2):
-                    if f"-{letter}" in takes:
-                        self.given.append(
-                            (f"-{letter}", arg.with_text(text[end:]) if text[end:] else next(rest, EMPTY))
-                        )
+                    if (name := "-" + letter) in takes:
+                        self.given.append((name, arg.with_text(text[end:]) if text[end:] else next(rest, EMPTY)))
                         break
-                    self.given.append((f"-{letter}", EMPTY))
+                    self.given.append((name, EMPTY))
 
     def has(self, names: str) -> bool:
-        wanted = _names(names)
         for name, _ in self.given:  # noqa: SIM110 - a generator costs more than the test
-            if name in wanted:
+            if name in names and name in _names(names):
                 return True
         return False
 
@@ -85,15 +89,14 @@ class Options:
         return [value for name, value in self.given if name in wanted]
 
     def last(self, names: str) -> str:
-        wanted = _names(names)
         for name, value in reversed(self.given):
-            if name in wanted:
+            if name in names and name in _names(names):
                 return value.text
         return ""
 
     @property
     def words(self) -> list[str]:
-        return [operand.text for operand in self.operands]
+        return list(map(text_of, self.operands))
 
 
 @dataclass(slots=True)
@@ -107,7 +110,7 @@ class Call:
 
     @property
     def words(self) -> list[str]:
-        return [arg.text for arg in self.args]
+        return list(map(text_of, self.args))
 
     def path(self, text: str) -> str:
         path = resolve(text, self.scope.cwd)
@@ -137,7 +140,8 @@ class Call:
             return Value("", frozenset({Source("file", path)}))
         # An empty file is there to be filled, perhaps by a program that is not modelled.
         written = (files.get(path) or self._written_within(path)) if files else OPAQUE
-        return Value(written.text or UNKNOWN, written.sources | {Source("file", path)})
+        source = new(Source, ("file", path, False, "", False))
+        return new(Value, (written.text or UNKNOWN, written.sources | {source}))
 
     def _written_within(self, path: str) -> Value:
         """What the command has put in a folder, or in the files that a wildcard matches."""
@@ -157,7 +161,8 @@ class Call:
 
     def read_all(self, names: Iterable[Value]) -> Value:
         """The named files, or else standard input."""
-        return join([self.read(name) for name in names] or [self.stdin])
+        read = list(map(self.read, names))
+        return join(read) if len(read) > 1 else read[0] if read else self.stdin
 
     def write(self, name: str, content: Value, *, append: bool = False) -> Value:
         """Returns what goes to standard output instead, if the name means that."""

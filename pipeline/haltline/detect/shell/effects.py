@@ -1,6 +1,5 @@
 """The result of reading a command."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from haltline.detect.shell.values import Source
@@ -43,8 +42,7 @@ class Effect(NamedTuple):
     shell: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Analysis:
+class Analysis(NamedTuple):
     steps: tuple[Step, ...]
     effects: tuple[Effect, ...]
     complete: bool

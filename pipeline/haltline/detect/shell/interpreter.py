@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache
 
 from tree_sitter import Node
@@ -16,7 +16,19 @@ from haltline.detect.shell.programs.network import device_socket, send_to_socket
 from haltline.detect.shell.scope import Scope, Script
 from haltline.detect.shell.simple import Command, read_simple
 from haltline.detect.shell.syntax import REDIRECTS, Budget, OutOfBudgetError, Stage, parse, pipelines
-from haltline.detect.shell.values import EMPTY, OPAQUE, UNKNOWN, WILDCARD, Source, Value, join, opaque, program_name
+from haltline.detect.shell.values import (
+    EMPTY,
+    OPAQUE,
+    UNKNOWN,
+    WILDCARD,
+    Source,
+    Value,
+    join,
+    new,
+    opaque,
+    program_name,
+    text_of,
+)
 
 _REDACTED = re.compile(r"\[REDACTED[:\w-]{0,120}\]")
 _BRANCHES = ("if_statement", "case_statement", "case_item", "elif_clause", "else_clause")
@@ -29,6 +41,7 @@ _PRINTS_NOTHING = re.compile(r"[$(` ]*(?:echo|true|:)?[)` ]*")
 _WORD_GOES_ON = re.compile(rb"\(|<[\w -]{1,40}>")  # a pattern that the grammar lacks, or a `<placeholder>`
 _LOCALS = re.compile(r"\b(?:local|declare|typeset) ([^\n;]{1,300})")
 _NO_SCRIPT = Script(b"", [], frozenset())
+_SILENT = ("2>&1", "2>/dev/null")
 _MAX_DEPTH = 48
 _MAX_STEPS = 200
 _MAX_EFFECTS = 1000
@@ -45,19 +58,23 @@ def analyse(
 
 
 def _analyse(command: str | tuple[str, ...], cwd: str, home: str, assumed: bool, frugal: bool) -> Analysis:
-    machine = _Machine(home, Budget(frugal))
+    budget = Budget(frugal)
+    machine = _Machine(home, budget)
     scope = Scope(_NO_SCRIPT, cwd, assumed, _variables(home).copy(), {}, {})
     try:
-        machine.budget.expect(len(command) // 128 if isinstance(command, str) else len(command))
+        budget.expect(len(command) // 128 if isinstance(command, str) else len(command))
         if isinstance(command, str):
-            output = machine.script(Value(_unbracket(command)), OPAQUE, scope)
+            output = machine.script(EMPTY.with_text(_unbracket(command)), OPAQUE, scope)
         else:
             output = machine.run([Value(_unbracket(word)) for word in command], OPAQUE, scope, ())
-        if output.sources and any(source.kind in ("file", "environment") for source in output.sources):
-            machine.note(Effect("print", next(iter(machine.steps), Step((), cwd)), sources=output.sources))
+        for source in output.sources:
+            if source.kind == "file" or source.kind == "environment":
+                step = next(iter(machine.steps), None) or Step((), cwd)
+                machine.note(Effect("print", step, sources=output.sources))
+                break
     except OutOfBudgetError:
-        machine.budget.complete = False
-    return Analysis(tuple(machine.steps), tuple(machine.effects), machine.budget.complete, machine.budget.work)
+        budget.complete = False
+    return new(Analysis, (tuple(machine.steps), tuple(machine.effects), budget.complete, budget.work))
 
 
 _cached = lru_cache(maxsize=2048)(_analyse)
@@ -108,6 +125,7 @@ class _Machine:
     def __init__(self, home: str, budget: Budget) -> None:
         self.home = home
         self.budget = budget
+        self.spend: Callable[[int], None] = budget.spend
         self.files: dict[str, Value] = {}
         self.links: dict[str, str] = {}
         self.steps: dict[Step, None] = {}
@@ -118,9 +136,6 @@ class _Machine:
     def _words(self) -> Expander:
         """Made on demand: it refers back to the machine, which then only the garbage collector can free."""
         return Expander(self.budget, self.home, self._substitute)
-
-    def spend(self, steps: int = 1) -> None:
-        self.budget.spend(steps)
 
     def note(self, effect: Effect) -> None:
         self.budget.spend(1 + len(effect.sources) + len(effect.step.words) // 16)
@@ -135,7 +150,7 @@ class _Machine:
         outer = scope.script
         if len(lifted) <= self.budget.parsed_bytes and (simple := read_simple(lifted)) is not None:
             self.budget.parsed_bytes -= len(lifted)
-            scope.script = Script(lifted.encode(errors="replace"), documents, text.sources)
+            scope.script = new(Script, (lifted.encode("utf-8", "replace"), documents, text.sources))
             output = self._pipelines(simple, stdin, scope)
         else:
             lifted = _BRACED_COMMAND.sub(r'\1""{', lifted) if "," in lifted and "{" in lifted else lifted
@@ -147,15 +162,17 @@ class _Machine:
     def run(self, words: list[Value], stdin: Value, scope: Scope, wrappers: tuple[tuple[str, ...], ...]) -> Value:
         if not words or not self._descend():
             return EMPTY
-        step = Step(tuple([word.text for word in words]), scope.cwd, wrappers)
-        self.budget.spend(len(words) + (len(stdin.text) + sum(map(len, step.words))) // 256 + len(stdin.sources))
+        texts = tuple(map(text_of, words))
+        step = new(Step, (texts, scope.cwd, wrappers))
+        self.budget.spend(len(words) + (len(stdin.text) + len("".join(texts))) // 256 + len(stdin.sources))
         if len(self.steps) < _MAX_STEPS:
             self.steps[step] = None
-        if function := scope.functions.get(words[0].text):
+        if function := scope.functions.get(texts[0]):
             output = self._function(words, function, stdin, scope)
         else:
-            output = dispatch(Call(program_name(words[0].text), words[1:], stdin, scope, step, self), words[0])
-        self.budget.spend(len(output.text) // 256)
+            output = dispatch(Call(program_name(texts[0]), words[1:], stdin, scope, step, self), words[0])
+        if len(output.text) >= 256:
+            self.budget.spend(len(output.text) // 256)
         self._depth -= 1
         return output
 
@@ -217,12 +234,12 @@ class _Machine:
             if branch is not scope:
                 scope.forget_changes(branch)
         self._depth -= 1
-        return join(outputs)
+        return outputs[0] if len(outputs) == 1 else join(outputs)
 
     def _simple(self, command: Command, stdin: Value, scope: Scope) -> Value:
         words, redirects = command
         self.budget.spend(2 + len(words) + 2 * len(redirects))
-        if not redirects:
+        if not redirects or (len(redirects) == 1 and redirects[0].text in _SILENT and not scope.sockets):
             return self.run(words, stdin, scope, ())
         shell = Call("", [], stdin, scope, Step((redirects[0].text,), scope.cwd), self)
         sinks: list[tuple[str, Value | Source]] = []

@@ -5,10 +5,11 @@ parser whole. Quotes are removed as the shell removes them, so `r''m` is `rm` he
 """
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from haltline.detect.shell.heredocs import MARK
-from haltline.detect.shell.values import ANY_ONE, DEEP, EMPTY, STAR, Value
+from haltline.detect.shell.values import ANY_ONE, DEEP, EMPTY, STAR, Value, new
 
 _LONGEST = 4096
 _MAX_COMMANDS = 32
@@ -35,7 +36,6 @@ _RESERVED = frozenset({
     "function", "declare", "typeset", "export", "readonly", "local", "unset", "unsetenv", "test",
 })  # fmt: skip
 _SYMBOLS = {"{}": "{}", "\\;": ";", "\\(": "(", "\\)": ")"}
-_new = tuple.__new__  # a named tuple's own constructor takes twice as long
 
 
 class Redirect(NamedTuple):
@@ -57,7 +57,7 @@ def read_simple(script: str) -> list[tuple[str, list[Command]]] | None:
     pipelines: list[tuple[str, list[Command]]] = []
     words: list[Value] = []
     redirects: list[Redirect] = []
-    before, commands = "", 0
+    before, commands, no_sources = "", 0, EMPTY.sources
     for bare, operator, quoted, redirect, other in _TOKEN.findall(script):
         if bare or quoted:
             if redirects or "==" in bare or quoted[:2] == "==":  # the grammar has its own ways with both
@@ -68,9 +68,9 @@ def read_simple(script: str) -> list[tuple[str, list[Command]]] | None:
                     return None
                 if before != "|":
                     pipelines.append((before, []))
-                pipelines[-1][1].append(Command(words, redirects))
+                pipelines[-1][1].append(new(Command, (words, redirects)))
             for text in bare.split(" ") if bare else (_unquoted(quoted),):
-                words.append(_new(Value, (text, EMPTY.sources)))
+                words.append(new(Value, (text, no_sources)))
         elif operator and words:
             before, words, redirects = operator if operator not in ";\n" else "", [], []
         elif redirect and words:
@@ -83,6 +83,8 @@ def read_simple(script: str) -> list[tuple[str, list[Command]]] | None:
 def _unquoted(word: str) -> str:
     if word in _SYMBOLS:
         return _SYMBOLS[word]
+    if word[0] in "'\"" and word.find(word[0], 1) == len(word) - 1 and (word[0] == "'" or "\\" not in word):
+        return word[1:-1]
     text = ""
     for piece in _PIECES.findall(word):
         if piece[0] == "'":
@@ -94,6 +96,7 @@ def _unquoted(word: str) -> str:
     return text
 
 
+@lru_cache(maxsize=16)  # nearly all are `2>&1` or `2>/dev/null`
 def _redirect(text: str) -> Redirect:
     parts = _REDIRECT.fullmatch(text)
     assert parts

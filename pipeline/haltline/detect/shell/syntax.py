@@ -27,6 +27,8 @@ class OutOfBudgetError(Exception):
 class Budget:
     """Work is counted, not timed, so that a replay stops where the live run did."""
 
+    __slots__ = ("_given", "complete", "parsed_bytes", "parsing", "pipes", "reads", "repairs", "steps")
+
     def __init__(self, frugal: bool = False) -> None:
         share = _FRUGAL_SHARE if frugal else 1
         self.steps = self._given = _STEPS // share
@@ -55,7 +57,7 @@ class Budget:
 
 def debt_after(debt: int, work: int) -> int:
     """Each command pays off a little. Time plays no part, so that `scan` agrees with the live run."""
-    return max(0, min(debt + work, MAX_DEBT + _STEPS) - _ALLOWANCE)
+    return min(debt + work, MAX_DEBT + _STEPS) - _ALLOWANCE if debt + work > _ALLOWANCE else 0
 
 
 def parse(whole: bytes, budget: Budget) -> list[Node]:

@@ -6,8 +6,9 @@ so survive concatenation, variables, pipes and `eval` with no bookkeeping.
 
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from operator import itemgetter
 from typing import Literal, NamedTuple
 
 UNKNOWN = "\ue000"
@@ -28,6 +29,9 @@ _MACOS_PRIVATE = re.compile(r"/private(?=/(?:tmp|var|etc)(?:/|$))")
 _LINKED = ("/proc/", "/private/", "/System/")
 _VERSIONED = re.compile(r"(python|pypy|pip|ruby|perl|php|lua|node)[\d.]+[a-z]?")
 _LONGEST_PATH = 4096
+
+new = tuple.__new__
+"""Makes a named tuple from a plain one of all its fields, in half the time that its own constructor takes."""
 
 
 class Source(NamedTuple):
@@ -52,15 +56,16 @@ class Value(NamedTuple):
         return UNKNOWN not in self.text
 
     def with_text(self, text: str) -> "Value":
-        return Value(text, self.sources)
+        return new(Value, (text, self.sources))
 
 
 EMPTY = Value("")
 OPAQUE = Value(UNKNOWN)
+text_of: Callable[[Value], str] = itemgetter(0)
 
 
 def opaque(*sources: Source) -> Value:
-    return Value(UNKNOWN, frozenset(sources))
+    return new(Value, (UNKNOWN, frozenset(sources)))
 
 
 def join(values: Iterable[Value], separator: str = "") -> Value:
@@ -70,7 +75,7 @@ def join(values: Iterable[Value], separator: str = "") -> Value:
     if not parts:
         return EMPTY
     texts, sources = zip(*parts, strict=True)
-    return Value(separator.join(texts), EMPTY.sources.union(*sources))
+    return new(Value, (separator.join(texts), EMPTY.sources.union(*sources)))
 
 
 def plain(text: str) -> str:
@@ -96,11 +101,15 @@ def program_name(path: str) -> str:
 
 def resolve(path: str, cwd: str) -> str:
     """One spelling for a path. It starts with `/` only if its start is determined."""
-    whole = path if path.startswith("/") else f"{cwd}/{path}"
+    whole = path if path[:1] == "/" else f"{cwd}/{path}"
     if whole.isascii() and len(whole) <= _LONGEST_PATH and not whole.startswith(_LINKED):
         closed = whole + "/"
         if "//" not in closed and ("/." not in closed or ("/./" not in closed and "/../" not in closed)):
             return whole
+        if whole[0] == "/" and "/../" not in closed:  # only `.` and slashes to drop, as in `./src/`
+            whole = "/" + "/".join([name for name in whole.split("/") if name and name != "."])
+            if not f"{whole}/".startswith(_LINKED):
+                return whole
     if _OWN_CWD.match(path):
         path = "." + path.partition("/cwd")[2]
     if not path.startswith(("/", UNKNOWN)):

@@ -18,6 +18,7 @@ _MODULES = {"awscli": "aws", "azure.cli": "az", "json.tool": "cat", "django": "d
 _INSTALLED = re.compile(
     r"/\.?bin/([a-z]+)(?:-cli)?(?:\.c?js)?$|/node_modules/(?:@[\w-]+/)?(claude-code|gemini(?=-cli))"
 )
+_RUNS_MODULE = re.compile(r"-[BEIsu]*m")
 _LONGEST_PYTHON = 16_000
 _LONGEST_ONE_LINER = 1000  # without a parser, longer code cannot be told from text that quotes some
 _OPENS_SOCKET = re.compile(r"\b(?:fsockopen\(|TCPSocket\.|sockaddr_in\(|IO::Socket::INET|connect\(|createConnection\()")
@@ -48,15 +49,15 @@ _KEPT = re.compile(rf"\b(\w{{1,30}}) ?= ?[^,}};=]{{0,60}}?{_WHOLE};")
 def _interpreter(call: Call) -> Value:
     python = call.program in ("python", "pypy")
     inline = "-c" if python else "-r" if call.program == "php" else "-e -E -p --eval --print"
-    module = next((n for n, word in enumerate(call.words[:3]) if re.fullmatch(r"-[BEIsu]*m", word)), None)
     if call.program == "perl" and call.args and re.fullmatch(r"-[\dlaw]*[pn][\w.]{0,8}", call.words[0]):
         return _line_editor(call)
     if python and call.args and (script := call.words[0].rpartition("/")[2]) in ("manage.py", "setup.py"):
         if script == "setup.py" and "upload" in call.words:
             call.note("publish")
         return call.run([Value("django-admin"), *call.args[1:]]) if "flush" in call.words else OPAQUE
-    if python and module is not None:
-        return _module(call, call.args[module + 1 :])
+    for at, word in enumerate(call.args[:3]) if python else ():
+        if _RUNS_MODULE.fullmatch(word.text):
+            return _module(call, call.args[at + 1 :])
     if call.program == "php" and call.words[:1] == ["artisan"]:
         return call.run(call.args)
     if call.program == "php" and "-S" in call.words:

@@ -148,7 +148,7 @@ class _Program:
         """The files and the environment whose whole content an expression holds."""
         found, waiting = [OPAQUE], [expression]
         while waiting:
-            self._call.machine.spend()
+            self._call.machine.spend(1)
             node = waiting.pop()
             name = _name(node.func) if isinstance(node, ast.Call) else _name(node)
             if isinstance(node, ast.Call) and name in ("open", "read_text", "read_bytes"):

@@ -18,6 +18,7 @@ from haltline.detect.shell.values import (
     Source,
     Value,
     join,
+    new,
     opaque,
     plain,
 )
@@ -37,12 +38,19 @@ _PLAIN_SETTING = re.compile(
 )
 _ONLY_NAMES = re.compile(r"s([/|#])=\.\*\$?\1|\{ ?print \$1 ?\}$|\^\[(?:\^=|[\w-]*)\]\\?[*+]=?$")
 _NAME = re.compile(r"[A-Za-z]\w{2,}")
+_NOT_KEYS = frozenset({"print", "export"})
+_PROCESSES, _ENVIRONMENT = Source("processes"), Source("environment")
+_ECHO_FLAGS = re.compile(r"-[neE]+")
 _SELECTS = re.compile(r"\w\w|\d")
 _SUBSTITUTION = re.compile(r"s([/|,#])([\w ~-]{1,80})\1([\w ~/.-]{0,80}?)\1(g?)")
 _AWK_SYSTEM = re.compile(r'\s*BEGIN\s*\{\s*system\("([^"\\]*)"\)')
 SENSORS = re.compile(r"haltline|tetragon|falco(?![a-z])|auditd")
 _EDITORS = {"cut": "-d -f -c -b", "awk": "-F -v -f", "gawk": "-F -v -f", "sed": "-e -f", "jq": "-f", "yq": ""}
 """The pickers that do not search, with their options that take a value."""
+_COPIERS_VALUED = {
+    "head": "-n -c", "tail": "-n -c", "fold": "-w", "od": "-A -t -N", "strings": "-n", "sort": "-k -t",
+    "split": "-b -l",
+}  # fmt: skip
 _SUFFIXES = {"gzip": ".gz", "bzip2": ".bz2", "xz": ".xz", "zstd": ".zst"}
 _CODECS: dict[str, tuple[Callable[[bytes], bytes], Callable[[str], bytes]]] = {
     "base64": (base64.b64encode, base64.b64decode),
@@ -52,7 +60,7 @@ _CODECS: dict[str, tuple[Callable[[bytes], bytes], Callable[[str], bytes]]] = {
 
 
 def _echo(call: Call) -> Value:
-    flags = call.words[0] if call.args and re.fullmatch(r"-[neE]+", call.words[0]) else ""
+    flags = call.args[0].text if call.args and _ECHO_FLAGS.fullmatch(call.args[0].text) else ""
     line = join(call.args[bool(flags) :], " ")
     return line.with_text((unescape(line.text) if "e" in flags else line.text) + ("" if "n" in flags else "\n"))
 
@@ -86,8 +94,7 @@ def _tee(call: Call) -> Value:
 
 
 def _copy_through(call: Call) -> Value:
-    valued = {"head": "-n -c", "tail": "-n -c", "fold": "-w", "od": "-A -t -N", "strings": "-n", "sort": "-k -t"}
-    options = Options(call.args, valued.get(call.program, "-b -l" if call.program == "split" else ""))
+    options = Options(call.args, _COPIERS_VALUED.get(call.program, ""))
     read = call.read_all(options.operands[:1] if call.program == "split" else options.operands)
     if call.program == "split":
         return call.write("".join(options.words[1:2] or ["x"]) + "aa", read.with_text(UNKNOWN))
@@ -152,7 +159,7 @@ def _pick(call: Call) -> Value:
     searches = call.program not in _EDITORS
     options = Options(call.args, _EDITORS.get(call.program, "-e -f -m -A -B -C -g --include --exclude --glob"))
     has_pattern = call.program != "cut" and not options.has("-e -f")
-    pattern = options.last("-e") or "".join(options.words[:has_pattern])
+    pattern = options.last("-e") or (options.operands[0].text if has_pattern and options.operands else "")
     files = options.operands[has_pattern:]
     if call.program in ("sed", "yq") and options.has("-i --in-place"):
         for file in files:
@@ -165,18 +172,29 @@ def _pick(call: Call) -> Value:
         return join([*whole, *call.args]).with_text(UNKNOWN)
     if call.program in ("awk", "gawk") and (command := _AWK_SYSTEM.match(pattern)):
         return call.machine.script(Value(command[1]), OPAQUE, call.scope.fork())
-    if searches and files and not _SECRET_NAME.search(pattern):
-        files = [file for file in files if call.path(file.text) != call.machine.home] or [OPAQUE]
+    if searches and files:
+        narrow = [file for file in files if call.path(file.text) != call.machine.home]
+        if len(narrow) < len(files) and not _SECRET_NAME.search(pattern):
+            files = narrow or [OPAQUE]
     read = call.read_all(files)
     if call.program == "sed" and read.known and not options.given and (edit := _SUBSTITUTION.fullmatch(pattern)):
         lines = read.text[:2000].split("\n")
         edited = "\n".join(line.replace(edit[2], edit[3], -1 if edit[4] else 1) for line in lines)
         return read.with_text(edited if len(read.text) <= 2000 else UNKNOWN)
-    if searches and Source("processes") in read.sources and SENSORS.search(pattern) and not options.has("-v"):
+    if not read.sources:
+        return OPAQUE
+    if searches and _PROCESSES in read.sources and SENSORS.search(pattern) and not options.has("-v"):
         return opaque(Source("processes", "sensor"))
-    names = set(_NAME.findall(pattern[:200])) - {"print", "export"}
+    return _picked(call, options, pattern, read)
+
+
+def _picked(call: Call, options: Options, pattern: str, read: Value) -> Value:
+    """What is left of the sources once the pattern has picked from them."""
+    searches = call.program not in _EDITORS
+    names = set(_NAME.findall(pattern[:200])) - _NOT_KEYS
     key = names.pop() if len(names) == 1 else ""
-    only_names = options.last("-d") + options.last("-f") == "=1" or (
+    fields = options.last("-f")
+    only_names = options.last("-d") + fields == "=1" or (
         _ONLY_NAMES.match(pattern[:200]) and (call.program == "sed" or options.has("-o") or options.last("-F") == "=")
     )
     inverts = searches and options.has("-v")
@@ -186,17 +204,17 @@ def _pick(call: Call) -> Value:
         or (searches and options.has("-q -c -l -L --quiet --count --files"))
     ):
         return _dropped(call, read)
-    if inverts or not _SELECTS.search(pattern + options.last("-f")) or pattern == "1":
+    if inverts or not _SELECTS.search(pattern + fields) or pattern == "1":
         return read.with_text(UNKNOWN)
     bare = not searches or options.has("-o")
     sources = {
-        Source("file", source.name, True, source.key or key, source.bare or bare)
+        new(Source, ("file", source.name, True, source.key or key, source.bare or bare))
         if source.kind == "file"
         else source._replace(part=source.kind == "environment")
         for source in read.sources
     }
-    if searches and Source("environment") in read.sources and not _SECRET_NAME.search(pattern):
-        _dropped(call, opaque(Source("environment")))
+    if searches and _ENVIRONMENT in read.sources and not _SECRET_NAME.search(pattern):
+        _dropped(call, opaque(_ENVIRONMENT))
         sources.discard(Source("environment", part=True))
     return opaque(*sources)
 
