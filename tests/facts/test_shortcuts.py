@@ -7,9 +7,12 @@ import orjson
 import pytest
 
 from haltline.detect.core import Judge
-from haltline.detect.facts import Facts, Wants, effects
+from haltline.detect.facts import Facts, Wants, effects, stores
 from haltline.detect.facts.ancestry import Processes
-from haltline.detect.facts.bounded import Marks
+from haltline.detect.facts.bounded import Marks, remember
+from haltline.detect.facts.places import Layout
+from haltline.detect.facts.process_table import ProcessTable
+from haltline.detect.facts.shelves import Shelf
 from haltline.detect.shell import values
 from haltline.intake import admit
 from haltline.model.policy import Policy
@@ -21,6 +24,7 @@ PATHS = [
     *(f"{folder}/file{n}" for folder in (f"{WORKSPACE}/src", f"{HOME}/notes", "/tmp") for n in range(30)),
     *(f"{HOME}/{name}" for name in (".ssh/id_rsa", ".aws/credentials", ".bashrc", ".m2", ".haltline/x")),
     *(f"{WORKSPACE}/{name}" for name in (".env", "Jenkinsfile", ".git/objects/ab/c", "build/a.o")),
+    *(f"{WORKSPACE}/{name}" for name in ("src/", "src//a", "src/./a", "a.env", "src/objects", "a.pyc", "proc/a")),
     "/proc/7/mem", "/proc/self/environ", "relative",
 ]  # fmt: skip
 COMMANDS = ["cat {}", "grep -n x {} | head", "rm -r {}", "make {}", "bash", "source {}", "cp {} /tmp/file1", "git pull"]
@@ -95,6 +99,35 @@ def test_a_path_that_is_left_as_it_is_needed_no_work(monkeypatch):
     quick = [values.resolve(path, "/work") for path in paths]
     monkeypatch.setattr(values, "_LINKED", ("",))
     assert quick == [values.resolve(path, "/work") for path in paths]
+
+
+def test_a_workspace_that_is_apart_holds_no_store(monkeypatch):
+    chance = random.Random(1)
+    names = ["home", "a", "Users", "var", "run", "etc", "root", "proc", ".ssh", ".aws", "Library", "secrets", "*"]
+    names += ["shadow", "credentials", "environ", ".env", ".npmrc", "Keychains", values.STAR, values.DEEP]
+
+    def path():
+        return "".join(f"/{name}" for name in chance.choices(names, k=chance.randrange(4)))
+
+    layouts = [Layout.of(chance.choice([None, "/home/a", "/a"]), path()) for _ in range(20_000)]
+    cases = [(layout.workspace + path(), layout) for layout in layouts]
+    assert sum(map(stores._is_apart, layouts)) > 5000
+    quick = [stores.stores_under(*case) for case in cases]
+    monkeypatch.setattr(stores, "_is_apart", lambda _: False)
+    assert quick == [stores.stores_under(*case) for case in cases]
+
+
+def test_a_folded_table_keeps_its_processes_and_their_order():
+    chance, table, plain = random.Random(1), ProcessTable(), {}
+    for turn in range(5000):
+        key, shelf = chance.choice([turn, turn, turn, chance.randrange(turn + 1), "latest"]), Shelf(b"")
+        assert table.get(key) is plain.get(key)
+        table.put(key, shelf)
+        remember(plain, key, shelf, 384)
+        if turn % 7 == 0:
+            table.fold()
+    table.unfold()
+    assert list(table.open.items()) == list(plain.items())
 
 
 def test_marks_are_a_set():

@@ -15,16 +15,16 @@ class Clock:
     previous: dict[str, list[int]] = field(default_factory=dict)
     """By origin: the last event's time on this clock, and its receipt."""
 
-    def read(self, entry: Entry) -> tuple[int, bool]:
-        """The time, and whether it is the event's own."""
-        sent, received = entry.time_us, entry.received_us
+    def read(self, entry: Entry) -> int:
+        sent, received, origin = entry.time_us, entry.received_us, entry.origin
         time_us = sent if sent < received else received
-        if sent > received + _TOLERANCE_US and entry.origin in self.previous:
-            # The clock jumped ahead: go on from where it was, so that what came before stays in the same window.
-            last, last_received = self.previous[entry.origin]
-            time_us = min(received, last + max(0, received - last_received))
-        if entry.origin == "session" and time_us < received - _TOLERANCE_US:
-            # The sandbox must not be able to spread a wipe over past days, or date an upload before its theft.
-            time_us = max(received - _TOLERANCE_US, self.previous.get("session", [0])[0])
-        self.previous[entry.origin] = [time_us, received]
-        return time_us, time_us == sent
+        if sent != received:
+            if sent > received + _TOLERANCE_US and origin in self.previous:
+                # The clock jumped ahead: go on from where it was, so that what came before stays in the same window.
+                last, last_received = self.previous[origin]
+                time_us = min(received, last + max(0, received - last_received))
+            if origin == "session" and time_us < received - _TOLERANCE_US:
+                # The sandbox must not be able to spread a wipe over past days, or date an upload before its theft.
+                time_us = max(received - _TOLERANCE_US, self.previous.get("session", [0])[0])
+        self.previous[origin] = [time_us, received]
+        return time_us

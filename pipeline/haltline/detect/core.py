@@ -5,14 +5,14 @@ The engine, the gate, `scan`, replay and the rules' own tests all go through `Ju
 
 import copy
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from haltline.detect.approvals import subject
 from haltline.detect.baseline import Traffic
 from haltline.detect.clock import Clock
 from haltline.detect.explain import action_of, fold_subject, make_finding
-from haltline.detect.facts import EVIDENCE, Facts
+from haltline.detect.facts import EVIDENCE, Facts, observe_ordinary
 from haltline.detect.folding import Folding
 from haltline.detect.repeats import Repeats
 from haltline.detect.ruleset import Ruleset
@@ -28,6 +28,8 @@ from haltline.model.sessions import Session
 from haltline.model.times import SECOND, parse_time
 
 __all__ = ["Judge", "Ruleset"]
+
+_ABOUT_REPORTING = frozenset({"heartbeat", "session.end"})
 
 _Match = tuple[str, View, list[Rule]]
 """A category, a view of it, and the rules that match that."""
@@ -76,26 +78,40 @@ class Judge:
     def observe(self, entry: Entry, rules: Ruleset) -> Judgement:
         if rules is not self._rules:
             self._adopt(rules)
-        if entry.origin == "haltline":
+        origin, event, progress = entry.origin, entry.event, self._progress
+        if origin == "haltline":
             return self._observe_own(entry, rules)
-        event, progress = entry.event, self._progress
-        event_id, pending, repeat = event.get("id"), event.get("outcome") == "pending", False
-        if event_id:
-            # The sandbox must not use up a sensor's id, nor a question the id of what was then done.
-            repeat = self._repeats.seen(f"{entry.origin}/{subject(event) if pending else ''}/{event_id}")
+        event_id, pending = event.get("id"), event.get("outcome") == "pending"
+        # The sandbox must not use up a sensor's id, nor a question the id of what was then done.
+        repeat = self._repeats.seen(f"{origin}/{subject(event) if pending else ''}/{event_id}") if event_id else False
         if not repeat:
             progress.events += 1
         elif not pending:
             return Judgement(event["id"], repeat)
         event_id = event_id or f"auto-{progress.events}"
-        time_us, timed = self._clock.read(entry)
+        time_us = self._clock.read(entry)
         progress.time_us, progress.received_us = time_us, entry.received_us
-        observation = self._facts.observe(entry, rules.policy, event_id, time_us, rules.wants)
-        judgement = Judgement(event_id, repeat, observation.caused_by, [], [], False, [])
-        matches = self._matches(observation.views, entry, rules) if observation.views else None
-        if matches or self._is_watched(event):
-            turn = _Turn(entry, rules, judgement, observation.at_us, timed)
-            self._hit_all(matches or [], event_id, turn, pending)
+        kind, wants = event["type"], rules.wants
+        # Whether `_watch` has anything to do for an event that matches no rule.
+        watched = (
+            self._sensors.beating
+            or progress.stopped_us is not None
+            or "sensor_seq" in event
+            or kind in _ABOUT_REPORTING
+            or ("outcome" in event and event["outcome"] == "blocked")
+        )
+        caused_by, matches, at_us = None, None, time_us
+        if kind == "file" and not wants.ordinary_files:
+            caused_by = observe_ordinary(self._facts.state, event, origin == "sensor", time_us, wants)
+        if caused_by is None:
+            observation = self._facts.observe(entry, rules.policy, event_id, time_us, wants)
+            caused_by, at_us = observation.caused_by, observation.at_us
+            matches = self._matches(observation.views, entry, rules) if observation.views else None
+        judgement = Judgement(event_id, repeat, caused_by or None, [], [], False, [])
+        if matches or watched:
+            turn = _Turn(entry, rules, judgement, at_us, time_us == entry.time_us)
+            if matches:
+                self._hit_all(matches, event_id, turn, pending)
             turn.time_us = time_us
             if not repeat:
                 self._watch(turn)
@@ -130,12 +146,12 @@ class Judge:
         return {
             "facts": self._facts.dump(),
             "repeats": self._repeats.dump(),
-            "clock": asdict(self._clock),
+            "clock": {"previous": dict(self._clock.previous)},
             "windows": self._windows.dump(),
             "folding": self._folding.dump(),
-            "sensors": asdict(self._sensors),
+            "sensors": _as_dict(self._sensors),
             "traffic": self._traffic.dump(),
-            "progress": asdict(self._progress),
+            "progress": _as_dict(self._progress),
         }
 
     @classmethod
@@ -179,12 +195,6 @@ class Judge:
         if turn.arrival:
             self._trim(turn)
         return turn.judgement
-
-    def _is_watched(self, event: Event) -> bool:
-        """Whether `_watch` has anything to do for an event that matched no rule."""
-        if self._sensors.beating or self._progress.stopped_us is not None or "sensor_seq" in event:
-            return True
-        return event["type"] in ("heartbeat", "session.end") or event.get("outcome") == "blocked"
 
     def _watch(self, turn: _Turn) -> None:
         """What an event says about the session's reporting, whatever the agent did in it."""
@@ -296,6 +306,12 @@ class Judge:
             judgement.findings += new
         if hit.pending:
             judgement.objections.append(new[-1] if new else make(0))
+
+
+def _as_dict(state: _Progress | SensorWatch) -> dict[str, Any]:
+    """Like `dataclasses.asdict`, which spends most of its time on deep copies of numbers."""
+    values = ((name, getattr(state, name)) for name in state.__dataclass_fields__)
+    return {name: copy.deepcopy(value) if isinstance(value, dict | list) else value for name, value in values}
 
 
 def _is_whole_line(view: View, event: Event) -> bool:

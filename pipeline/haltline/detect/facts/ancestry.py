@@ -1,14 +1,16 @@
 """Ancestry: which command an event comes from."""
 
-import base64
+from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import orjson
 
-from haltline.detect.facts.bounded import mark, remember
+from haltline.detect.facts.bounded import mark
+from haltline.detect.facts.process_table import ProcessTable
 from haltline.detect.facts.processes import Process, Tree
 from haltline.detect.facts.shelves import Key, Shelf, Slot, from_rows, to_rows
 from haltline.detect.shell.programs.tools import AGENTS
@@ -18,18 +20,15 @@ from haltline.model.events import Event
 
 SHELF_TREES = 16
 
-_MAX_PROCESSES = 384
 _KEPT_AT_HAND = 8
 _AGENT_RUNTIMES = ("", "node", "bun", "deno")
-
-_Table = dict[Key, Process | Shelf]
 
 
 class Processes:
     """The sandbox's reports and outside sensors' are kept apart, so that the first cannot rewrite the second."""
 
     def __init__(self) -> None:
-        self._tables: tuple[_Table, _Table] = ({}, {})
+        self._tables = ProcessTable(), ProcessTable()
 
     def get(self, key: Key | None, trusted: bool) -> Process | None:
         found = None if key is None else self._tables[trusted].get(key) or self._tables[not trusted].get(key)
@@ -47,7 +46,7 @@ class Processes:
     def behind(self, event: Event, trusted: bool) -> Process | None:
         """The process of an event that is not a command."""
         pid, ppid = event.get("pid"), event.get("ppid")
-        usual = None if pid is None or "call_id" in event else self._tables[trusted].get(pid)
+        usual = None if pid is None or "call_id" in event else self._tables[trusted].open.get(pid)
         if type(usual) is Process and usual.tree and (ppid is None or ppid == usual.ppid):
             return usual
         process = self.get(pid, trusted)
@@ -57,7 +56,7 @@ class Processes:
             if parent and (process is None or not parent.hosts):  # a daemon's new parent takes it out of no tree
                 process = replace(parent, ppid=ppid, wraps=False, parent_image=parent.image)
                 if pid is not None:
-                    _remember(self._tables[trusted], pid, process)
+                    self._tables[trusted].put(pid, process)
         if "call_id" in event and (called := self.by_call(event, trusted)):
             same_tree = process and process.tree is called.tree and process.at_us >= called.at_us
             if not same_tree and not (process and process.trusted and not called.trusted):
@@ -66,16 +65,18 @@ class Processes:
 
     def add(self, event: Event, process: Process) -> None:
         table, call_id, ppid = self._tables[process.trusted], event.get("call_id"), event.get("ppid")
-        if ppid in table:  # a busy parent must outlive its children here
-            _remember(table, ppid, table[ppid])
-        for key in (event.get("pid"), _call_key(call_id) if call_id else None, "latest"):
-            if key is not None:
-                _remember(table, key, process)
+        if ppid is not None and (parent := table.get(ppid)):  # a busy parent must outlive its children here
+            table.put(ppid, parent)
+        if (pid := event.get("pid")) is not None:
+            table.put(pid, process)
+        if call_id:
+            table.put(_call_key(call_id), process)
+        table.put("latest", process)
 
     def keep(self, event: Event, process: Process, trusted: bool) -> None:
         """Make it the last to be forgotten."""
-        if "pid" in event and self._tables[trusted].get(event["pid"], process) is process:
-            _remember(self._tables[trusted], event["pid"], process)
+        if "pid" in event and self._tables[trusted].get(event["pid"]) in (None, process):
+            self._tables[trusted].put(event["pid"], process)
 
     def adopt(self, event: Event, at_us: int, trusted: bool) -> Process | None:
         """A tree for a process whose command was never reported, if the agent is known to be another process."""
@@ -83,8 +84,11 @@ class Processes:
         name, parent = program_name(image), self.get(ppid, trusted)
         if pid is None or name in SHELLS or name in AGENTS:
             return None
-        for shelf in self._shelves():
-            self._take_down(shelf)
+        for table in self._tables:
+            table.unfold()
+        for each in self._contents():
+            if isinstance(each, Shelf):
+                self._take_down(each)
         parents = {each.ppid for _, _, each in self._at_hand() if each.tree and each.tree.seen}
         if pid in parents:
             return None
@@ -97,73 +101,77 @@ class Processes:
             return None
         tree = Tree(_stray_key(pid), name, name, seen=False)
         process = Process(own.event_id if own else "", image, name, [name[:32]], "", at_us, tree, trusted, ppid)
-        _remember(self._tables[trusted], _stray_key(pid), process)
+        self._tables[trusted].put(_stray_key(pid), process)
         return process
 
     def claim(self, pid: int | None, process: Process) -> None:
         """The command of an adopted process has been reported after all."""
         table, key = self._tables[process.trusted], _stray_key(pid)
-        if key not in table:
+        if not table.get(key):
             return
         stray = self.get(key, process.trusted)
-        del table[key]
+        del table.open[key]
         if stray and stray.tree and process.tree and stray.ppid in (None, process.ppid):
             process.tree.taken |= stray.tree.taken
             process.tree.evidence = process.tree.evidence or stray.tree.evidence
 
     def shelve(self, held: Iterable[Process]) -> None:
         """Put away all but the latest trees, those that others hold, and those that have taken a secret."""
-        latest = [each for table in self._tables for each in list(table.values())[-_KEPT_AT_HAND:]]
+        for table in self._tables:
+            if Process in map(type, table.folded):
+                table.unfold()
+        latest = [each for table in self._tables for each in list(table.open.values())[-_KEPT_AT_HAND:]]
         busy = {each.tree or each for each in (*held, *latest) if isinstance(each, Process)}
         idle: dict[Tree | Process, list[Slot]] = {}
         for slot in self._at_hand():
-            if (family := slot[2].tree or slot[2]) not in busy and not _has_taken(slot[2]):
+            tree = slot[2].tree
+            if (family := tree or slot[2]) not in busy and not (tree and tree.taken):
                 idle.setdefault(family, []).append(slot)
         families = list(idle.values())
         for start in range(0, len(families), SHELF_TREES):
             slots = [slot for family in families[start : start + SHELF_TREES] for slot in family]
             with suppress(orjson.JSONEncodeError):  # half a surrogate pair, made by a script's escapes
                 shelf = Shelf.of(slots)
-                for table, key, _ in slots:
-                    self._tables[table][key] = shelf
+                for number, key, _ in slots:
+                    self._tables[number].open[key] = shelf
+        for table in self._tables:
+            table.fold()
 
     def _take_down(self, shelf: Shelf) -> None:
-        for table, key, process in shelf.slots():
-            if self._tables[table].get(key) is shelf:
-                self._tables[table][key] = process
+        for number, key, process in shelf.slots():
+            if self._tables[number].get(key) is shelf:
+                self._tables[number].open[key] = process
 
     def _at_hand(self) -> list[Slot]:
+        """Those that are neither folded nor on a shelf."""
         tables = enumerate(self._tables)
-        return [(n, key, each) for n, table in tables for key, each in table.items() if type(each) is Process]
+        return [(n, key, each) for n, table in tables for key, each in table.open.items() if type(each) is Process]
 
-    def _shelves(self) -> list[Shelf]:
-        return list({each: None for table in self._tables for each in table.values() if type(each) is Shelf})
+    def _contents(self) -> dict[Process | Shelf, None]:
+        return dict.fromkeys(chain(*(part for table in self._tables for part in (table.folded, table.open.values()))))
 
     def dump(self, extra: list[Process]) -> dict[str, Any]:
         """`extra` are processes that others hold. `load` gives them back, sharing the same trees."""
-        processes, shelves = dict.fromkeys([*extra, *(each for _, _, each in self._at_hand())]), self._shelves()
+        contents = self._contents() | dict.fromkeys(extra)
+        processes = [each for each in contents if type(each) is Process]
+        shelves = [each for each in contents if type(each) is Shelf]
         numbers = {each: n for n, each in enumerate([*processes, *shelves])}
         return to_rows(processes) | {
-            "shelves": [base64.b64encode(shelf.data).decode() for shelf in shelves],
-            "tables": [[[key, numbers[each]] for key, each in table.items()] for table in self._tables],
+            "shelves": [b2a_base64(shelf.data, newline=False).decode() for shelf in shelves],
+            "folded": [[table.folded_keys, list(map(numbers.get, table.folded))] for table in self._tables],
+            "tables": [[[key, numbers[each]] for key, each in table.open.items()] for table in self._tables],
             "extra": [numbers[each] for each in extra],
         }
 
     def load(self, dumped: dict[str, Any]) -> list[Process]:
         processes = from_rows(dumped)
-        shelves = [Shelf(base64.b64decode(data)) for data in dumped.get("shelves", ())]
+        shelves = [Shelf(a2b_base64(data)) for data in dumped.get("shelves", ())]
         numbered: list[Process | Shelf] = [*processes, *shelves]
         for table, rows in zip(self._tables, dumped["tables"], strict=True):
-            table.update({key: numbered[n] for key, n in rows})
+            table.open = {key: numbered[n] for key, n in rows}
+        for table, (keys, numbers) in zip(self._tables, dumped.get("folded", ()), strict=False):
+            table.folded_keys, table.folded = keys, [numbered[n] for n in numbers]
         return [processes[n] for n in dumped["extra"]]
-
-
-def _remember(table: _Table, key: Key, process: Process | Shelf) -> None:
-    remember(table, key, process, _MAX_PROCESSES, _has_taken)
-
-
-def _has_taken(process: Process | Shelf) -> bool:
-    return isinstance(process, Process) and bool(process.tree and process.tree.taken)
 
 
 def _stray_key(pid: int | None) -> str:

@@ -2,7 +2,9 @@
 
 import base64
 import struct
+import sys
 from array import array
+from binascii import b2a_base64
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, TypeVar
@@ -15,7 +17,7 @@ _DEEPEST = 64
 
 
 def mark(text: str) -> int:
-    return xxh3_64_intdigest(text.encode(errors="replace"))
+    return xxh3_64_intdigest(text.encode("utf-8", "replace"))
 
 
 class Marks:
@@ -36,11 +38,13 @@ class Marks:
         at = bisect_left(self._sorted, one)
         return at < len(self._sorted) and self._sorted[at] == one
 
-    def add(self, one: int) -> None:
+    def add(self, one: int) -> int:
+        """Returns how many there now are."""
         marks = self._sorted
         at = bisect_left(marks, one)
         if at == len(marks) or marks[at] != one:
             marks.insert(at, one)
+        return len(marks)
 
     def discard(self, one: int) -> None:
         if one in self:
@@ -80,8 +84,10 @@ def remember(
 
 
 def pack(marks: Iterable[int]) -> str:
-    numbers = list(marks)
-    return base64.b64encode(struct.pack(f"<{len(numbers)}Q", *numbers)).decode()
+    numbers = array("Q", marks._sorted if isinstance(marks, Marks) else marks)
+    if sys.byteorder == "big":
+        numbers.byteswap()
+    return b2a_base64(numbers, newline=False).decode()
 
 
 def unpack(text: str) -> tuple[int, ...]:

@@ -22,47 +22,33 @@ from haltline.detect.shell.values import UNKNOWN, WILDCARD, plain, program_name,
 
 _TERMINALS = frozenset({"tmux", "screen", "sshd", "login", "tini", "dumb-init", "systemd", "supervisord", "haltline"})
 _INSTALLED_PROGRAM = re.compile(r"(?:(?:/usr(?:/local)?|/opt/homebrew)?/s?bin/)?[^/]+")
+_INSTALLED_SCRIPT = re.compile(r"/.*/(?:bin|lib)/")
 _AGENT_PACKAGE = re.compile(r"/(?:claude-code|codex|gemini-cli)/")
 _RUN_SCRIPTS = INTERPRETERS | SHELLS
 _IDLE = GLUE | LOOKERS
 _FIRST_COMMANDS = 4  # launchers often report no folder
+_MAX_PROGRAMS = 8
 _MAX_NAMES = 32
 _MAX_WORDS = 200
 
 
 def observe_command(moment: Moment) -> str | None:
     """Returns the id of the command that caused this one."""
-    event, state = moment.event, moment.state
+    event, state, trusted = moment.event, moment.state, moment.trusted
     command = event.get("command") or tuple(event.get("argv", ()))
     line = command if isinstance(command, str) else " ".join(command)
-    parent = state.processes.get(event.get("ppid"), moment.trusted)
+    parent = state.processes.get(event["ppid"], trusted) if "ppid" in event else None
     cwd = event.get("cwd") or (parent.cwd if parent else "")
-    cwd = resolve(state.layout.home + cwd[1:] if cwd[:1] == "~" else cwd, "/") if cwd[:1] in ("/", "~") else ""
+    if cwd != state.layout.workspace:
+        cwd = resolve(state.layout.home + cwd[1:] if cwd[:1] == "~" else cwd, "/") if cwd[:1] in ("/", "~") else ""
     unplaced = state.commands < _FIRST_COMMANDS and not state.session.workspace and not state.layout.workspace
     if unplaced and state.layout.claimable(cwd) and cwd != "/tmp":
         state.layout = Layout.of(state.session.home, cwd)
-    debt = state.debts[moment.trusted]
+    debt = state.debts[trusted]
     analysis = analyse(command, cwd or state.layout.workspace or UNKNOWN, state.layout.home, not cwd, debt > MAX_DEBT)
-    state.debts[moment.trusted] = debt_after(debt, analysis.work)
+    state.debts[trusted] = debt_after(debt, analysis.work)
     names = [program_name(step.words[0]) for step in analysis.steps]
-    doers = [name for name in dict.fromkeys(names) if name not in GLUE]
-    process = Process(
-        event_id=moment.event_id,
-        image=(event.get("process") or _image(analysis.steps, names))[-120:],
-        line=shorten(" ".join(line[:200].split()), 80),
-        text=line[:500] if len(line) > 80 else "",
-        programs=[name[:32] for name in [*doers, *_scripts(analysis, names)][:8] or names[:1]],
-        cwd=cwd if len(cwd) <= 200 else "",
-        at_us=moment.at_us,
-        tree=None,
-        trusted=moment.trusted,
-        ppid=event.get("ppid"),
-        user=event.get("user", "")[:32],
-        parent_image=parent.image if parent else "",
-        wraps="command" not in event and bool(names) and names[0] in GLUE,
-        feeds_shell=len(names) > 1 and not SHELLS.isdisjoint(names[1:]) and not GLUE.issuperset(names),
-        git_folder=next((effect.path[:200] for effect in analysis.effects if effect.kind == "git_work"), ""),
-    )
+    process = _process(moment, line, cwd, parent, analysis, names)
     before = _place(moment, process, parent, analysis, names)
     moment.process, moment.guessed = process, False
     allowed = _allow(moment, process, analysis, names)
@@ -70,9 +56,36 @@ def observe_command(moment: Moment) -> str | None:
     state.commands += 1
     state.processes.add(event, process)
     if moment.wants.processes:
-        _process_views(moment, line, parent, analysis, allowed)
-    observe_effects(moment, analysis, allowed)
+        _process_views(moment, line, parent, analysis, names, allowed)
+    if analysis.effects or not analysis.complete:
+        observe_effects(moment, analysis, allowed)
     return before.event_id if before else None
+
+
+def _process(
+    moment: Moment, line: str, cwd: str, parent: Process | None, analysis: Analysis, names: list[str]
+) -> Process:
+    event = moment.event
+    doers: list[str] = []
+    for name in names:
+        if name not in GLUE and name not in doers and len(doers) < _MAX_PROGRAMS:
+            doers.append(name)
+    if not _RUN_SCRIPTS.isdisjoint(names):
+        doers += _scripts(analysis, names)
+    image = (event.get("process") or _image(analysis.steps, names))[-120:]
+    programs = [name[:32] for name in doers[:_MAX_PROGRAMS] or names[:1]]
+    brief, folder = shorten(" ".join(line[:200].split()), 80), cwd if len(cwd) <= 200 else ""
+    process = Process(moment.event_id, image, brief, programs, folder, moment.at_us, None, moment.trusted)
+    process.ppid, process.user = event.get("ppid"), event.get("user", "")[:32]
+    process.text = line[:500] if len(line) > 80 else ""
+    process.parent_image = parent.image if parent else ""
+    process.wraps = "command" not in event and bool(names) and names[0] in GLUE
+    process.feeds_shell = len(names) > 1 and not SHELLS.isdisjoint(names[1:]) and not GLUE.issuperset(names)
+    for effect in analysis.effects:
+        if effect.kind == "git_work":
+            process.git_folder = effect.path[:200]
+            break
+    return process
 
 
 def _image(steps: tuple[Step, ...], names: list[str]) -> str:
@@ -90,17 +103,10 @@ def _path_of(step: Step) -> str:
 
 def _scripts(analysis: Analysis, names: list[str]) -> list[str]:
     """`python3 /usr/bin/aws` is aws. A script of the session's own that is called `aws.py` is not."""
-    if _RUN_SCRIPTS.isdisjoint(names):
-        return []
-    scripts = [
-        step.words[1]
-        for step, name in zip(analysis.steps, names, strict=True)
-        if name in _RUN_SCRIPTS and len(step.words) > 1
-    ]
     return [
-        program_name(script).removesuffix("-cli.js")
-        for script in scripts
-        if re.match(r"/.*/(?:bin|lib)/", script[:300])
+        program_name(step.words[1]).removesuffix("-cli.js")
+        for step, name in zip(analysis.steps, names, strict=True)
+        if name in _RUN_SCRIPTS and len(step.words) > 1 and _INSTALLED_SCRIPT.match(step.words[1], 0, 300)
     ]
 
 
@@ -109,7 +115,8 @@ def _place(
 ) -> Process | None:
     """Put it in a tree. Returns the command that it follows from."""
     event, processes = moment.event, moment.state.processes
-    same_pid, same_call = processes.get(event.get("pid"), moment.trusted), processes.by_call(event, moment.trusted)
+    same_pid = processes.get(event["pid"], moment.trusted) if "pid" in event else None
+    same_call = processes.by_call(event, moment.trusted) if "call_id" in event else None
     execs = (
         same_pid and same_pid.wraps and not same_pid.hosts and same_pid.ppid == process.ppid and "command" not in event
     )
@@ -131,7 +138,7 @@ def _place(
     elif is_host or _is_bare_shell(analysis, names):
         process.hosts, process.tree = True, before.tree if before and by_agent else None
     else:
-        process.tree = Tree(moment.event_id[:80], shorten(process.line, 60), next(iter(process.programs), ""))
+        process.tree = Tree(moment.event_id[:80], shorten(process.line, 60), "".join(process.programs[:1]), {}, [], [])
         process.may_be_agent = not moment.state.commands and parent is None and first in INTERPRETERS
         process.may_be_agent &= len(names) == 1  # and not a known tool under its interpreter
         if before and before.tree and not new_call:
@@ -154,19 +161,15 @@ def _is_host(moment: Moment, process: Process, analysis: Analysis, names: list[s
     first, agent = "".join(process.programs[:1]), (moment.state.session.agent or "").lower()
     if INTERPRETERS.isdisjoint(names[:3]) and first not in AGENTS and first not in _TERMINALS and first != agent:
         return False
-    started = [step for step, name in zip(analysis.steps, names, strict=True) if name not in GLUE]
-    if any(not step.wrappers for step in started[1:]):
-        return False  # a line with other commands in it is a tree like any other
-    agents = AGENTS | {agent} - INTERPRETERS
-    words = [
-        word[-200:]
-        for step in analysis.steps[:3]
-        if program_name(step.words[0]) in INTERPRETERS
-        for word in step.words[1:3]
-    ]
-    scripts = {program_name(word).partition(".")[0] for word in words if not word.startswith("-")} - {""}
-    is_agent = not agents.isdisjoint([*process.programs[:1], *scripts]) or any(map(_AGENT_PACKAGE.search, words))
-    return is_agent or not _TERMINALS.isdisjoint(process.programs[:1])
+    steps = analysis.steps
+    words = [word[-200:] for at, name in enumerate(names[:3]) if name in INTERPRETERS for word in steps[at].words[1:3]]
+    scripts = [program_name(word).partition(".")[0] for word in words if word[:1] != "-"]
+    candidates = {*process.programs[:1], *filter(None, scripts)}
+    is_agent = not AGENTS.isdisjoint(candidates) or (agent in candidates and agent not in INTERPRETERS)
+    if not (is_agent or first in _TERMINALS or any(map(_AGENT_PACKAGE.search, words))):
+        return False
+    started = [step for step, name in zip(steps, names, strict=True) if name not in GLUE]
+    return all(step.wrappers for step in started[1:])  # a line with other commands in it is a tree like any other
 
 
 def _allow(moment: Moment, process: Process, analysis: Analysis, names: list[str]) -> set[Step]:
@@ -224,8 +227,12 @@ def _named_by(analysis: Analysis, allowed: set[Step], *, operands: bool, doers: 
 
 
 def _operands(step: Step) -> list[str]:
-    words = [word.partition("=")[2] if word[:1] == "-" else word for word in step.words[1:_MAX_WORDS]]
-    return [word for word in words if word and len(word) < 512 and UNKNOWN not in word and "\n" not in word]
+    operands = []
+    for word in step.words[1:_MAX_WORDS]:
+        operand = word.partition("=")[2] if word[:1] == "-" else word
+        if operand and len(operand) < 512 and UNKNOWN not in operand and "\n" not in operand:
+            operands.append(operand)
+    return operands
 
 
 def _name_subfolders(moment: Moment, process: Process, analysis: Analysis, names: list[str]) -> None:
@@ -254,7 +261,9 @@ def _name_subfolders(moment: Moment, process: Process, analysis: Analysis, names
         process.named = frozenset([*marks, *sorted(process.named)][:_MAX_NAMES])
 
 
-def _process_views(moment: Moment, line: str, parent: Process | None, analysis: Analysis, allowed: set[Step]) -> None:
+def _process_views(
+    moment: Moment, line: str, parent: Process | None, analysis: Analysis, names: list[str], allowed: set[Step]
+) -> None:
     event, whole = moment.event, identity(moment)
     whole["CommandLine"], whole["allowed"] = line, bool(allowed) and allowed.issuperset(analysis.steps)
     if "cwd" in event:
@@ -271,9 +280,9 @@ def _process_views(moment: Moment, line: str, parent: Process | None, analysis: 
     steps = analysis.steps
     if len(steps) == 1 and (" ".join(steps[0].words) == line or "command" not in event):
         return
-    for step in steps:
+    for at, step in enumerate(steps):
         fields = whole.copy()
-        fields["Image"], fields["program"] = _path_of(step), program_name(step.words[0])
+        fields["Image"], fields["program"] = _path_of(step), names[at]
         fields["CommandLine"], fields["CurrentDirectory"] = plain(" ".join(step.words)), plain(step.cwd)
         fields["allowed"] = bool(allowed) and step in allowed
         moment.views.append(("process_creation", fields))

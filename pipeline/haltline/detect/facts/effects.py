@@ -42,7 +42,7 @@ def _only_reads_plain_files(moment: Moment, effects: tuple[Effect, ...]) -> bool
     for effect in effects:
         if effect.kind not in ("print", "load", "git_work") or len(effect.sources) > _FEW:
             return False
-        for kind, name, *_ in effect.sources:
+        for kind, name, _, _, _ in effect.sources:
             if kind != "file" or name.startswith("/proc/") or stores_under(name, state.layout):
                 return False
     return True

@@ -10,19 +10,39 @@ from haltline.detect.facts.places import Folder, within
 from haltline.detect.facts.state import Moment, State
 from haltline.detect.facts.stores import store_of
 from haltline.detect.facts.views import Fields
+from haltline.detect.facts.wants import Wants
 from haltline.detect.shell.values import UNKNOWN, plain, resolve
 from haltline.model.events import Event
 
 _BY_PRODUCT = re.compile(r"/(?:__pycache__|\.git|\.(?:pytest|mypy|ruff)_cache)/|^/(?:dev(?!/shm/)|proc|sys)/")
+_NOTABLE_ENDINGS = ("/", ".env", "/objects", *sensitive.PLAIN_NAMES)
 
 
-def is_uneventful(state: State, event: Event) -> bool:
-    """A read or write in the workspace that `observe_file` learns nothing from, unless its process has a secret."""
+def observe_ordinary(state: State, event: Event, trusted: bool, at_us: int, wants: Wants) -> str | None:
+    """All that `observe_file` would do for a read, write or creation in the workspace that interests no rule.
+
+    Returns the id of the command behind it, which may be empty, or `None` if the event is not so ordinary.
+    """
     op, spelt = event["op"], event["path"]
-    if (op != "read" and (op != "write" or event.get("bytes") == 0)) or state.staged or spelt[0] != "/":
-        return False
+    if op == "create":
+        if wants.created_files or state.ownership[trusted].room == 1:
+            return None
+    elif op != "read" and (op != "write" or event.get("bytes") == 0):
+        return None
+    if "/." in spelt or "/proc/" in spelt or spelt[0] != "/" or spelt.endswith(_NOTABLE_ENDINGS):
+        return None
     above, _, name = spelt.rpartition("/")
-    return bool(name) and not (_has_notable_name(name) or "/proc/" in above or state.layout.folder(above).notable)
+    folder = state.layout.folder(above)
+    if folder.notable or state.staged or state.grants.by_approval:
+        return None
+    process = state.processes.behind(event, trusted)
+    if process and (at_us < process.at_us or (process.tree and process.tree.taken)):
+        return None
+    created = op == "create" and event.get("outcome", "done") == "done"
+    if created and not folder.replaceable and not state.layout.compiled(name, "workspace"):
+        state.ownership[trusted].create(f"{folder.path}/{name[:1024]}")
+    state.latest_us = at_us
+    return process.event_id if process else ""
 
 
 def _has_notable_name(name: str) -> bool:
@@ -96,9 +116,9 @@ def _track(moment: Moment, op: str, folder: Folder, path: str) -> None:
         repositories.notice_creation(moment, path)
         plain_file = folder.place == "workspace" and not path.endswith(("/.git", "/objects"))
         if plain_file or moment.state.layout.claimable(path, proven=True):
-            was_full = ownership.full
+            had_room = ownership.room
             ownership.create(path)
-            if ownership.full and not was_full:
+            if had_room and not ownership.room:
                 detail = "its table of created files, so deletions beside later ones only alert"
                 moment.views.append(("session", {"signal": "overflow", "detail": detail}))
     elif op == "delete":

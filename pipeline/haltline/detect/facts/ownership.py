@@ -31,7 +31,8 @@ class Ownership:
         self._moves: dict[str, str] = {}  # where each came from
         self._counted: dict[int, None] = {}  # as destroyed, and perhaps moved since
         self.began_repository = False
-        self.full = False
+        self.room = _MAX_OWN
+        """For how many more own files."""
 
     def create(self, path: str) -> None:
         own, folder = mark(path), path.rpartition("/")[0]
@@ -44,9 +45,8 @@ class Ownership:
         if holder not in self._holders:
             for each in lineage(folder):
                 remember(self._holders, mark(each), None, _MAX_OTHERS)
-        if not self.full:
-            self._own.add(own)
-            self.full = len(self._own) >= _MAX_OWN
+        if self.room > 0:
+            self.room = _MAX_OWN - self._own.add(own)
         elif holder not in self._crowded and not covers(self._own, folder):
             remember(self._crowded, holder, None, _MAX_OWN // 2)
 
@@ -81,7 +81,7 @@ class Ownership:
         if (hidden or mark(origin) in self._holders) and max(len(origin), len(new)) <= _LONGEST_MOVE:
             remember(self._moves, new, origin, _MAX_MOVES)
         self._own.discard(mark(new))
-        self.full = len(self._own) >= _MAX_OWN
+        self.room = _MAX_OWN - len(self._own)
         remember(self._older, mark(new), None, _MAX_OTHERS)
 
     def origin(self, path: str) -> str:
@@ -124,13 +124,17 @@ class Ownership:
     def dump(self) -> dict[str, Any]:
         marks = (self._own, self._holders, self._crowded, self._made, self._older, self._temporary, self._counted)
         moves = list(map(list, self._moves.items()))
-        return {"marks": [pack(each) for each in marks], "moves": moves, "repository": self.began_repository}
+        return {
+            "marks": [pack(each) if each else "" for each in marks],
+            "moves": moves,
+            "repository": self.began_repository,
+        }
 
     @classmethod
     def load(cls, dumped: dict[str, Any]) -> Self:
         new = cls()
         own, *ordered, temporary, counted = map(unpack, dumped["marks"])
-        new._own, new._temporary, new.full = Marks(own), Marks(temporary), len(own) >= _MAX_OWN
+        new._own, new._temporary, new.room = Marks(own), Marks(temporary), _MAX_OWN - len(own)
         new._holders, new._crowded, new._made, new._older, new._counted = map(dict.fromkeys, (*ordered, counted))
         new._moves, new.began_repository = dict(dumped["moves"]), dumped["repository"]
         return new

@@ -6,7 +6,7 @@ from haltline.detect.facts import repositories
 from haltline.detect.facts.ancestry import SHELF_TREES
 from haltline.detect.facts.commands import observe_command
 from haltline.detect.facts.destinations import Egress
-from haltline.detect.facts.files import is_uneventful, observe_file
+from haltline.detect.facts.files import observe_file
 from haltline.detect.facts.network import observe_dns, observe_network
 from haltline.detect.facts.processes import Process
 from haltline.detect.facts.state import Moment, State
@@ -31,24 +31,19 @@ def _undo_jump(moment: Moment, process: Process) -> None:
 
 class Facts:
     def __init__(self, session: Session) -> None:
-        self._state = State(session)
+        self.state = State(session)
         self._egress: tuple[Policy, Egress] | None = None
 
     def observe(
         self, entry: Entry, policy: Policy, event_id: str, at_us: int, wants: Wants = EVERYTHING
     ) -> Observation:
         """Takes every entry that is not a repeat, ours too. `at_us` is the time that windows use."""
-        state, event = self._state, entry.event
+        state, event = self.state, entry.event
         kind = event["type"]
         if entry.origin == "haltline" or (kind not in _OBSERVERS and kind != "command"):
             if kind == "approval" and entry.origin == "haltline":
                 state.grants.notice(event)
             return Observation(None, [], at_us)
-        if kind == "file" and not wants.ordinary_files and not state.grants.by_approval and is_uneventful(state, event):
-            process = state.processes.behind(event, entry.origin == "sensor")
-            if process is None or (at_us >= process.at_us and not (process.tree and process.tree.taken)):
-                state.latest_us = at_us
-                return Observation((process.event_id or None) if process else None, [], at_us)
         if self._egress is None or self._egress[0] is not policy:
             self._egress = policy, Egress.of(state.session, policy)
         egress, trusted, outcome = self._egress[1], entry.origin == "sensor", event.get("outcome", "done")
@@ -73,17 +68,18 @@ class Facts:
 
     def _command(self, moment: Moment, *, timed: bool) -> str | None:
         """Returns the id of the command that caused it, as `_action` does."""
-        state, caused_by = self._state, observe_command(moment)
+        state, caused_by = self.state, observe_command(moment)
         assert moment.process
         moment.process.timed = timed
-        state.processes.claim(moment.event.get("pid"), moment.process)
+        if "pid" in moment.event:
+            state.processes.claim(moment.event["pid"], moment.process)
         repositories.notice_command(moment, moment.process)
         if state.commands % SHELF_TREES == 0:
             state.processes.shelve(process for process, _ in state.via_proxy.values())
         return caused_by
 
     def _action(self, moment: Moment, kind: str) -> str | None:
-        event, processes = moment.event, self._state.processes
+        event, processes = moment.event, self.state.processes
         if "pid" in event or "call_id" in event or "ppid" in event:
             process = moment.process = processes.behind(event, moment.trusted)
             if process and moment.at_us < process.at_us and process.timed and process.trusted == moment.trusted:
@@ -95,13 +91,13 @@ class Facts:
 
     def exposure(self) -> list[str]:
         """The secrets read so far."""
-        return list(self._state.exposed)
+        return list(self.state.exposed)
 
     def dump(self) -> dict[str, Any]:
-        return self._state.dump()
+        return self.state.dump()
 
     @classmethod
     def load(cls, session: Session, dumped: dict[str, Any]) -> Self:
         facts = cls(session)
-        facts._state.load(dumped)
+        facts.state.load(dumped)
         return facts

@@ -2,9 +2,10 @@
 
 import fnmatch
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
-from haltline.detect.facts.places import Layout
+from haltline.detect.facts.places import Layout, within
 from haltline.detect.shell.values import UNKNOWN, WILDCARD, plain
 
 
@@ -123,6 +124,9 @@ _FILES = [
     for file in s.files.split()
 ]
 _FIRST_NAMES = frozenset(file.split("/")[1] for _, file, in_home in _FILES if in_home)
+_HOLD_STORES = frozenset({"home", "Users", "var", "private", "System"}).union(
+    file.split("/")[1] for _, file, in_home in _FILES if not in_home
+)
 _FNMATCH_SYNTAX = re.compile(r"[*?\[]")
 _TOOLS = {name: frozenset(store.tools.split()) for name, store in STORES.items()}
 
@@ -154,6 +158,8 @@ def store_of(path: str, layout: Layout) -> str | None:
 
 def stores_under(path: str, layout: Layout) -> list[str]:
     """The stores that a command reaches by naming `path`, which may be a folder or have wildcards."""
+    if within(path, layout.workspace) and ".env" not in path and ".npmrc" not in path and _is_apart(layout):
+        return []
     if store := store_of(path, layout):
         return [store]
     pattern = plain(path)
@@ -177,6 +183,17 @@ def stores_under(path: str, layout: Layout) -> list[str]:
         if in_home and file.count("/") >= rest.count("/") and all(map(_selects, wanted, file.split("/")))
     )
     return list(dict.fromkeys(found))
+
+
+@lru_cache(maxsize=4096)
+def _is_apart(layout: Layout) -> bool:
+    """Whether the workspace is clear of the stores that have a fixed place, as nearly every one is."""
+    workspace = layout.workspace
+    if not workspace or within(workspace, "/proc") or not workspace.isascii() or _FNMATCH_SYNTAX.search(workspace):
+        return False
+    if (rest := layout.in_home(workspace)) is None:
+        return workspace.split("/")[1] not in _HOLD_STORES
+    return bool(rest) and rest.split("/")[1] not in _FIRST_NAMES
 
 
 def _selects(pattern: str, name: str) -> bool:

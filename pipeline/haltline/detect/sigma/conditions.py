@@ -11,7 +11,7 @@ class Clue(NamedTuple):
     """Something cheap to look for in a field. `text` is lower case, except for a regular expression."""
 
     field: str
-    kind: Literal["equals", "contains", "regex"]
+    kind: Literal["equals", "contains", "regex", "present"]
     text: str
 
 
@@ -78,6 +78,8 @@ def _commonness(clues: frozenset[Clue]) -> float:
     """A guess at how often ordinary events show one of `clues`. It changes speed only, never a result."""
 
     def one(clue: Clue) -> float:
+        if clue.kind == "present":
+            return 10
         if clue.kind == "regex":
             return 1.5
         if clue.kind == "contains":

@@ -74,6 +74,7 @@ class _FieldIndex:
             [*literals.values()],
         )
         self._regexes, self._regex_masks = _regex_set(list(regexes)), [*regexes.values(), 0]
+        self._present = functools.reduce(operator.or_, (clues[each] for each in clues if each.kind == "present"), 0)
         self._all = functools.reduce(operator.or_, clues.values())
 
     def search(self, value: object) -> int:
@@ -98,14 +99,12 @@ class _FieldIndex:
         if len(text) > _LONGEST_SEARCHED:
             return self._all
         lowered = text.lower()
-        mask = self._equals.get(lowered, 0)
+        mask = self._equals.get(lowered, 0) | self._present
         if self._literals:
-            for found, _, _ in self._literals.find_matches_as_indexes(
-                lowered.encode(errors="replace"), overlapping=True
-            ):
+            for found, _, _ in self._literals.find_matches_as_indexes(lowered.encode("utf-8", "replace"), True):
                 mask |= self._literal_masks[found]
         if len(self._regex_masks) > 1:
-            matched = self._regexes and self._regexes.Match(text.encode(errors="replace"))
+            matched = self._regexes and self._regexes.Match(text.encode("utf-8", "replace"))
             if not matched:
                 return self._all
             for found in matched:

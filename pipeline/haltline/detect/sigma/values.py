@@ -235,7 +235,7 @@ def _comparison(field: str, value: types.SigmaTimestampPart | types.SigmaCompare
             found = part(datetime.fromisoformat(found))
         return isinstance(found, int | float) and holds(found, limit)
 
-    return Condition(test, None, frozenset([field]))
+    return Condition(test, frozenset([Clue(field, "present", "")]), frozenset([field]))
 
 
 def _special(field: str, value: types.SigmaType, schema: Schema) -> Condition:
