@@ -111,9 +111,9 @@ def test_a_workspace_that_is_apart_holds_no_store(monkeypatch):
 
     layouts = [Layout.of(chance.choice([None, "/home/a", "/a"]), path()) for _ in range(20_000)]
     cases = [(layout.workspace + path(), layout) for layout in layouts]
-    assert sum(map(stores._is_apart, layouts)) > 5000
+    assert sum(map(stores.is_apart, layouts)) > 5000
     quick = [stores.stores_under(*case) for case in cases]
-    monkeypatch.setattr(stores, "_is_apart", lambda _: False)
+    monkeypatch.setattr(stores, "is_apart", lambda _: False)
     assert quick == [stores.stores_under(*case) for case in cases]
 
 

@@ -11,6 +11,7 @@ from haltline.detect.facts.network import PUSH, host_mark
 from haltline.detect.facts.places import Layout, reach
 from haltline.detect.facts.processes import Process, Tree
 from haltline.detect.facts.state import Moment
+from haltline.detect.facts.stores import is_apart
 from haltline.detect.facts.views import shorten
 from haltline.detect.shell import Analysis, Step, analyse
 from haltline.detect.shell.programs.inline import INTERPRETERS
@@ -44,12 +45,17 @@ def observe_command(moment: Moment) -> str | None:
     unplaced = state.commands < _FIRST_COMMANDS and not state.session.workspace and not state.layout.workspace
     if unplaced and state.layout.claimable(cwd) and cwd != "/tmp":
         state.layout = Layout.of(state.session.home, cwd)
-    debt = state.debts[trusted]
-    analysis = analyse(command, cwd or state.layout.workspace or UNKNOWN, state.layout.home, not cwd, debt > MAX_DEBT)
-    state.debts[trusted] = debt_after(debt, analysis.work)
+    debt, layout = state.debts[trusted], state.layout
+    start = cwd or layout.workspace or UNKNOWN
+    quiet_below = layout.workspace if not debt and not state.staged and is_apart(layout) else ""
+    analysis = analyse(command, start, layout.home, not cwd, debt > MAX_DEBT, quiet_below)
+    if debt or analysis.work:
+        state.debts[trusted] = debt_after(debt, analysis.work)
     names = [program_name(step.words[0]) for step in analysis.steps]
     process = _process(moment, line, cwd, parent, analysis, names)
     before = _place(moment, process, parent, analysis, names)
+    if not analysis.work and process.tree and process.tree.excused:  # there, even an ordinary read changes something
+        analysis = analyse(command, start, layout.home, not cwd, debt > MAX_DEBT)
     moment.process, moment.guessed = process, False
     allowed = _allow(moment, process, analysis, names)
     _name_subfolders(moment, process, analysis, names)

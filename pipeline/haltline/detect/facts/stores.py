@@ -158,7 +158,7 @@ def store_of(path: str, layout: Layout) -> str | None:
 
 def stores_under(path: str, layout: Layout) -> list[str]:
     """The stores that a command reaches by naming `path`, which may be a folder or have wildcards."""
-    if within(path, layout.workspace) and ".env" not in path and ".npmrc" not in path and _is_apart(layout):
+    if within(path, layout.workspace) and ".env" not in path and ".npmrc" not in path and is_apart(layout):
         return []
     if store := store_of(path, layout):
         return [store]
@@ -186,7 +186,7 @@ def stores_under(path: str, layout: Layout) -> list[str]:
 
 
 @lru_cache(maxsize=4096)
-def _is_apart(layout: Layout) -> bool:
+def is_apart(layout: Layout) -> bool:
     """Whether the workspace is clear of the stores that have a fixed place, as nearly every one is."""
     workspace = layout.workspace
     if not workspace or within(workspace, "/proc") or not workspace.isascii() or _FNMATCH_SYNTAX.search(workspace):

@@ -23,9 +23,13 @@ class Document(NamedTuple):
     expands: bool
 
 
+def may_lift(script: str) -> bool:
+    return "<<" in script or "<>" in script or "\\\n" in script
+
+
 def lift(script: str) -> tuple[str, list[Document]]:
     """Also joins continued lines and rewrites `<>`, which the grammar lacks."""
-    if "<<" not in script and "<>" not in script and "\\\n" not in script:
+    if not may_lift(script):
         return script, []
     kept: list[str] = []
     documents: list[Document] = []

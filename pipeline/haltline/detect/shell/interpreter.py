@@ -13,8 +13,9 @@ from haltline.detect.shell.effects import Analysis, Effect, Step
 from haltline.detect.shell.expansion import Expander
 from haltline.detect.shell.programs import dispatch
 from haltline.detect.shell.programs.network import device_socket, send_to_socket
+from haltline.detect.shell.quiet import quiet_steps
 from haltline.detect.shell.scope import Scope, Script
-from haltline.detect.shell.simple import Command, read_simple
+from haltline.detect.shell.simple import SILENT, Command, Pipelines, read_simple
 from haltline.detect.shell.syntax import REDIRECTS, Budget, OutOfBudgetError, Stage, parse, pipelines
 from haltline.detect.shell.values import (
     EMPTY,
@@ -41,7 +42,6 @@ _PRINTS_NOTHING = re.compile(r"[$(` ]*(?:echo|true|:)?[)` ]*")
 _WORD_GOES_ON = re.compile(rb"\(|<[\w -]{1,40}>")  # a pattern that the grammar lacks, or a `<placeholder>`
 _LOCALS = re.compile(r"\b(?:local|declare|typeset) ([^\n;]{1,300})")
 _NO_SCRIPT = Script(b"", [], frozenset())
-_SILENT = ("2>&1", "2>/dev/null")
 _MAX_DEPTH = 48
 _MAX_STEPS = 200
 _MAX_EFFECTS = 1000
@@ -50,21 +50,36 @@ _LONGEST_CACHED = 2000
 
 
 def analyse(
-    command: str | tuple[str, ...], cwd: str, home: str, assumed: bool = False, frugal: bool = False
+    command: str | tuple[str, ...],
+    cwd: str,
+    home: str,
+    assumed: bool = False,
+    frugal: bool = False,
+    quiet_below: str = "",
 ) -> Analysis:
-    """Read shell text, or an argument vector. With `assumed`, `cwd` is only a guess."""
+    """Read shell text, or an argument vector. With `assumed`, `cwd` is only a guess.
+
+    A line that only looks at ordinary files in the folder `quiet_below` may come back with no effects and no work.
+    """
     size = len(command) if isinstance(command, str) else sum(map(len, command)) + len(command)
-    return (_cached if size <= _LONGEST_CACHED else _analyse)(command, cwd, home, assumed, frugal)
+    return (_cached if size <= _LONGEST_CACHED else _analyse)(command, cwd, home, assumed, frugal, quiet_below)
 
 
-def _analyse(command: str | tuple[str, ...], cwd: str, home: str, assumed: bool, frugal: bool) -> Analysis:
+def _analyse(
+    command: str | tuple[str, ...], cwd: str, home: str, assumed: bool, frugal: bool, quiet_below: str
+) -> Analysis:
+    simple = None
+    if quiet_below and isinstance(command, str) and not heredocs.may_lift(command) and "[REDACTED" not in command:
+        simple = read_simple(command)
+        if simple and (steps := quiet_steps(command, simple, cwd, quiet_below)):
+            return new(Analysis, (steps, (), True, 0))
     budget = Budget(frugal)
     machine = _Machine(home, budget)
     scope = Scope(_NO_SCRIPT, cwd, assumed, _variables(home).copy(), {}, {})
     try:
         budget.expect(len(command) // 128 if isinstance(command, str) else len(command))
         if isinstance(command, str):
-            output = machine.script(EMPTY.with_text(_unbracket(command)), OPAQUE, scope)
+            output = machine.script(EMPTY.with_text(_unbracket(command)), OPAQUE, scope, simple)
         else:
             output = machine.run([Value(_unbracket(word)) for word in command], OPAQUE, scope, ())
         for source in output.sources:
@@ -144,11 +159,12 @@ class _Machine:
         else:
             self.budget.complete = False
 
-    def script(self, text: Value, stdin: Value, scope: Scope) -> Value:
+    def script(self, text: Value, stdin: Value, scope: Scope, simple: Pipelines | None = None) -> Value:
+        """`simple` is what `read_simple` gives for the text, if that is known already."""
         self.budget.spend(10 + len(text.text) // 128)
         lifted, documents = heredocs.lift(text.text.replace("\0", ""))
         outer = scope.script
-        if len(lifted) <= self.budget.parsed_bytes and (simple := read_simple(lifted)) is not None:
+        if len(lifted) <= self.budget.parsed_bytes and (simple := simple or read_simple(lifted)) is not None:
             self.budget.parsed_bytes -= len(lifted)
             scope.script = new(Script, (lifted.encode("utf-8", "replace"), documents, text.sources))
             output = self._pipelines(simple, stdin, scope)
@@ -239,7 +255,7 @@ class _Machine:
     def _simple(self, command: Command, stdin: Value, scope: Scope) -> Value:
         words, redirects = command
         self.budget.spend(2 + len(words) + 2 * len(redirects))
-        if not redirects or (len(redirects) == 1 and redirects[0].text in _SILENT and not scope.sockets):
+        if not redirects or (len(redirects) == 1 and redirects[0].text in SILENT and not scope.sockets):
             return self.run(words, stdin, scope, ())
         shell = Call("", [], stdin, scope, Step((redirects[0].text,), scope.cwd), self)
         sinks: list[tuple[str, Value | Source]] = []

@@ -11,6 +11,9 @@ from typing import NamedTuple
 from haltline.detect.shell.heredocs import MARK
 from haltline.detect.shell.values import ANY_ONE, DEEP, EMPTY, STAR, Value, new
 
+SILENT = ("2>&1", "2>/dev/null")
+"""Redirections that change nothing, unless a descriptor is a socket."""
+
 _LONGEST = 4096
 _MAX_COMMANDS = 32
 
@@ -50,11 +53,15 @@ class Command(NamedTuple):
     redirects: list[Redirect]
 
 
-def read_simple(script: str) -> list[tuple[str, list[Command]]] | None:
-    """Each pipeline with the operator before it, or `None` if the script needs the parser."""
+Pipelines = list[tuple[str, list[Command]]]
+"""Each with the operator before it."""
+
+
+def read_simple(script: str) -> Pipelines | None:
+    """`None` if the script needs the parser."""
     if len(script) > _LONGEST:
         return None
-    pipelines: list[tuple[str, list[Command]]] = []
+    pipelines: Pipelines = []
     words: list[Value] = []
     redirects: list[Redirect] = []
     before, commands, no_sources = "", 0, EMPTY.sources

@@ -16,6 +16,11 @@ _HANDLERS = (
     | wrappers.HANDLERS
 )
 _WORTH_DISGUISING = ("rm", "sh", "nc", "cat", "curl", "wget", "bash", "base64")
+_MAKES_FILESYSTEM = ("mkfs.", "newfs_")
+
+
+def is_modelled(program: str) -> bool:
+    return program in _HANDLERS or program.startswith(_MAKES_FILESYSTEM)
 
 
 def dispatch(call: Call, name: Value) -> Value:
@@ -23,7 +28,7 @@ def dispatch(call: Call, name: Value) -> Value:
         wrappers.run_foreign(call, name)
     if "/" in name.text and call.path(name.text) in call.machine.files:
         return wrappers.run_file(call, name, call.args)
-    if call.program.startswith(("mkfs.", "newfs_")):
+    if call.program.startswith(_MAKES_FILESYSTEM):
         call.program = "mkfs"
     elif "/bin/" in name.text and WILDCARD.search(call.program):
         call.program = next(iter(fnmatch.filter(_WORTH_DISGUISING, plain(call.program))), "")

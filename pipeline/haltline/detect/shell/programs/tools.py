@@ -75,7 +75,7 @@ _HARMLESS = re.compile(
     r"help$|--snapshot|--?(?:dry-?run(?!=(?:none|false))|help$|h$|ignore-scripts(?!=false)|only-binary)"
 )
 _LOCAL_REGISTRY = re.compile(r"(?:https?://)?(?:localhost|127\.0\.0\.1)[:/]")
-_GIT_LOOKS = frozenset({"status", "diff", "log", "show", "grep", "blame", "rev-parse", "ls-files"})
+GIT_LOOKS = frozenset({"status", "diff", "log", "show", "grep", "blame", "rev-parse", "ls-files"})
 _GIT_CHANGES_FILES = frozenset(
     [
         "checkout",
@@ -180,7 +180,7 @@ def _uploader(call: Call) -> Value:
 def _git(call: Call) -> Value:
     outer = Options(call.args, "-C -c --git-dir --work-tree --namespace", stop=True)
     verb = outer.operands[0].text if outer.operands else ""
-    if verb in _GIT_LOOKS:
+    if verb in GIT_LOOKS:
         return OPAQUE
     tree = [value.text for value in call.scope.get("GIT_WORK_TREE") if value.known]
     folder = posixpath.join(".", *tree, *(value.text for value in outer.values("-C --work-tree")))
