@@ -20,7 +20,7 @@ from haltline.model.events import Event
 
 SHELF_TREES = 16
 
-_KEPT_AT_HAND = 8
+_KEPT_AT_HAND = 4
 _AGENT_RUNTIMES = ("", "node", "bun", "deno")
 
 
