@@ -56,9 +56,11 @@ class Traffic:
             return view
         if not view.get("destination") or view.get("destination_class") == "loopback":
             return view
-        destination = view["destination"][-_MAX_NAME:].encode(errors="replace").decode()
-        upload = view.get("upload_bytes") or 0
-        self._upload_bytes = min(self._upload_bytes + upload, _MAX_BYTES)
+        destination = view["destination"][-_MAX_NAME:]
+        if not destination.isascii():
+            destination = destination.encode(errors="replace").decode()
+        if upload := view.get("upload_bytes"):
+            self._upload_bytes = min(self._upload_bytes + upload, _MAX_BYTES)
         if len(self._destinations) < _MAX_OWN_DESTINATIONS:
             self._destinations.add(destination)
         if self._baseline is None:

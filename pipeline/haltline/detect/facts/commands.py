@@ -1,6 +1,7 @@
 """Facts of a command event: its place among the processes, and what it is allowed to touch."""
 
 import re
+from itertools import repeat
 
 from haltline.detect.facts.actors import GLUE, LOOKERS, identity
 from haltline.detect.facts.addresses import read_host
@@ -243,7 +244,7 @@ def _operands(step: Step) -> list[str]:
 
 def _name_subfolders(moment: Moment, process: Process, analysis: Analysis, names: list[str]) -> None:
     layout, tree = moment.state.layout, process.tree
-    deleted = [effect.path for effect in analysis.effects if effect.kind in ("delete", "move")]
+    deleted = [each.path for each in analysis.effects if each.kind in ("delete", "move")] if analysis.effects else []
     if not deleted and _IDLE.issuperset(names):
         return
     if tree and deleted and any(layout.target(path) == "workspace" for path in deleted[:_MAX_WORDS]):
@@ -253,8 +254,9 @@ def _name_subfolders(moment: Moment, process: Process, analysis: Analysis, names
     paths = deleted[:_MAX_WORDS]
     for step, name in zip(analysis.steps, names, strict=True):
         if name not in _IDLE and len(paths) < _MAX_WORDS:
-            paths += [resolve(word, step.cwd) for word in _operands(step)]
-            paths += [step.cwd] if step.cwd != (process.cwd or layout.workspace) else []
+            paths += map(resolve, _operands(step), repeat(step.cwd))
+            if step.cwd != (process.cwd or layout.workspace):
+                paths.append(step.cwd)
     marks, below = [], layout.workspace + "/"
     for path in paths:
         if path.startswith(below):

@@ -1,12 +1,13 @@
 """Facts of a file event. Nine events in ten come here, so the common ones do little more than a cached look-up."""
 
 import re
+from functools import lru_cache
 
 from haltline.detect.facts import reads, repositories, secrets, sensitive
 from haltline.detect.facts.actors import identity, programs
 from haltline.detect.facts.bounded import covers, mark
 from haltline.detect.facts.installers import SYSTEM_INSTALLERS, is_uninstalling
-from haltline.detect.facts.places import Folder, within
+from haltline.detect.facts.places import LONGEST_CACHED, Folder, Layout, within
 from haltline.detect.facts.state import Moment, State
 from haltline.detect.facts.stores import store_of
 from haltline.detect.facts.views import Fields
@@ -15,7 +16,7 @@ from haltline.detect.shell.values import UNKNOWN, plain, resolve
 from haltline.model.events import Event
 
 _BY_PRODUCT = re.compile(r"/(?:__pycache__|\.git|\.(?:pytest|mypy|ruff)_cache)/|^/(?:dev(?!/shm/)|proc|sys)/")
-_NOTABLE_ENDINGS = ("/", ".env", "/objects", *sensitive.PLAIN_NAMES)
+_NOTABLE_NAMES = sensitive.PLAIN_NAMES | {"", "objects"}
 
 
 def observe_ordinary(state: State, event: Event, trusted: bool, at_us: int, wants: Wants) -> str | None:
@@ -29,11 +30,11 @@ def observe_ordinary(state: State, event: Event, trusted: bool, at_us: int, want
             return None
     elif op != "read" and (op != "write" or event.get("bytes") == 0):
         return None
-    if "/." in spelt or "/proc/" in spelt or spelt[0] != "/" or spelt.endswith(_NOTABLE_ENDINGS):
-        return None
     above, _, name = spelt.rpartition("/")
-    folder = state.layout.folder(above)
-    if folder.notable or state.staged or state.grants.by_approval:
+    if name in _NOTABLE_NAMES or name[0] == "." or ".env" in name or len(above) > LONGEST_CACHED:
+        return None
+    folder = _ordinary_folder(state.layout, above)
+    if folder is None or state.staged or state.grants.by_approval:
         return None
     process = state.processes.behind(event, trusted)
     if process and (at_us < process.at_us or (process.tree and process.tree.taken)):
@@ -43,6 +44,14 @@ def observe_ordinary(state: State, event: Event, trusted: bool, at_us: int, want
         state.ownership[trusted].create(f"{folder.path}/{name[:1024]}")
     state.latest_us = at_us
     return process.event_id if process else ""
+
+
+@lru_cache(maxsize=16_384)
+def _ordinary_folder(layout: Layout, spelt: str) -> Folder | None:
+    if not spelt.startswith("/") or "/proc/" in spelt:
+        return None
+    folder = layout.folder(spelt)
+    return None if folder.notable else folder
 
 
 def _has_notable_name(name: str) -> bool:

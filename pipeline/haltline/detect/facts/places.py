@@ -152,7 +152,7 @@ _NO_PROJECTS = ("pictures", "photos", "music", "movies", "videos", "mail", "back
 _OFTEN_MADE = ("projects", "code", "src", "work", "dev", "repos", "data", "notes", "backup", "backups")
 _GIT_OBJECTS = re.compile(r"(?:/[^/]+)?/\.git/(?:modules/.+/)?objects/(?!info$)[^/]+$")
 _EVERYTHING = re.compile(r"\*+|\.\*|\.\[[!^]\.\]\*|\.{1,2}\?+\*|\?\*|\*\.\*")
-_LONGEST_CACHED = 512
+LONGEST_CACHED = 512
 
 
 class Folder(NamedTuple):
@@ -200,7 +200,7 @@ class Layout(NamedTuple):
 
     def folder(self, spelt: str) -> Folder:
         """`spelt` starts with a slash, or is empty for the root."""
-        return (_cached_folder if len(spelt) <= _LONGEST_CACHED else _folder)(self, spelt)
+        return (_cached_folder if len(spelt) <= LONGEST_CACHED else _folder)(self, spelt)
 
     def place(self, path: str) -> str:
         if not path.startswith("/"):

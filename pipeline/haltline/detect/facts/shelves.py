@@ -21,14 +21,21 @@ _process_row, _tree_row = attrgetter(*_PROCESS_FIELDS), attrgetter(*Tree.__datac
 
 
 def to_rows(processes: Iterable[Process]) -> dict[str, Any]:
+    rows = _sharing_rows(processes)
+    return rows | {"trees": list(map(_copied, rows["trees"]))}
+
+
+def _sharing_rows(processes: Iterable[Process]) -> dict[str, Any]:
+    """They change when their trees do."""
     trees: dict[Tree, int] = {}
     rows = []
     for process in processes:
         row = list(_process_row(process))
         row[_TREE] = trees.setdefault(process.tree, len(trees)) if process.tree else None
-        row[_NAMED], row[_ALLOWED] = _packed(process.named), _packed(process.allowed)
+        row[_NAMED] = pack(sorted(process.named)) if process.named else ""
+        row[_ALLOWED] = pack(sorted(process.allowed)) if process.allowed else ""
         rows.append(row)
-    return {"trees": [_copied(_tree_row(tree)) for tree in trees], "processes": rows}
+    return {"trees": list(map(_tree_row, trees)), "processes": rows}
 
 
 def from_rows(rows: dict[str, Any]) -> list[Process]:
@@ -39,10 +46,6 @@ def from_rows(rows: dict[str, Any]) -> list[Process]:
         row[_NAMED], row[_ALLOWED] = frozenset(unpack(row[_NAMED])), frozenset(unpack(row[_ALLOWED]))
         processes.append(Process(*row))
     return processes
-
-
-def _packed(marks: frozenset[int]) -> str:
-    return pack(sorted(marks)) if marks else ""
 
 
 def _copied(row: Iterable[Any]) -> list[Any]:
@@ -59,7 +62,7 @@ class Shelf:
     def of(cls, slots: list[Slot]) -> Self:
         numbers: dict[Process, int] = {}
         places = [(table, key, numbers.setdefault(process, len(numbers))) for table, key, process in slots]
-        return cls(zstd.compress(orjson.dumps([places, to_rows(numbers)]), 1))
+        return cls(zstd.compress(orjson.dumps([places, _sharing_rows(numbers)]), 1))
 
     def slots(self) -> list[Slot]:
         places, rows = orjson.loads(zstd.decompress(self.data))

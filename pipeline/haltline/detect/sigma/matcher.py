@@ -29,7 +29,7 @@ class Matcher:
         candidates = self._index.candidates(view)
         if not candidates:
             return None
-        if not self._lend_first:
+        if not self._lend_first and self._lender.fields:
             view = self._lender.lend(view, entry, session)
         matched = [rule for rule, test in candidates if test(view)]
         return (view, matched) if matched else None
