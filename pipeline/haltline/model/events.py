@@ -91,12 +91,13 @@ EVENT_TYPES: dict[str, TypeAdapter[Any]] = {
 _NEEDS_ONE_OF = {"command": ("command", "argv"), "network": ("host", "ip", "url")}
 _FLAT = frozenset({str, int, float})
 _COUNTS = {"file": ("bytes",), "network": ("port", "bytes_out", "bytes_in")}
+_SCALARS = _FLAT | {bool}
 _SCALAR = core_schema.typed_dict_field(
     core_schema.union_schema(
         [core_schema.str_schema(), core_schema.int_schema(), core_schema.float_schema(), core_schema.bool_schema()]
     )
 )
-_FIELD_NAME = re.compile(r"[a-z_]{1,24}")
+_LONGEST_FORM_KEY = 32
 _MAX_FORMS = 512
 _MAX_FORM_FIELDS = 32
 
@@ -131,20 +132,20 @@ def validate_event(raw: object) -> Event:
     if needed and event.keys().isdisjoint(needed) and event.get("direction") != "listen":
         raise InvalidError(f'a {kind} event needs "{needed[0]}" or "{needed[1]}"')
     if len(_forms) < _MAX_FORMS and not (needed and event.keys().isdisjoint(needed)):
-        _learn_form(event["type"], list(raw))
+        _learn_form(event["type"], raw)
     return event
 
 
-def _learn_form(kind: str, keys: list[Any]) -> None:
-    """`keys` are those of a valid event, so all that its type requires are among them."""
-    if (kind, *keys) in _forms or len(keys) > _MAX_FORM_FIELDS:
+def _learn_form(kind: str, raw: Event) -> None:
+    """`raw` is valid, so its keys hold all that its type requires."""
+    if (kind, *raw) in _forms or len(raw) > _MAX_FORM_FIELDS:
         return
-    if all(type(key) is str and _FIELD_NAME.fullmatch(key) for key in keys):
-        known = EVENT_TYPES[kind].core_schema["fields"]
-        fields = {name: field for name, field in known.items() if name in keys}
-        fields |= {key: _SCALAR for key in keys if key not in known}
+    known = EVENT_TYPES[kind].core_schema["fields"]
+    unknown = [key for key in raw if key not in known]
+    if all(type(key) is str and len(key) <= _LONGEST_FORM_KEY and type(raw[key]) in _SCALARS for key in unknown):
+        fields = {name: field for name, field in known.items() if name in raw} | dict.fromkeys(unknown, _SCALAR)
         schema = core_schema.typed_dict_schema(fields, config={"strict": True})
-        _forms[kind, *keys] = SchemaValidator(schema).validate_python
+        _forms[kind, *raw] = SchemaValidator(schema).validate_python
 
 
 _KNOWN_FIELDS = {"time"}.union(*(shape.__annotations__ for shape in (CommandEvent, FileEvent, NetworkEvent, DnsEvent)))
