@@ -55,7 +55,8 @@ def observe_command(moment: Moment) -> str | None:
     names = [program_name(step.words[0]) for step in analysis.steps]
     process = _process(moment, line, cwd, parent, analysis, names)
     before = _place(moment, process, parent, analysis, names)
-    if not analysis.work and process.tree and process.tree.excused:  # there, even an ordinary read changes something
+    if not analysis.work and process.tree and process.tree.excused:
+        # Any effect, even of a quiet line, ends the tree's excuse for what it has taken since.
         analysis = analyse(command, start, layout.home, not cwd, debt > MAX_DEBT)
     moment.process, moment.guessed = process, False
     allowed = _allow(moment, process, analysis, names)
@@ -145,7 +146,7 @@ def _place(
     elif is_host or _is_bare_shell(analysis, names):
         process.hosts, process.tree = True, before.tree if before and by_agent else None
     else:
-        process.tree = Tree(moment.event_id[:80], shorten(process.line, 60), "".join(process.programs[:1]), {}, [], [])
+        process.tree = Tree(moment.event_id[:80], shorten(process.line, 60), "".join(process.programs[:1]))
         process.may_be_agent = not moment.state.commands and parent is None and first in INTERPRETERS
         process.may_be_agent &= len(names) == 1  # and not a known tool under its interpreter
         if before and before.tree and not new_call:
