@@ -16,7 +16,9 @@ from haltline.stream.topics import MAX_RECORD_BYTES
 _USER = "haltline"
 
 _JVM = [
-    "-Xms128m",
+    "-Xms224m",
+    "-Xmn128m",  # each collection of young objects stops the kill path for some milliseconds, so make them rare
+    "-XX:MaxTenuringThreshold=1",
     "-Xmx512m",
     "-XX:+UseSerialGC",
     "-XX:TieredStopAtLevel=1",

@@ -1,11 +1,8 @@
 """The recorder role: it stores each region's records, and keeps the stores in order."""
 
 import asyncio
-import os
 import sys
-from contextlib import AsyncExitStack, suppress
-
-import psutil
+from contextlib import AsyncExitStack
 
 from haltline.record.database import Connection
 from haltline.record.embedded import open_embedded
@@ -15,13 +12,12 @@ from haltline.record.signing import Keyring
 from haltline.stream.incidents import IncidentBoard
 from haltline.stream.ledger import Ledger
 from haltline.stream.node import Node
+from haltline.stream.priority import stand_back
 from haltline.stream.recording import Recording, Status
 from haltline.stream.registry import Registry
 from haltline.stream.stores import Servers, embedded_folder
 from haltline.stream.sweeper import Sweeper
 from haltline.stream.witness import Witness
-
-_NICENESS = 6
 
 
 async def serve(node: Node) -> None:
@@ -40,7 +36,7 @@ async def serve(node: Node) -> None:
             stores = dict.fromkeys(regions, embedded) | stores
         ledger, status = await Ledger.follow(node), Status(node, regions)
         registry, board = await asyncio.gather(Registry.follow(node), IncidentBoard.follow(node))
-        _stand_back()
+        stand_back()  # records can wait in Kafka, and kills cannot
         tasks = [node.spawn(_restart_when_moved(node, servers, regions))]
         for region, db in stores.items():
             recording = Recording(node, region, db, ledger, keys, status)
@@ -54,13 +50,6 @@ async def serve(node: Node) -> None:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=5)
-
-
-def _stand_back() -> None:
-    """Where CPU is short, kills come first: records can wait in Kafka. On Linux each thread has its own niceness."""
-    for target in [thread.id for thread in psutil.Process().threads()] if sys.platform == "linux" else [0]:
-        with suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, target, max(_NICENESS, os.getpriority(os.PRIO_PROCESS, target)))
 
 
 async def _restart_when_moved(node: Node, servers: Servers, regions: list[str]) -> None:

@@ -35,7 +35,7 @@ def run_role(settings: Settings, role: str, serve: Serve, prepare: Prepare | Non
 def _spare_collections() -> None:
     """A full collection walks every session's state and every loaded module, and no kill moves meanwhile."""
     gc.freeze()
-    gc.set_threshold(5000, 5, 200)
+    gc.set_threshold(1500, 4, 800)
 
 
 def configure_logging(settings: Settings, role: str) -> None:
