@@ -15,6 +15,7 @@ from typing import Any
 
 import orjson
 from aiokafka import AIOKafkaProducer, TopicPartition
+from backports import zstd
 
 from haltline.model.errors import InvalidError
 from haltline.model.log import FORMAT_VERSION
@@ -22,6 +23,7 @@ from haltline.stream.kafka import Kafka
 from haltline.stream.pace import Pace
 
 _MARKER = "@"
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Marker:
 
 
 def _encode(offset: int, deadline: int | None, body: object) -> bytes:
-    return orjson.dumps([FORMAT_VERSION, offset, deadline]) + b"\n" + zlib.compress(orjson.dumps(body), 1)
+    return orjson.dumps([FORMAT_VERSION, offset, deadline]) + b"\n" + zstd.compress(orjson.dumps(body), 1)
 
 
 def _header(value: bytes) -> tuple[int, int | None]:
@@ -46,7 +48,9 @@ def _header(value: bytes) -> tuple[int, int | None]:
 
 
 def _body(value: bytes) -> Any:
-    return orjson.loads(zlib.decompress(value[value.index(b"\n") + 1 :]))
+    """A body names its own compression. zstd is the quicker by far, and stored ones may be zlib."""
+    packed = value[value.index(b"\n") + 1 :]
+    return orjson.loads(zstd.decompress(packed) if packed.startswith(_ZSTD_MAGIC) else zlib.decompress(packed))
 
 
 class Checkpoints:
