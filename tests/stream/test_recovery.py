@@ -4,11 +4,14 @@ import json
 import signal
 
 import pytest
+from aiokafka import TopicPartition
 
 from haltline.model.times import now_us, parse_time
+from haltline.settings import Settings
+from haltline.stream.kafka import Kafka
 from tests.support.orchestrator import HANG, FakeOrchestrator
 from tests.support.system import ROLES, System, bearer
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, eventually_async
 
 POLICY = """
 default_region: local
@@ -94,6 +97,22 @@ def test_windows_survive_rebalances_and_a_frozen_engine(system):
     system.kill("engine-2")
     delete(agents, [24])
     assert_killed_once_at_the_25th(system, agents, "move")
+
+
+async def test_fausts_offsets_move_on_in_every_partition(system, broker):
+    agents = [system.register() for _ in range(24)]  # enough to be in both partitions
+    kafka = Kafka(Settings(**broker.settings, kafka_prefix=system.prefix))
+    partitions = [TopicPartition(kafka.topics.name("events", "local"), number) for number in range(2)]
+    async with kafka.admin() as admin, kafka.consumer() as consumer:
+        ends = await consumer.end_offsets(partitions)
+
+        async def passed():
+            events = [{"session_id": agent.id, "type": "heartbeat"} for agent in agents]
+            assert system.http.post("/v1/events", json=events).json()["accepted"] == len(agents)
+            committed = await admin.list_consumer_group_offsets(kafka.topics.group("engine"), partitions=partitions)
+            return all(committed[tp].offset >= ends[tp] for tp in partitions)
+
+        await eventually_async(passed)
 
 
 def test_a_kill_that_stalls_is_not_passed_over_by_the_progress_of_later_events(system):

@@ -42,22 +42,32 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
 
 
 class _Fetched(bytes):
-    """Stands for all that one fetch brought of a partition."""
+    """Stands for all that one fetch brought."""
 
-    records: list[ConsumerRecord]
-
-
-def _as_one(records: list[ConsumerRecord]) -> ConsumerRecord:
-    value = _Fetched(b"-")
-    value.records = records
-    return replace(records[-1], value=value)
+    records: dict[TopicPartition, list[ConsumerRecord]]
 
 
 class _Consumer(driver.Consumer):
     async def _getmany(self, active_partitions: Any, timeout: float) -> Any:
-        """Faust takes several tasks and rounds of the loop for each record, so it is given one for each fetch."""
-        fetched = await super()._getmany(active_partitions, timeout)
-        return {tp: [_as_one(records)] for tp, records in fetched.items() if records}
+        """Faust takes several tasks and rounds of the loop for each record, so it is given one for each fetch.
+
+        That one is the last of the partition that Faust knows least of, so that its offsets move on in all.
+        """
+        value = _Fetched(b"-")
+        fetched: Any = await super()._getmany(active_partitions, timeout)
+        value.records = {tp: records for tp, records in fetched.items() if records}
+        if not value.records:
+            return {}
+        tp = max(value.records, key=lambda tp: fetched[tp][-1].offset - (self._read_offset.get(tp) or 0))
+        return {tp: [replace(fetched[tp][-1], value=value)]}
+
+    async def _add_gap(self, tp: Any, offset_from: int, offset_to: int) -> None:
+        """Every record comes after a gap, and `_new_offset` needs no account of them."""
+
+    def _new_offset(self, tp: Any) -> int | None:
+        """Where Faust's deliveries begin after a rebalance. The engine reads for itself whatever that skips."""
+        acked, self._acked[tp], self._acked_index[tp] = self._acked[tp], [], set()
+        return max(acked) + 1 if acked else None
 
     def _new_consumer_thread(self) -> _ConsumerThread:
         return _ConsumerThread(self, loop=self.loop, thread_loop=self.loop, beacon=self.beacon)
@@ -115,10 +125,10 @@ def make_app(node: Node, deliver: Deliver) -> faust.App:
     @app.agent(app.topic(*topics, key_serializer="raw", value_serializer="raw"), name="engine")
     async def engine(stream: Any) -> None:
         async for event in stream.events():
-            message = event.message
             try:
-                for record in message.value.records:
-                    deliver(TopicPartition(message.topic, message.partition), record.offset, record.value)
+                for tp, records in event.message.value.records.items():
+                    for record in records:
+                        deliver(tp, record.offset, record.value)
             except Exception as error:  # Faust would log it, commit the record and go on
                 node.fail(error)
                 raise
