@@ -4,7 +4,9 @@ Both travel in packs, many to a Kafka record. A pack has one line for each: a JS
 JSON never holds a raw tab or newline, so neither needs escaping.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Literal
 
 import orjson
@@ -67,7 +69,7 @@ class Entry:
 
     def encode(self) -> bytes:
         header = (self.uid, self.tenant, self.received_us, self.time_us, self.reply, self.secrets)
-        return orjson.dumps(header) + b"\t" + self.stored
+        return b"\t".join((orjson.dumps(header), self.stored))
 
     @staticmethod
     def uid_in(line: bytes) -> bytes:
@@ -107,11 +109,8 @@ class Record:
     stored: bytes
 
     def encode(self) -> bytes:
-        header = (
-            self.uid, self.tenant, self.region, self.session_id, self.correlation_id, self.approved_by, self.seq,
-            self.received_us, self.time_us, self.type, self.event_id, self.caused_by, self.config, self.prev, self.hash,
-        )  # fmt: skip
-        return orjson.dumps(header) + b"\t" + self.stored
+        *header, stored = _RECORD_FIELDS(self)
+        return record_line(header, stored)
 
     @classmethod
     def decode(cls, line: bytes) -> "Record":
@@ -137,3 +136,11 @@ class Record:
         if displaced := {key: event[key] for key, value in ours.items() if event.get(key, value) != value}:
             ours["sent"] = displaced | ({"sent": event["sent"]} if "sent" in event else {})
         return {**event, "id": self.event_id, **ours}
+
+
+_RECORD_FIELDS = attrgetter(*Record.__slots__)
+
+
+def record_line(header: Sequence[object], stored: bytes) -> bytes:
+    """`header` is a record's fields before `stored`. The engine writes one for each event, and needs no object."""
+    return b"\t".join((orjson.dumps(header), stored))

@@ -10,7 +10,7 @@ from haltline.detect.core import Judge, Ruleset
 from haltline.detect.gate import Gate
 from haltline.model.approvals import Answer, Approval
 from haltline.model.findings import Finding, Judgement
-from haltline.model.log import Entry, Record
+from haltline.model.log import Entry, record_line
 from haltline.model.sessions import Session
 from haltline.model.times import SECOND, format_time
 from haltline.model.verdicts import Verdict
@@ -70,12 +70,12 @@ class SessionLog:
             session, prev = self.session, self.head
             self.seq, self.received_us = self.seq + 1, received_us
             self.head = link(prev, self.seq, received_us, entry.stored)
-            record = Record(
+            header = (
                 session.uid, session.tenant, session.region, session.id, session.correlation_id, session.approved_by,
                 self.seq, received_us, entry.time_us, kind, judgement.event_id, judgement.caused_by, config,
-                prev, self.head, entry.stored,
+                prev, self.head,
             )  # fmt: skip
-            out.records.append(record.encode())
+            out.records.append(record_line(header, entry.stored))
         for finding in judgement.findings:
             self._report(finding, entry, out)
         if self._owed:
