@@ -31,6 +31,7 @@ def main():
             p50, p99 = percentiles(taken)
             print(f"{name:22} p50 {p50:5.1f} ms ({p50 / bare[0]:4.1f}x)  p99 {p99:5.1f} ms ({p99 / bare[1]:4.1f}x)")
         print(f"load carried: {rate * load.result():,.0f} events/s; % of a core: {cpu}")
+        print(f"all stored {rig.wait_stored(len(bodies) * PER_REQUEST):.1f} s after the load ended")
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ from tests.support.waiting import eventually
 
 PARTITIONS, PROBES, PROBES_PER_SECOND, WARM_SECONDS = 4, 200, 10, 8
 PROBE_SECONDS = PROBES // PROBES_PER_SECOND
+_STORED = "SELECT count() FROM events WHERE type IN ('file', 'network', 'command')"
 
 
 @contextmanager
@@ -76,6 +77,13 @@ class Rig:
         Returns each trip's seconds, and the whole run's.
         """
         return uvloop.run(_bare(self.broker, [body.split(b"\n") for _, body in bodies], per_second))
+
+    def wait_stored(self, events):
+        """Return the seconds until ClickHouse has that many events."""
+        began = time.monotonic()
+        while self.system.http.post("/v1/query", json={"sql": _STORED}).json()["rows"][0][0] < events:
+            time.sleep(0.5)
+        return time.monotonic() - began
 
     def cpu_seconds(self):
         pids = {"broker": self.broker.pid} | {name: each.process.pid for name, each in self.system.processes.items()}

@@ -7,7 +7,6 @@ from bench.load import bodies_of, send_flat_out
 from bench.rig import running
 
 SESSIONS, PER_REQUEST = 100, 500
-STORED = "SELECT count() FROM events WHERE type IN ('file', 'network', 'command')"
 
 
 def main():
@@ -20,8 +19,7 @@ def main():
         bare = total / rig.bare(bodies)[1]
         before, began = rig.cpu_seconds(), time.monotonic()
         send_flat_out(rig.system.port, bodies)
-        while rig.system.http.post("/v1/query", json={"sql": STORED}).json()["rows"][0][0] < total:
-            time.sleep(0.5)
+        rig.wait_stored(total)
         rate = total / (time.monotonic() - began)
         print(f"bare {bare:,.0f} events/s; HTTP to ClickHouse {rate:,.0f} events/s ({rate / bare:.2f}x)")
         print(f"µs of CPU an event: {rig.cpu_since(before, total / 1e6)}")
