@@ -100,6 +100,9 @@ class Surroundings:
     def paused(self, session):
         return False
 
+    def seat(self):
+        return asyncio.ensure_future(asyncio.sleep(0))
+
     async def call(self, case, command):
         return Answer(command, "done", data={"state": "running"})
 

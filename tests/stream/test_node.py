@@ -13,6 +13,8 @@ from aiokafka.protocol.metadata import MetadataRequest
 from haltline.model.errors import UnavailableError
 from haltline.settings import Settings
 from haltline.stream import kafka as kafka_module
+from haltline.stream import tail as tail_module
+from haltline.stream.consumer import Consumer
 from haltline.stream.kafka import Kafka
 from haltline.stream.node import Node
 from haltline.stream.rulesets import Rulesets
@@ -74,6 +76,30 @@ def test_a_write_to_a_connection_that_was_just_reset_is_an_error_that_aiokafka_r
             assert await producer.client.force_metadata_update()
 
     uvloop.run(write_after_a_reset())
+
+
+async def test_sync_does_not_wait_for_a_reader_that_rests(node, monkeypatch):
+    monkeypatch.setitem(tail_module._REST_SECONDS, "tokens", 3600)
+    seen = []
+    await node.tail.follow("tokens", lambda key, _: seen.append(key))
+    await node.put("tokens", None, "a", b"1")
+    await eventually_async(lambda: seen)
+    await node.put("tokens", None, "b", b"2")
+    await node.tail.sync("tokens")
+    assert seen == ["a", "b"]
+
+
+async def test_a_read_waits_out_a_broker_that_it_cannot_reach(node, monkeypatch):
+    await node.put("tokens", None, "a", b"1")
+    refusals, start = [KafkaConnectionError()] * 2, Consumer.start
+
+    async def start_at_last(consumer):
+        if refusals:
+            raise refusals.pop()
+        await start(consumer)
+
+    monkeypatch.setattr(Consumer, "start", start_at_last)
+    assert [record.value async for record in node.kafka.read(TopicPartition(node.topics.name("tokens"), 0))] == [b"1"]
 
 
 async def test_a_producer_whose_write_kafka_lost_fails_its_process_instead_of_refusing_for_good(node):

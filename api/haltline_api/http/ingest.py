@@ -1,6 +1,8 @@
 """Taking in one request's events, whatever their format: each is accepted or refused by itself."""
 
 import asyncio
+import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -16,8 +18,10 @@ from haltline.model.log import Entry, Origin
 from haltline.model.refusals import ConflictError
 from haltline.model.sessions import Session
 from haltline.model.times import now_us
+from haltline.sources.framing import Numbered
 from haltline.stream.node import REQUEST_SECONDS
 from haltline.stream.pace import Pace
+from haltline.stream.writer import LogWriter
 from haltline_api.http.hub import Hub
 
 ACCEPTED = Counter("haltline_events_accepted", "Events that Kafka has acknowledged.")
@@ -25,18 +29,22 @@ REFUSED = Counter("haltline_events_refused", "Events that ingest refused.")
 
 _REFUSALS_LOGGED = 100  # of one request, so that 16 MiB of bad lines cannot become a gigabyte of records
 _REFUSALS_LISTED = 10_000
+_FEW_EVENTS = 16
 _LARGE_EVENT_BYTES = 16_384
 _LARGE_EVENTS = ThreadPoolExecutor(1, "large-events")
 
 
 async def admit_from(hub: Hub, caller: Caller, session: Session, raw: object, received_us: int) -> Entry:
     """`admit`, for a caller of the API. Redacting a megabyte can take seconds, which must hold up nobody else."""
-    origin: Origin = "session" if caller.role == "session" else "sensor"
-    by = "" if caller.session_uid else caller.name
+    origin, by = _stamp(caller)
     if _is_large(raw):
         work = partial(admit, raw, session, origin, received_us, by=by, redactor=hub.node.redactor)
         return await asyncio.get_running_loop().run_in_executor(_LARGE_EVENTS, work)
     return admit(raw, session, origin, received_us, by=by, redactor=hub.node.redactor)
+
+
+def _stamp(caller: Caller) -> tuple[Origin, str]:
+    return "session" if caller.role == "session" else "sensor", "" if caller.session_uid else caller.name
 
 
 def _is_large(raw: object) -> bool:
@@ -50,14 +58,31 @@ class Batch:
     def __init__(self, hub: Hub, caller: Caller) -> None:
         self._hub, self._caller = hub, caller
         self._own = hub.own_session(caller) if caller.session_uid else None
-        self._by = "" if self._own else caller.name
+        self._origin, self._by = _stamp(caller)
         self._received_us = now_us()
         self._pace = Pace()
-        self._named: dict[str, Session] = {}
+        self._named = {self._own.id: self._own} if self._own else {}
         self._entries: dict[str, tuple[Session, list[Entry]]] = {}
         self._accepted = self._refused = 0
+        self._deletes, self._only_files = False, True
         self._rejected: list[dict[str, Any]] = []
         self._logged_over_limit: set[str] = set()
+
+    async def add_each(self, documents: Iterable[Numbered], body_bytes: int) -> None:
+        """`add` for each. A small event of a session that is already known needs none of its waits."""
+        origin, by, received_us, redactor = self._origin, self._by, self._received_us, self._hub.node.redactor
+        may_be_large = body_bytes > _LARGE_EVENT_BYTES
+        for line, raw in documents:
+            name = raw.get("session_id") if type(raw) is dict else None
+            session = self._named.get(name) if type(name) is str else None
+            if session is None or self._pace.is_due() or (may_be_large and _is_large(raw)):
+                await self.add(line, raw)
+                continue
+            try:
+                self._keep(session, admit(raw, session, origin, received_us, by=by, redactor=redactor))
+                self._accepted += 1
+            except InvalidError as error:
+                self._refuse(line, error, session)
 
     async def add(self, line: int, raw: object, session: Session | None = None) -> None:
         """Take one event, or the error found in reading it. Without `session`, its `session_id` says whose it is."""
@@ -93,11 +118,20 @@ class Batch:
             answers = zip(logs, await asyncio.gather(*asked), strict=True)
             reply["halt"] = any(hub.with_incident(session, answer).halt for (session, _), answer in answers)
         else:
+            writer, patient = self._lane()
             for region in {session.region for session, _ in logs}:
                 entries = (entry for session, entries in logs if session.region == region for entry in entries)
-                await hub.node.log.append(region, entries, timeout=REQUEST_SECONDS)
+                await writer.append(region, entries, timeout=REQUEST_SECONDS, patient=patient)
         ACCEPTED.inc(self._accepted)
         return reply
+
+    def _lane(self) -> tuple[LogWriter, bool]:
+        """Where to write, and whether to wait for others. A large request has already waited to be filled."""
+        hub = self._hub
+        crowded = hub.crowd.join(next(iter(self._entries), ""), time.monotonic())
+        if self._accepted + self._refused <= _FEW_EVENTS and (self._deletes or not self._only_files):
+            return hub.node.log, False
+        return hub.bulk, crowded and not self._deletes
 
     async def _find(self, name: str) -> Session:
         try:
@@ -108,8 +142,12 @@ class Batch:
         return session
 
     def _keep(self, session: Session, entry: Entry) -> None:
+        if entry.event["type"] == "file":
+            self._deletes |= entry.event["op"] == "delete"
+        else:
+            self._only_files = False
         entry.event = {}  # only the stored bytes travel, and the parsed form is several times their size
-        self._entries.setdefault(session.uid, (session, []))[1].append(entry)
+        (self._entries.get(session.uid) or self._entries.setdefault(session.uid, (session, [])))[1].append(entry)
 
     def _refuse(self, line: int, error: InvalidError, session: Session | None) -> None:
         REFUSED.inc()

@@ -27,16 +27,15 @@ async def aside(body: bytes, read: Callable[[], T]) -> T:
     return read() if len(body) <= _SMALL_BYTES else await asyncio.get_running_loop().run_in_executor(_READER, read)
 
 
-async def paced(body: bytes, records: Iterator[T]) -> AsyncIterator[T]:
-    """The records of `body`. Raises 413 if it has too many."""
+async def paced(body: bytes, records: Iterator[T]) -> AsyncIterator[list[T]]:
+    """The records of `body`, some at a time. Raises 413 if it has too many."""
     if len(body) > 2 * MAX_RECORDS and await aside(body, lambda: _has_too_many_lines(body)):
         raise _too_many()
     taken = 0
     while some := await aside(body, lambda: list(islice(records, _RECORDS_AT_ONCE))):
         if (taken := taken + len(some)) > MAX_RECORDS:
             raise _too_many()
-        for record in some:
-            yield record
+        yield some
 
 
 def _has_too_many_lines(body: bytes) -> bool:

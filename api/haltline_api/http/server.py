@@ -42,9 +42,7 @@ def make_app() -> FastAPI:
     answer_with_problems(app)
     describe_replies(app)
     app.add_middleware(RecordAccess)
-    app.add_middleware(BoundedBodies)
     app.add_middleware(KeepEncodedSlashes)
-    app.router.routes.insert(0, Shortcut())
     for module in _ROUTES:
         app.include_router(module.router)
     return app
@@ -57,7 +55,12 @@ async def serve(node: Node) -> None:
         if hasattr(module, "background"):
             node.spawn(module.background(hub))
     config = uvicorn.Config(
-        app, log_config=None, access_log=False, lifespan="off", timeout_keep_alive=75, timeout_graceful_shutdown=3
+        BoundedBodies(Shortcut(app)),
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=3,
     )
     server = _Server(config)
     serving = asyncio.create_task(server.serve([_listen(node.settings.host, node.settings.port)]))

@@ -1,4 +1,4 @@
-"""The usual form of the two busiest requests, answered without FastAPI's search for a route and its dependencies.
+"""The usual form of the two busiest requests, answered without FastAPI's layers and its search for a route.
 
 Those cost more than a small request's own work. Any other form goes the long way, to the same functions.
 """
@@ -6,31 +6,42 @@ Those cost more than a small request's own work. Any other form goes the long wa
 from typing import Any
 
 import orjson
-from fastapi import Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.security.utils import get_authorization_scheme_param
-from starlette.routing import BaseRoute, Match, NoMatchFound
 from starlette.types import Receive, Scope, Send
 
 from haltline_api.http.deps import ASKERS, SENDERS, authorise
 from haltline_api.http.routes.events import add_events, ask_gate
 
 _ROLES = {"/v1/events": SENDERS, "/v1/gate": ASKERS}
+_USUAL_PATHS = {path.encode() for path in _ROLES}
 
 
-class Shortcut(BaseRoute):
-    def matches(self, scope: Scope) -> tuple[Match, Scope]:
-        usual = scope["path"] in _ROLES and scope.get("method") == "POST" and not scope["query_string"]
-        return Match.FULL if usual else Match.NONE, {}
+class Shortcut:
+    def __init__(self, app: FastAPI) -> None:
+        self._app = app
 
-    def url_path_for(self, name: str, /, **path_params: Any) -> Any:
-        raise NoMatchFound(name, path_params)
-
-    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, hub = Request(scope, receive), scope["app"].state.hub
-        scheme, token = get_authorization_scheme_param(request.headers.get("authorization"))
-        caller = await authorise(request, token if scheme.lower() == "bearer" else "", _ROLES[scope["path"]])
-        if scope["path"] == "/v1/gate":
-            body = (await ask_gate(request, hub, caller)).model_dump_json().encode()
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "POST" or scope.get("raw_path") not in _USUAL_PATHS or scope["query_string"]:
+            await self._app(scope, receive, send)
+            return
+        scope["app"] = self._app
+        request = Request(scope, receive)
+        try:
+            response = Response(await self._answer(request), media_type="application/json")
+        except Exception as error:
+            handlers: dict[Any, Any] = self._app.exception_handlers
+            kind = next(kind for kind in type(error).__mro__ if kind in handlers)
+            await (await handlers[kind](request, error))(scope, receive, send)
+            if kind is Exception:  # for the server to log
+                raise
         else:
-            body = orjson.dumps(await add_events(request, hub, caller))
-        await Response(body, media_type="application/json")(scope, receive, send)
+            await response(scope, receive, send)
+
+    async def _answer(self, request: Request) -> bytes:
+        hub, path = self._app.state.hub, request.scope["path"]
+        scheme, token = get_authorization_scheme_param(request.headers.get("authorization"))
+        caller = await authorise(request, token if scheme.lower() == "bearer" else "", _ROLES[path])
+        if path == "/v1/gate":
+            return (await ask_gate(request, hub, caller)).model_dump_json().encode()
+        return orjson.dumps(await add_events(request, hub, caller))

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from haltline.detect.core import Ruleset
 
 _FEW_LINES = 8
+_TURNS_IN_A_ROUND = 32  # a turn with many entries lasts as long as ten or twenty with few
 
 
 class Place(NamedTuple):
@@ -56,11 +57,11 @@ class Backlog:
             self._queue(uid)
 
     def next_session(self) -> str | None:
-        """Whose turn it is. Every fourth goes to those with many entries, so that none starves."""
+        """Whose turn it is. One of each round goes to those with many entries, so that none starves."""
         if not self._shares:
             return None
         self._turns += 1
-        is_light = self._light and (self._turns % 4 or not self._heavy)
+        is_light = self._light and (self._turns % _TURNS_IN_A_ROUND or not self._heavy)
         uid, _ = (self._light if is_light else self._heavy).popitem(last=False)
         self._queue(uid)
         return uid

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Coroutine
+from functools import partial
 from typing import Any
 
 from aiokafka import TopicPartition
@@ -20,7 +21,7 @@ class Dispatcher:
         self._bulk = bulk  # on a producer of its own, so that no verdict waits behind records
         self._region = node.topics.region_of(source.topic)
         self._records = (node.topics.name("records", self._region), source.partition)
-        self._sending: set[asyncio.Task[None]] = set()
+        self._sending: set[asyncio.Future[None]] = set()
         self._bytes = 0
 
     async def send(self, out: Output) -> None:
@@ -35,9 +36,10 @@ class Dispatcher:
         for kind, key, value in out.rows:
             self._start(node.put(kind, self._region, key, value))
         if out.records:
-            size = sum(map(len, out.records))
-            self._bytes += size
-            self._start(self._release(self._bulk.enqueue(*self._records, out.records), size))
+            acknowledged = self._bulk.enqueue(*self._records, out.records, patient=True)
+            self._bytes += (size := sum(map(len, out.records)))
+            self._sending.add(acknowledged)
+            acknowledged.add_done_callback(partial(self._release, size))
         if self._bytes > _MAX_UNACKNOWLEDGED_BYTES:
             await self.settled()
 
@@ -54,9 +56,11 @@ class Dispatcher:
         replies = ((key, answer.model_dump_json().encode()) for key, answer in out.replies)
         await asyncio.gather(*(self._node.put("replies", self._region, key, value) for key, value in replies))
 
-    async def _release(self, acknowledged: asyncio.Future[None], size: int) -> None:
-        await acknowledged
+    def _release(self, size: int, acknowledged: asyncio.Future[None]) -> None:
+        self._sending.discard(acknowledged)
         self._bytes -= size
+        if error := acknowledged.exception():
+            self._node.fail(error)
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
         task = self._node.spawn(work)

@@ -12,7 +12,8 @@ from prometheus_client import Gauge
 from haltline.model.errors import UnavailableError
 from haltline.model.times import now_us
 from haltline.stream.faust_app import make_app
-from haltline.stream.node import Node, stop_producer
+from haltline.stream.gathering import Gathering
+from haltline.stream.node import Node
 from haltline.stream.partition import Partition
 from haltline.stream.purge import close_segments, purge_input
 from haltline.stream.rulesets import Rulesets
@@ -24,7 +25,7 @@ LAG = Gauge("haltline_engine_lag_records", "Kafka records that the engine has ye
 SESSIONS = Gauge("haltline_engine_sessions", "Sessions held in the engine's memory.")
 
 _TEND_SECONDS = 0.5
-_RECORDS_LINGER_SECONDS = 0.1
+_RECORDS_SECONDS, _RECORDS_BYTES = 0.1, 2**20
 _STUCK_SECONDS = 60
 
 
@@ -39,9 +40,7 @@ def _rulesets(node: Node) -> Rulesets:
 
 async def serve(node: Node) -> None:
     rulesets = _rulesets(node)
-    bulk = node.kafka.producer()
-    await bulk.start()
-    engine = Engine(node, rulesets, bulk)
+    engine = Engine(node, rulesets, await node.start_producer())
     node.spawn(rulesets.watch())
     node.spawn(purge_input(node, engine.resume_offsets))
     node.spawn(close_segments(node))
@@ -51,14 +50,14 @@ async def serve(node: Node) -> None:
     finally:
         with suppress(TimeoutError):
             await asyncio.wait_for(engine.stop(), 6)
-        await stop_producer(bulk)
 
 
 class Engine:
     def __init__(self, node: Node, rulesets: Rulesets, bulk: AIOKafkaProducer) -> None:
         self._node, self._rulesets, self._bulk = node, rulesets, bulk
-        self._writer = LogWriter(bulk, node.topics, linger=_RECORDS_LINGER_SECONDS)
+        self._writer = LogWriter(bulk, node.topics, Gathering(_RECORDS_SECONDS), _RECORDS_BYTES)
         self._partitions: dict[TopicPartition, tuple[Partition, asyncio.Task[None]]] = {}
+        self._tending = Gathering(_TEND_SECONDS)
         self._generation: int | None = None
         self._lag: dict[TopicPartition, int] = {}
         self.app = make_app(node, self._deliver)
@@ -133,7 +132,7 @@ class Engine:
             end = (await self._node.tail.ends([partition.tp]))[partition.tp]
             if end < before:
                 raise UnavailableError(f"the broker lost the end of {partition.tp.topic}; starting again")
-            await asyncio.sleep(_TEND_SECONDS)
+            await self._tending.seat()  # so that the partitions' writes share their trips
             if feed.expected == before:
                 feed.reach(end)
             self._lag[partition.tp] = max(0, end - partition.judged)

@@ -18,6 +18,7 @@ from haltline.model.verdicts import Verdict
 from haltline.record.redaction import FINGERPRINTS, Redactor
 from haltline.settings import Settings
 from haltline.stream.config import LiveConfig
+from haltline.stream.gathering import Gathering
 from haltline.stream.health import BEAT_SECONDS, Beat
 from haltline.stream.kafka import Kafka
 from haltline.stream.tail import Tail
@@ -27,6 +28,7 @@ log = structlog.get_logger()
 
 REQUEST_SECONDS = 5.0
 """How long a caller of the API is kept waiting for Kafka."""
+_GATHER_SECONDS = 0.025
 
 
 class Node:
@@ -41,12 +43,15 @@ class Node:
         self.kafka = Kafka(settings, self.fail)
         self.topics = self.kafka.topics
         self.redactor = Redactor(settings.derive_key(FINGERPRINTS))
+        self.gathering = Gathering(_GATHER_SECONDS)
+        """For this process's writes that no kill and no gate is waiting for."""
         self.config = LiveConfig()
         self.regions: list[str] = []
         """The regions whose topics this process has found."""
         self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         """The first exception of a background task. The role must then exit, to be started again."""
         self.region_added = asyncio.Event()
+        self._connections = AsyncExitStack()
         self._tasks: set[asyncio.Task[None]] = set()
         self._status: tuple[bool, dict[str, Any]] = (False, {})
         self._status_changed = asyncio.Event()
@@ -58,13 +63,11 @@ class Node:
     ) -> AsyncIterator["Node"]:
         """Connect, waiting for Kafka and then for a configuration, which `prepare` may publish."""
         node = cls(settings, role)
-        async with AsyncExitStack() as stack:
+        async with node._connections as stack:
             stack.callback(node.spawn(node.kafka.lookout.run()).cancel)
             await node.kafka.ensure_topics()
-            node.producer = node.kafka.producer()
-            stack.push_async_callback(stop_producer, node.producer)
-            await node.producer.start()
-            node.log = LogWriter(node.producer, node.topics)
+            node.producer = await node.start_producer()
+            node.log = LogWriter(node.producer, node.topics, node.gathering)
             node.tail = Tail(node.kafka, await stack.enter_async_context(node.kafka.consumer()), stack, node.spawn)
             try:
                 await node.tail.follow("config", node.config.apply)
@@ -79,6 +82,13 @@ class Node:
                 yield node
             finally:
                 await node._cancel_tasks()
+
+    async def start_producer(self) -> AIOKafkaProducer:
+        """One that lasts as long as this node. Each has one request on its way to a broker at a time."""
+        producer = self.kafka.producer()
+        self._connections.push_async_callback(stop_producer, producer)
+        await producer.start()
+        return producer
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run `work` in the background. If it raises, the role fails: nothing here may die unseen."""

@@ -6,32 +6,54 @@ the loop has had nothing else to do.
 """
 
 import asyncio
+from collections import deque
 from time import perf_counter
 from weakref import WeakKeyDictionary
 
-_TURN_SECONDS, _LONGEST_TURN_SECONDS = 0.0007, 0.004
-_LONGEST_WAIT_SECONDS, _MOST_ROUNDS = 0.002, 20
+from haltline.stream.gathering import hurry
+
+_TURN_SECONDS, _LONGEST_TURN_SECONDS = 0.0006, 0.002
+_LONGEST_WAIT_SECONDS, _MOST_ROUNDS = 0.005, 40
 _IDLE_ROUNDS = 3
 
 
 class _Turns:
     def __init__(self) -> None:
-        self._queue = asyncio.Lock()
+        self.others_seconds = 0.0
+        """How long the loop's other work took before the latest turn."""
+        self._queue: deque[asyncio.Future[None]] = deque()
+        self._calling: asyncio.Task[None] | None = None
         self._quickest_round = 1.0
 
-    async def wait(self) -> float:
-        """Return how long the loop's other work took."""
-        async with self._queue:
-            began = before = perf_counter()
-            idle = 0
-            for _ in range(_MOST_ROUNDS):
-                await asyncio.sleep(0)
-                now = perf_counter()
-                self._quickest_round = min(self._quickest_round, now - before)
-                idle, before = idle + 1 if now - before < 4 * self._quickest_round else 0, now
-                if idle == _IDLE_ROUNDS or now - began > _LONGEST_WAIT_SECONDS:
-                    break
-            return before - began
+    def join(self) -> asyncio.Future[None]:
+        loop = asyncio.get_running_loop()
+        self._queue.append(loop.create_future())
+        self._calling = self._calling or loop.create_task(self._call_each())
+        return self._queue[-1]
+
+    async def _call_each(self) -> None:
+        try:
+            while self._queue:
+                await self._lull()
+                while self._queue and self._queue[0].done():
+                    self._queue.popleft()
+                if self._queue:
+                    self._queue.popleft().set_result(None)
+                    await asyncio.sleep(0)  # its turn
+        finally:
+            self._calling = None
+
+    async def _lull(self) -> None:
+        began = before = perf_counter()
+        idle = 0
+        for _ in range(_MOST_ROUNDS):
+            await asyncio.sleep(0)
+            now = perf_counter()
+            self._quickest_round = min(self._quickest_round, now - before)
+            idle, before = idle + 1 if now - before < 4 * self._quickest_round else 0, now
+            if idle == _IDLE_ROUNDS or now - began > _LONGEST_WAIT_SECONDS:
+                break
+        self.others_seconds = before - began
 
 
 _TURNS: WeakKeyDictionary[asyncio.AbstractEventLoop, _Turns] = WeakKeyDictionary()
@@ -42,12 +64,22 @@ class Pace:
 
     def __init__(self) -> None:
         self._until = perf_counter() + _TURN_SECONDS
+        self._turn: asyncio.Future[None] | None = None
+        self._hurried = False
 
     def is_due(self) -> bool:
         return perf_counter() > self._until
 
     async def give_way(self) -> None:
         loop = asyncio.get_running_loop()
-        others = await (_TURNS.get(loop) or _TURNS.setdefault(loop, _Turns())).wait()
-        # On a busy loop, long work still gets over half of the time.
-        self._until = perf_counter() + min(max(_TURN_SECONDS, 1.5 * others), _LONGEST_TURN_SECONDS)
+        turns = _TURNS.get(loop) or _TURNS.setdefault(loop, _Turns())
+        self._turn, self._hurried = turns.join(), False
+        await self._turn
+        # On a busy loop, long work still gets a good share of the time.
+        earned = 0 if self._hurried else min(1.5 * turns.others_seconds, _LONGEST_TURN_SECONDS)
+        self._until = perf_counter() + max(_TURN_SECONDS, earned)
+
+    def hurry(self) -> None:
+        """If this work is waiting, give it a short turn now: it has been handed something that may be urgent."""
+        self._hurried = True
+        hurry(self._turn)

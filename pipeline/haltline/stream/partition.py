@@ -27,7 +27,7 @@ SKIPPED = Counter("haltline_engine_skipped", "Entries that belong to no log.", [
 
 # The input is the log of changes, so a snapshot only shortens the replay. It costs the whole state, and so waits for
 # several times as many bytes of the session's own entries, or for the replay of its partition to grow long.
-_SAVE_SECONDS, _SAVE_AFTER_SIZES = 5, 4
+_SAVE_SECONDS, _SAVE_AFTER_SIZES = 5, 16
 _LONG_REPLAY_SECONDS, _LONG_REPLAY_BYTES = 30, 8 * 2**20
 _SAVE_SECONDS_AT_MOST = 300
 _MAX_BACKLOG_BYTES = 32 * 2**20
@@ -64,6 +64,7 @@ class Partition:
         )
         self._dispatcher = Dispatcher(node, writer, tp)
         self._backlog = Backlog()
+        self._working = Pace()
         self._live: dict[str, _Live] = {}
         self._unsaved: dict[str, tuple[Place, float]] = {}  # where and when each session's unsaved input began
         self._deadlines: dict[str, int] = {}
@@ -96,10 +97,11 @@ class Partition:
     def deliver(self, offset: int, pack: bytes | None) -> None:
         if self.restored:  # or else the restore reads it, or the feed does when it finds it missing
             self.feed.deliver(offset, pack)
+            self._working.hurry()
 
     async def work(self) -> None:
         """Judge all that the feed has, and return when nothing is left. Only one call may run at a time."""
-        pace = Pace()
+        pace = self._working = Pace()
         while self.feed.news.is_set() or self._backlog:
             if pace.is_due():  # first, so that what arrives meanwhile can have the next turn
                 await pace.give_way()

@@ -151,6 +151,7 @@ class _Share:
         self._responder, self._node, self._tp = responder, responder.node, tp
         self._cases = TopicPartition(self._node.topics.name("incidents", self._node.topics.region_of(tp.topic)), tp[1])
         self.spawn, self.call, self.announce = self._node.spawn, responder.calls.make, responder.announcer.announce
+        self.seat = self._node.gathering.seat
         self.desk: Desk | None = None
         self.safe: int | None = None
         """The offset before which all is stored."""
@@ -232,6 +233,10 @@ class _Share:
         if forget or verdict.finding:
             fields: dict[str, Any] = {"id": verdict.id, "time": verdict.received, "finding": verdict.finding}
             notice = Notice(**fields, kind="forget" if forget else "finding", session=About.of(verdict.session))
-            task = self.spawn(self._responder.announcer.notify(notice))
+            task = self.spawn(self._notify(notice))
             self._notices.add(task)
             task.add_done_callback(self._notices.discard)
+
+    async def _notify(self, notice: Notice) -> None:
+        await self.seat()
+        await self._responder.announcer.notify(notice)

@@ -10,6 +10,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError
 
 from haltline.model.errors import UnavailableError
+from haltline.stream.gathering import Gathering, hurry
 from haltline.stream.kafka import Kafka
 from haltline.stream.topics import GLOBAL, NUDGE
 
@@ -21,10 +22,16 @@ Handler = Callable[[str, bytes | None], None]
 Spawn = Callable[[Coroutine[Any, Any, None]], object]
 
 _SYNC_SECONDS = 5
+_IDLE_FETCH_MS = 2000  # news ends the wait at once, so this only spaces the trips that bring nothing
+_REST_SECONDS = {"incidents": 0.1}
+"""How long the reader of a busy topic pauses between two fetches. `sync` does not wait for that."""
 
 
 class _Follower:
-    def __init__(self, consumer: AIOKafkaConsumer, handler: Handler) -> None:
+    def __init__(self, consumer: AIOKafkaConsumer, handler: Handler, rests: Gathering | None) -> None:
+        self._rests = rests
+        self._rest: asyncio.Future[None] | None = None
+        self._awaited = 0
         self.consumer = consumer
         self.handler = handler
         self.positions: dict[TopicPartition, int] = {}
@@ -32,7 +39,8 @@ class _Follower:
 
     async def run(self) -> None:
         while True:
-            for records in (await self.consumer.getmany(timeout_ms=500)).values():
+            fetched = await self.consumer.getmany(timeout_ms=1000)
+            for records in fetched.values():
                 for record in (record for record in records if record.key != NUDGE):
                     try:
                         self.handler((record.key or b"").decode(), record.value)
@@ -43,10 +51,18 @@ class _Follower:
                 self.positions[tp] = await self.consumer.position(tp)
             async with self.moved:
                 self.moved.notify_all()
+            if fetched and self._rests and not self._awaited:
+                self._rest = self._rests.seat()
+                await self._rest
 
     async def reach(self, ends: dict[TopicPartition, int]) -> None:
-        async with self.moved:
-            await self.moved.wait_for(lambda: all(at >= ends[tp] for tp, at in self.positions.items()))
+        self._awaited += 1
+        hurry(self._rest)
+        try:
+            async with self.moved:
+                await self.moved.wait_for(lambda: all(at >= ends[tp] for tp, at in self.positions.items()))
+        finally:
+            self._awaited -= 1
 
 
 class Tail:
@@ -97,7 +113,9 @@ class Tail:
         partitions = [TopicPartition(topic, number) for number in range(self._kafka.topics.partitions[topic])]
         ends = await self.ends(partitions)
         starts = ends if from_end else await self._probe.beginning_offsets(partitions)
-        follower = _Follower(await self._stack.enter_async_context(self._kafka.consumer()), handler)
+        consumer = self._kafka.consumer(fetch_max_wait_ms=_IDLE_FETCH_MS)
+        rests = Gathering(_REST_SECONDS[kind]) if kind in _REST_SECONDS else None
+        follower = _Follower(await self._stack.enter_async_context(consumer), handler, rests)
         follower.consumer.assign(partitions)
         for tp, offset in starts.items():
             follower.consumer.seek(tp, offset)

@@ -30,8 +30,8 @@ async def add_events(
 ) -> dict[str, Any]:
     """One event, an array, or JSON Lines. The reply comes only once Kafka has them."""
     batch, body = Batch(hub, caller), await request.body()
-    async for line, document in paced(body, json_documents(body)):
-        await batch.add(line, document)
+    async for documents in paced(body, json_documents(body)):
+        await batch.add_each(documents, len(body))
     return await batch.commit(judged=judged)
 
 

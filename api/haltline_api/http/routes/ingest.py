@@ -41,12 +41,13 @@ async def ingest(
     reading = await aside(body, lambda: Reading([body], format, None if file is None else (file, offset)))
     batch, owners = Batch(hub, caller), _Owners(hub, caller, _attribution(request, hub))
     room = _Room()
-    async for line, event, is_native in paced(body, ((line, event, reading.is_native) for line, event in reading)):
-        if isinstance(event, InvalidError) or is_native:
-            await batch.add(line, room.admit(event))
-        elif event["type"] != "session.start":  # over HTTP only registration describes a session
-            session = await owners.of(event)
-            await batch.add(line, room.admit(event | {"session_id": session.id}), session)
+    async for some in paced(body, ((line, event, reading.is_native) for line, event in reading)):
+        for line, event, is_native in some:
+            if isinstance(event, InvalidError) or is_native:
+                await batch.add(line, room.admit(event))
+            elif event["type"] != "session.start":  # over HTTP only registration describes a session
+                session = await owners.of(event)
+                await batch.add(line, room.admit(event | {"session_id": session.id}), session)
     return await batch.commit() | {"skipped": reading.skipped, "unattributed": owners.unattributed}
 
 
