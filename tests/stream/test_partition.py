@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import zlib
 
 import orjson
 import pytest
@@ -14,7 +13,6 @@ from haltline.model.log import Entry, Record
 from haltline.model.times import now_us
 from haltline.record.chain import genesis, link
 from haltline.settings import Settings
-from haltline.stream import checkpoints as checkpoints_module
 from haltline.stream import feed as feed_module
 from haltline.stream import partition as partition_module
 from haltline.stream.checkpoints import Checkpoints
@@ -265,18 +263,6 @@ async def test_a_checkpoint_writes_only_sessions_whose_changes_outweigh_them(ben
     await owner.checkpoint()
     written = [record.key.decode().partition("/")[0] for record in (await bench.read("checkpoints"))[before:]]
     assert written == [busy.uid, "@"]
-
-
-async def test_snapshots_compressed_with_zlib_still_load(bench, monkeypatch):
-    owner = await bench.owner()
-    await deliver(owner, *(await bench.commands("a"))[0])
-    with monkeypatch.context() as patch:
-        patch.setattr(checkpoints_module.zstd, "compress", zlib.compress)
-        await owner.checkpoint(everything=True)
-    await delete_before(bench.node, {bench.tp: owner.marker.resume})
-    await bench.commands("b")
-    await (await bench.owner()).checkpoint(everything=True)
-    assert await bench.ran() == ["a", "b"]
 
 
 async def test_a_read_that_ends_while_its_fetch_waits_for_a_retry_does_not_end_its_reader(bench, monkeypatch):

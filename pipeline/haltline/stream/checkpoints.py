@@ -9,7 +9,7 @@ import asyncio
 import secrets
 import sqlite3
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,12 +18,14 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 from backports import zstd
 
 from haltline.model.errors import InvalidError
-from haltline.model.log import FORMAT_VERSION
 from haltline.stream.kafka import Kafka
 from haltline.stream.pace import Pace
 
+FORMAT_VERSION = 2
+"""Raise it when an older engine could not read a snapshot, and add a sample to `tests/stream/snapshots`."""
+
+_DECOMPRESS: dict[int, Callable[[bytes], bytes]] = {1: zlib.decompress, 2: zstd.decompress}
 _MARKER = "@"
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,8 @@ def _header(value: bytes) -> tuple[int, int | None]:
 
 
 def _body(value: bytes) -> Any:
-    """A body names its own compression. zstd is the quicker by far, and stored ones may be zlib."""
-    packed = value[value.index(b"\n") + 1 :]
-    return orjson.loads(zstd.decompress(packed) if packed.startswith(_ZSTD_MAGIC) else zlib.decompress(packed))
+    header, _, packed = value.partition(b"\n")
+    return orjson.loads(_DECOMPRESS[orjson.loads(header)[0]](packed))
 
 
 class Checkpoints:
