@@ -100,3 +100,13 @@ def test_a_time_is_written_as_the_standard_library_writes_it():
     for instant in [0, 999_999, 10**6, *(chance.randrange(2 * 10**17) for _ in range(1000))]:
         moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=instant)
         assert format_time(instant) == moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def test_one_senders_odd_keys_do_not_keep_other_forms_out_for_good(monkeypatch):
+    monkeypatch.setattr(events, "_forms", {})
+    monkeypatch.setattr(events, "_MISSES_TO_FORGET", 100)
+    for number in range(events._MAX_FORMS):
+        events.validate_event({"type": "heartbeat", f"k{number}": 1})
+    for _ in range(100):
+        events.validate_event({"type": "file", "op": "read", "path": "/a"})
+    assert ("file", "type", "op", "path") in events._forms

@@ -1,5 +1,6 @@
 """What a sensor may send. Events stay plain dictionaries: they are the hot path, and unknown fields are kept."""
 
+import itertools
 import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Required
@@ -100,6 +101,8 @@ _SCALAR = core_schema.typed_dict_field(
 _LONGEST_FORM_KEY = 32
 _MAX_FORMS = 512
 _MAX_FORM_FIELDS = 32
+_MISSES_TO_FORGET = 50_000
+_misses = itertools.count(1)
 
 _forms: dict[tuple[Any, ...], Callable[[object], Event]] = {}
 """By an event's type and keys: a check of just those, which converts nothing. A sensor uses few such forms."""
@@ -131,6 +134,8 @@ def validate_event(raw: object) -> Event:
     needed = _NEEDS_ONE_OF.get(event["type"])
     if needed and event.keys().isdisjoint(needed) and event.get("direction") != "listen":
         raise InvalidError(f'a {kind} event needs "{needed[0]}" or "{needed[1]}"')
+    if len(_forms) >= _MAX_FORMS and next(_misses) % _MISSES_TO_FORGET == 0:
+        _forms.clear()  # or one sender's odd keys would keep others' out for good; seldom, since learning is dear
     if len(_forms) < _MAX_FORMS and not (needed and event.keys().isdisjoint(needed)):
         _learn_form(event["type"], raw)
     return event
