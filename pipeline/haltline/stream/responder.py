@@ -33,6 +33,7 @@ from haltline.stream.runners import RunOrchestrator
 log = structlog.get_logger()
 
 _COMMIT_SECONDS = 0.5
+_MOST_FAILED_COMMITS = 20
 _LEASE_SECONDS = 4.0
 """Less than the group's session time-out: within this of a commit, nobody else can have been given our partitions."""
 
@@ -122,8 +123,15 @@ class _Responder(ConsumerRebalanceListener):  # type: ignore[misc]
             await asyncio.sleep(0.02)
 
     async def _keep_committing(self) -> None:
+        """Raises if commits stay refused while Kafka answers: with no lease nothing is killed, so start afresh."""
+        failures = 0  # not seconds, so that a time for which the machine was frozen is left out
         while True:
+            before = self._committed_at
             await self._commit(self._shares)
+            is_excused = not self._shares or not self.node.kafka.lookout.addresses
+            failures = 0 if is_excused or self._committed_at > before else failures + 1
+            if failures > _MOST_FAILED_COMMITS:
+                raise UnavailableError("Kafka answers, but takes none of the responder's commits")
             self.report()
             await asyncio.sleep(_COMMIT_SECONDS)
 
