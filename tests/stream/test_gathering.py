@@ -66,13 +66,16 @@ def test_only_many_senders_writing_often_are_a_crowd(senders, per_second, crowde
     [
         ([COMMAND], True, "urgent", False),
         ([READ, DELETE], True, "urgent", False),
+        ([READ | {"op": "write", "bytes": 0}], True, "urgent", False),
+        ([READ | {"op": "rename", "new_path": "/b"}], True, "urgent", False),
+        ([READ | {"op": "write", "bytes": 1}], True, "bulk", True),
         ([READ], True, "bulk", True),
         ([READ], False, "bulk", False),
         ([COMMAND] * 50, True, "bulk", True),
         ([READ] * 50 + [DELETE], True, "bulk", False),
     ],
 )
-async def test_a_request_waits_only_in_a_crowd_and_never_with_a_deletion(events, crowded, lane, patient):
+async def test_a_request_waits_only_in_a_crowd_and_never_if_it_destroys(events, crowded, lane, patient):
     session, written = new_session(approved_by="dana@example.com", region="local"), []
 
     def writer(name):

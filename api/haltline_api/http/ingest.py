@@ -30,6 +30,7 @@ REFUSED = Counter("haltline_events_refused", "Events that ingest refused.")
 _REFUSALS_LOGGED = 100  # of one request, so that 16 MiB of bad lines cannot become a gigabyte of records
 _REFUSALS_LISTED = 10_000
 _FEW_EVENTS = 16
+_DESTROYING = ("delete", "rename")
 _LARGE_EVENT_BYTES = 16_384
 _LARGE_EVENTS = ThreadPoolExecutor(1, "large-events")
 
@@ -64,7 +65,7 @@ class Batch:
         self._named = {self._own.id: self._own} if self._own else {}
         self._entries: dict[str, tuple[Session, list[Entry]]] = {}
         self._accepted = self._refused = 0
-        self._deletes, self._only_files = False, True
+        self._destroys, self._only_files = False, True
         self._rejected: list[dict[str, Any]] = []
         self._logged_over_limit: set[str] = set()
 
@@ -126,12 +127,12 @@ class Batch:
         return reply
 
     def _lane(self) -> tuple[LogWriter, bool]:
-        """Where to write, and whether to wait for others. A large request has already waited to be filled."""
+        """Where to write, and whether to wait for others. A large request may: its sender waited to fill it."""
         hub = self._hub
         crowded = hub.crowd.join(next(iter(self._entries), ""), time.monotonic())
-        if self._accepted + self._refused <= _FEW_EVENTS and (self._deletes or not self._only_files):
+        if self._accepted + self._refused <= _FEW_EVENTS and (self._destroys or not self._only_files):
             return hub.node.log, False
-        return hub.bulk, crowded and not self._deletes
+        return hub.bulk, crowded and not self._destroys
 
     async def _find(self, name: str) -> Session:
         try:
@@ -142,10 +143,11 @@ class Batch:
         return session
 
     def _keep(self, session: Session, entry: Entry) -> None:
-        if entry.event["type"] == "file":
-            self._deletes |= entry.event["op"] == "delete"
-        else:
+        event = entry.event
+        if event["type"] != "file":
             self._only_files = False
+        elif (op := event["op"]) in _DESTROYING or (op == "write" and event.get("bytes") == 0):
+            self._destroys = True
         entry.event = {}  # only the stored bytes travel, and the parsed form is several times their size
         (self._entries.get(session.uid) or self._entries.setdefault(session.uid, (session, [])))[1].append(entry)
 

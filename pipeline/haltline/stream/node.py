@@ -44,7 +44,7 @@ class Node:
         self.topics = self.kafka.topics
         self.redactor = Redactor(settings.derive_key(FINGERPRINTS))
         self.gathering = Gathering(_GATHER_SECONDS)
-        """For this process's writes that no kill and no gate is waiting for."""
+        """For this process's writes that can wait a moment."""
         self.config = LiveConfig()
         self.regions: list[str] = []
         """The regions whose topics this process has found."""

@@ -22,9 +22,13 @@ Handler = Callable[[str, bytes | None], None]
 Spawn = Callable[[Coroutine[Any, Any, None]], object]
 
 _SYNC_SECONDS = 5
-_IDLE_FETCH_MS = 2000  # news ends the wait at once, so this only spaces the trips that bring nothing
-_REST_SECONDS = {"incidents": 0.1}
-"""How long the reader of a busy topic pauses between two fetches. `sync` does not wait for that."""
+_IDLE_FETCH_MS, _PARTIAL_FETCH_MS = 2000, 500
+"""News ends a fetch's wait at once, but only if it is in a partition that was asked for.
+
+aiokafka leaves out a partition whose last records have lain unread for 0.1 s, so with several the wait must be short.
+"""
+_REST_SECONDS = {"incidents": 0.05}
+"""How long the reader of a busy topic pauses between two fetches: under that 0.1 s. `sync` does not wait for it."""
 
 
 class _Follower:
@@ -113,7 +117,7 @@ class Tail:
         partitions = [TopicPartition(topic, number) for number in range(self._kafka.topics.partitions[topic])]
         ends = await self.ends(partitions)
         starts = ends if from_end else await self._probe.beginning_offsets(partitions)
-        consumer = self._kafka.consumer(fetch_max_wait_ms=_IDLE_FETCH_MS)
+        consumer = self._kafka.consumer(fetch_max_wait_ms=_PARTIAL_FETCH_MS if partitions[1:] else _IDLE_FETCH_MS)
         rests = Gathering(_REST_SECONDS[kind]) if kind in _REST_SECONDS else None
         follower = _Follower(await self._stack.enter_async_context(consumer), handler, rests)
         follower.consumer.assign(partitions)

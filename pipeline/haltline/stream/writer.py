@@ -20,7 +20,7 @@ from haltline.stream.gathering import Gathering, hurry
 from haltline.stream.topics import Topics
 
 PACK_BYTES = 256 * 1024
-_MAX_WAITING_BYTES = 64 * 2**20
+_MAX_WAITING_BYTES = 64 * 2**20  # in each writer, of which an API has two
 _WORTH_A_TRIP_BYTES = 64 * 1024
 
 
