@@ -106,7 +106,7 @@ def test_one_senders_odd_keys_do_not_keep_other_forms_out_for_good(monkeypatch):
     monkeypatch.setattr(events, "_forms", {})
     monkeypatch.setattr(events, "_MISSES_TO_FORGET", 100)
     for number in range(events._MAX_FORMS):
-        events.validate_event({"type": "heartbeat", f"k{number}": 1})
+        events.validate_event({"session_id": "s", "type": "heartbeat", f"k{number}": 1})
     for _ in range(100):
-        events.validate_event({"type": "file", "op": "read", "path": "/a"})
-    assert ("file", "type", "op", "path") in events._forms
+        events.validate_event({"session_id": "s", "type": "file", "op": "read", "path": "/a"})
+    assert ("file", "session_id", "type", "op", "path") in events._forms
