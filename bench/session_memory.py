@@ -9,11 +9,11 @@ import itertools
 import multiprocessing
 import secrets
 import time
-import zlib
 from concurrent.futures import ProcessPoolExecutor
 
 import orjson
 import psutil
+from backports import zstd
 
 from bench.workload import POLICY, events, real_commands
 from haltline.detect.core import Ruleset
@@ -78,7 +78,7 @@ def engine(count, length):
     logs = [judged(length) for _ in range(count)]
     grown = resident() - before
     began = time.process_time()
-    snapshot = sum(len(zlib.compress(orjson.dumps(log.dump()), 1)) for log in logs[:20]) / 20
+    snapshot = sum(len(zstd.compress(orjson.dumps(log.dump()), 1)) for log in logs[:20]) / 20
     cpu = (time.process_time() - began) / 20
     return grown / count, f"snapshot {snapshot / 1000:.1f} kB, {cpu * 1000:.2f} ms of CPU"
 
