@@ -77,8 +77,10 @@ class Cluster:
         self.patch(f"{path_of(pod)}/status", {"status": {"phase": phase, "containerStatuses": [container]}})
 
     def remove(self, pod):
-        """What the kubelet does once a deleted pod has stopped."""
+        """What the kubelet does once a deleted pod has stopped. A Job's pod stays until its controller lets go."""
         self.http.delete(path_of(pod), params={"gracePeriodSeconds": 0})
+        uid = pod["metadata"]["uid"]
+        eventually(lambda: self.read(pod).get("metadata", {}).get("uid") != uid, "the pod's record to go")
 
     def _start(self):
         folder, (port, store, peer) = self.folder, free_ports(3)
