@@ -13,7 +13,7 @@ from prometheus_client import Counter
 from haltline.intake import admit, refusal
 from haltline.model.access import Caller
 from haltline.model.errors import InvalidError
-from haltline.model.events import OverLimitError
+from haltline.model.events import OverLimitError, destroys_file
 from haltline.model.log import Entry, Origin
 from haltline.model.refusals import ConflictError
 from haltline.model.sessions import Session
@@ -30,7 +30,6 @@ REFUSED = Counter("haltline_events_refused", "Events that ingest refused.")
 _REFUSALS_LOGGED = 100  # of one request, so that 16 MiB of bad lines cannot become a gigabyte of records
 _REFUSALS_LISTED = 10_000
 _FEW_EVENTS = 16
-_DESTROYING = ("delete", "rename")
 _LARGE_EVENT_BYTES = 16_384
 _LARGE_EVENTS = ThreadPoolExecutor(1, "large-events")
 
@@ -146,7 +145,7 @@ class Batch:
         event = entry.event
         if event["type"] != "file":
             self._only_files = False
-        elif (op := event["op"]) in _DESTROYING or (op == "write" and event.get("bytes") == 0):
+        elif event["op"] == "rename" or destroys_file(event):
             self._destroys = True
         entry.event = {}  # only the stored bytes travel, and the parsed form is several times their size
         (self._entries.get(session.uid) or self._entries.setdefault(session.uid, (session, [])))[1].append(entry)

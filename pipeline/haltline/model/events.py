@@ -156,6 +156,11 @@ def _learn_form(kind: str, raw: Event) -> None:
 _KNOWN_FIELDS = {"time"}.union(*(shape.__annotations__ for shape in (CommandEvent, FileEvent, NetworkEvent, DnsEvent)))
 
 
+def destroys_file(event: Event) -> bool:
+    """Whether a file event deletes its file or empties it."""
+    return event["op"] == "delete" or (event["op"] == "write" and event.get("bytes") == 0)
+
+
 def _wrong_type(kind: object) -> str:
     if kind == "session.start":
         return "session.start is written by registration: use POST /v1/sessions"

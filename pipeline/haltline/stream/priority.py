@@ -12,7 +12,6 @@ import psutil
 _NICENESS = 10  # not the idle class, in which a busy machine would starve the process of its heartbeats too
 _SLICE_NANOSECONDS = 100_000
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
-_SCHED_BATCH = 3
 _ATTRIBUTES = struct.Struct("IIQiIQQQ")  # size, policy, flags, niceness, priority, runtime, deadline, period
 
 
@@ -28,5 +27,5 @@ def stand_back() -> None:
 def _shorten_slices(thread: int, niceness: int) -> None:
     """However nice, a thread keeps a core for a slice of some milliseconds. From Linux 6.12 it may ask for less."""
     if sys.platform == "linux" and (number := _SCHED_SETATTR.get(platform.machine())):
-        attributes = _ATTRIBUTES.pack(_ATTRIBUTES.size, _SCHED_BATCH, 0, niceness, 0, _SLICE_NANOSECONDS, 0, 0)
+        attributes = _ATTRIBUTES.pack(_ATTRIBUTES.size, os.SCHED_BATCH, 0, niceness, 0, _SLICE_NANOSECONDS, 0, 0)
         ctypes.CDLL(None).syscall(number, thread, attributes, 0)

@@ -13,7 +13,7 @@ from haltline.detect.facts.stores import store_of
 from haltline.detect.facts.views import Fields
 from haltline.detect.facts.wants import Wants
 from haltline.detect.shell.values import UNKNOWN, plain, resolve
-from haltline.model.events import Event
+from haltline.model.events import Event, destroys_file
 
 _BY_PRODUCT = re.compile(r"/(?:__pycache__|\.git|\.(?:pytest|mypy|ruff)_cache)/|^/(?:dev(?!/shm/)|proc|sys)/")
 _NOTABLE_NAMES = sensitive.PLAIN_NAMES | {"", "objects"}
@@ -28,7 +28,7 @@ def observe_ordinary(state: State, event: Event, trusted: bool, at_us: int, want
     if op == "create":
         if wants.created_files or state.ownership[trusted].room == 1:
             return None
-    elif op != "read" and (op != "write" or event.get("bytes") == 0):
+    elif op != "read" and (op != "write" or destroys_file(event)):
         return None
     above, _, name = spelt.rpartition("/")
     if name in _NOTABLE_NAMES or name[0] == "." or ".env" in name or len(above) > LONGEST_CACHED:
@@ -64,7 +64,7 @@ def observe_file(moment: Moment) -> None:
     folder, name, path = _locate(moment, event["path"])
     replaceable = folder.replaceable or moment.state.layout.compiled(name, folder.place)
     notable = folder.notable or _has_notable_name(name)
-    destroys = op == "delete" or (op == "write" and event.get("bytes") == 0)
+    destroys = destroys_file(event)
     wanted = moment.wants.ordinary_files or (op == "create" and moment.wants.created_files)
     if wanted or destroys or op == "rename" or (notable and (op != "read" or folder.path.startswith("/proc/"))):
         fields = _view(moment, folder, path)
