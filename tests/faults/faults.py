@@ -1,5 +1,6 @@
 """The faults. Each is a generator: it strikes, yields once the fault has bitten, and then heals."""
 
+import resource
 import signal
 from collections.abc import Callable
 from contextlib import contextmanager
@@ -8,6 +9,8 @@ from functools import partial
 
 from tests.faults.rig import ENGINES, PATIENCE, RESPONDERS, ROLES
 from tests.support.waiting import eventually
+
+_LARGEST_FILE_BYTES = 16 * 1024
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,17 @@ def _store_disk_full(rig, _random):
     disk.free()
 
 
+@contextmanager
+def _store_writes_fail(rig, _random):
+    """Small inserts fit under the limit and merges outgrow it, so it is the engine that meets the error."""
+    pid = rig.processes["recorder"].process.pid
+    before = resource.prlimit(pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (_LARGEST_FILE_BYTES, before[1]))
+    eventually(lambda: "a write failed" in _troubles(rig), "a write of the store's engine to fail", PATIENCE)
+    yield
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, before)
+
+
 def _troubles(rig):
     return rig.status().get("recorder", {}).get("degraded", "")
 
@@ -120,4 +134,5 @@ FAULTS = {
     "clickhouse-down": Fault(_clickhouse_down),
     "fill-broker-disk": Fault(_broker_disk_full, away="kafka", disk=True),
     "fill-store-disk": Fault(_store_disk_full, disk=True),
+    "fail-store-writes": Fault(_store_writes_fail),
 }

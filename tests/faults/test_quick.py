@@ -17,7 +17,7 @@ from tests.support.waiting import eventually
 SEED = 0
 QUICK = (
     "kill-engines", "kill-all", "freeze-engine", "freeze-responder", "clickhouse-down", "fill-broker-disk",
-    "fill-store-disk",
+    "fill-store-disk", "fail-store-writes",
 )  # fmt: skip
 """For time's sake. `kill-all` kills every part, and a frozen worker causes two rebalances."""
 

@@ -158,12 +158,18 @@ class System:
 
     def get(self, path, /, **params):
         """Waits out a 503, as a client should."""
+        response = None
 
         def answered():
+            nonlocal response
             response = self.http.get(path, params=params)
-            return None if response.status_code == 503 else response
+            return response.status_code != 503
 
-        response = eventually(answered, f"an answer to {path}")
+        try:
+            eventually(answered, f"an answer to {path}")
+        except AssertionError as error:
+            error.add_note(f"the last one was: {response.text}")
+            raise
         assert response.status_code == 200, response.text
         return response.json()
 

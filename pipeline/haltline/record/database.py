@@ -144,6 +144,9 @@ class Connection(Database):
             "write", lambda client: client.insert(f"{self.name}.{table}", columns, column_oriented=True, **shape)
         )
 
+    async def secure(self) -> None:
+        """Return once nothing that the store has done so far, by itself too, can be undone. A server sees to that."""
+
     def close(self) -> None:
         for pool in self._pools.values():
             pool.shutdown(wait=False, cancel_futures=True)

@@ -42,7 +42,7 @@ async def remove(db: Connection, region: str, condition: Callable[[], Awaitable[
     return removed
 
 
-async def wait_until_gone(db: Database) -> None:
+async def wait_until_gone(db: Connection) -> None:
     """Return once the parts that have been replaced so far, which still hold deleted rows, have left the disk."""
     replaced = (
         f"SELECT name FROM system.parts WHERE database = {literal(db.name)} AND table = 'records' "
@@ -55,3 +55,4 @@ async def wait_until_gone(db: Database) -> None:
             raise UnavailableError(f"ClickHouse still keeps {len(waiting)} replaced parts on its disk")
         await asyncio.sleep(0.5)
         waiting &= {name for [name] in await db.rows(replaced, "upkeep")}
+    await db.secure()

@@ -50,7 +50,8 @@ class Node:
         """The regions whose topics this process has found."""
         self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         """The first exception of a background task. The role must then exit, to be started again."""
-        self.region_added = asyncio.Event()
+        self.restart = asyncio.Event()
+        """Set to have the role started again, as for a new region. The API ignores it."""
         self._connections = AsyncExitStack()
         self._tasks: set[asyncio.Task[None]] = set()
         self._status: tuple[bool, dict[str, Any]] = (False, {})
@@ -139,7 +140,7 @@ class Node:
         while True:
             if self.config.regions.keys() - self.regions:
                 await self._find_regions()
-                self.region_added.set()
+                self.restart.set()
             await self.config.changed()
 
     async def _beat(self) -> None:

@@ -2,10 +2,11 @@
 
 import asyncio
 import sys
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
+from haltline.model.errors import UnavailableError
 from haltline.record.database import Connection
-from haltline.record.embedded import open_embedded
+from haltline.record.embedded import EmbeddedStore, open_embedded
 from haltline.record.relay import serve_reads
 from haltline.record.settings import StoreSettings
 from haltline.record.signing import Keyring
@@ -19,6 +20,8 @@ from haltline.stream.stores import Servers, embedded_folder
 from haltline.stream.sweeper import Sweeper
 from haltline.stream.witness import Witness
 
+_SECURE_EVERY_SECONDS = 1
+
 
 async def serve(node: Node) -> None:
     # The ClickHouse libraries load these if they can: over a second, and 100 MB, for nothing that we use.
@@ -30,6 +33,7 @@ async def serve(node: Node) -> None:
         servers = Servers(node, settings)
         stack.callback(servers.close)
         stores: dict[str, Connection] = {region: db for region in regions if (db := servers.of(region))}
+        embedded = None
         if len(stores) < len(regions):
             embedded = stack.enter_context(open_embedded(embedded_folder(node), settings.store_memory_mb))
             await stack.enter_async_context(serve_reads(embedded, embedded_folder(node)))
@@ -38,6 +42,8 @@ async def serve(node: Node) -> None:
         registry, board = await asyncio.gather(Registry.follow(node), IncidentBoard.follow(node))
         stand_back()  # records can wait in Kafka, and kills cannot
         tasks = [node.spawn(_restart_when_moved(node, servers, regions))]
+        if embedded:
+            tasks.append(node.spawn(_restart_when_damaged(node, embedded, status)))
         for region, db in stores.items():
             recording = Recording(node, region, db, ledger, keys, status)
             jobs = [recording.run(), recording.keep_trimmed(), Sweeper(recording, registry, board, settings).run()]
@@ -57,4 +63,16 @@ async def _restart_when_moved(node: Node, servers: Servers, regions: list[str]) 
     before = list(map(servers.of, regions))
     while list(map(servers.of, regions)) == before:
         await node.config.changed()
-    node.region_added.set()
+    node.restart.set()
+
+
+async def _restart_when_damaged(node: Node, store: EmbeddedStore, status: Status) -> None:
+    """Merges write between our own writes, and the parts that they replace keep their room until they are checked."""
+    while not store.damage:
+        await asyncio.sleep(_SECURE_EVERY_SECONDS)
+        with suppress(UnavailableError):
+            await store.secure()
+    status.trouble(store.label, store.damage)
+    while not await asyncio.to_thread(store.has_room):
+        await asyncio.sleep(_SECURE_EVERY_SECONDS)
+    node.restart.set()

@@ -81,7 +81,7 @@ async def _until_signal(work: Coroutine[Any, Any, bool]) -> bool:
 async def _run(settings: Settings, role: str, serve: Serve, prepare: Prepare | None) -> bool:
     async with Node.open(settings, role, prepare) as node:
         serving = asyncio.create_task(serve(node))
-        restart = asyncio.create_task((asyncio.Event() if role == "api" else node.region_added).wait())
+        restart = asyncio.create_task((asyncio.Event() if role == "api" else node.restart).wait())
         try:
             endings: list[asyncio.Future[Any]] = [serving, restart, node.failure]
             await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
@@ -93,4 +93,4 @@ async def _run(settings: Settings, role: str, serve: Serve, prepare: Prepare | N
             raise node.failure.result()
         if serving.done() and not serving.cancelled():
             serving.result()
-        return node.region_added.is_set() and role != "api"
+        return node.restart.is_set() and role != "api"

@@ -20,6 +20,7 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 from haltline.local.folder import BROKER_DATA, STORE_FORMAT
 from haltline.model.errors import InvalidError
 from haltline.model.times import Instant, now_us
+from haltline.record.folders import sync
 from haltline.record.schema import refuse_newer
 from haltline.record.signing import KEY_FILE
 
@@ -182,15 +183,6 @@ class Archive:
 
     def _damaged(self, cause: str) -> InvalidError:
         return InvalidError(f"{self._path} is damaged: {cause}")
-
-
-def sync(folder: Path) -> None:
-    """Make a new name in `folder` survive a power cut."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _parents() -> list[str]:

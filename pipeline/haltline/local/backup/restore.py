@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from haltline.local.backup.archive import SECRET_KEY, Archive, Manifest, sync
+from haltline.local.backup.archive import SECRET_KEY, Archive, Manifest
 from haltline.local.backup.create import keys_left_out, refuse_outside_settings, require_whole
 from haltline.local.backup.later import Later, carry_keys, check_proof, trust_keys
 from haltline.local.backup.rehearsal import Outcome, rehearse
@@ -17,6 +17,7 @@ from haltline.local.backup.segments import Segments
 from haltline.local.folder import claim, store_format
 from haltline.local.logs import Report
 from haltline.model.errors import InvalidError
+from haltline.record.folders import sync
 from haltline.record.signing import Keyring
 from haltline.settings import Settings
 

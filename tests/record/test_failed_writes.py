@@ -1,0 +1,87 @@
+"""The real engine, which reports no error when one of its writes fails."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from haltline.record.embedded import recover
+
+FAILED = "a write failed"
+MERGE = "execute OPTIMIZE TABLE haltline.records FINAL"
+DELETE_B = "execute ALTER TABLE haltline.records DELETE WHERE session_id = 'b'"
+TIGHT = "limit 1100"
+"""Room for the file that an insert passes through, and not for all the files of a part."""
+
+
+def life(folder, *steps):
+    command = [sys.executable, "-m", "tests.record.cramped", folder, *steps]
+    result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=200)
+    assert result.returncode == (-9 if "crash" in steps else 0), result.stderr
+    return dict(zip(steps, map(json.loads, result.stdout.splitlines()), strict=False))
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("original")
+    assert life(folder, "migrate", "insert a", "insert b", "read")["read"] == ["a", "b"]
+    return folder
+
+
+@pytest.fixture
+def store(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "store", symlinks=True)
+
+
+@pytest.mark.parametrize("ending", [[], ["crash"]], ids=["stopped", "crashed"])
+def test_a_merge_whose_writes_fail_loses_nothing(store, ending):
+    said = life(store, "insert c", "limit 100", MERGE, "await-cleanup", "read", *ending)
+    assert said["insert c"] == "done"
+    assert FAILED in said[MERGE] and FAILED in said["read"]  # the engine's own files no longer hold the records
+    assert life(store, "read")["read"] == ["a", "b", "c"]
+
+
+def test_an_insert_whose_writes_fail_is_not_acknowledged_and_nor_is_any_later_one(store):
+    said = life(store, TIGHT, "insert c", "has-room", "limit -1", "insert d")
+    assert FAILED in said["insert c"] and FAILED in said["insert d"]
+    assert said["has-room"] is False
+    said = life(store, "has-room", "insert e", "read")
+    assert (said["has-room"], said["read"]) == (True, ["a", "b", "e"])
+
+
+@pytest.mark.parametrize(
+    "change", [DELETE_B, "execute ALTER TABLE haltline.records ADD COLUMN more String"], ids=["deletion", "definition"]
+)
+def test_a_change_whose_writes_fail_is_undone_and_can_be_made_again(store, change):
+    assert life(store, "read", "limit 10", change, "crash")[change] != "done"
+    assert life(store, "read")["read"] == ["a", "b"]
+    assert life(store, change)[change] == "done"
+
+
+@pytest.mark.parametrize("size", [0, 200, 1100])
+def test_a_first_start_whose_writes_fail_can_be_repeated(tmp_path, size):
+    assert life(tmp_path, f"limit {size}", "migrate", "crash")["migrate"] != "done"
+    assert life(tmp_path, "migrate", "insert a", "read")["read"] == ["a"]
+
+
+def test_deleted_rows_leave_the_safety_copy_and_stay_gone(store):
+    def data_files():
+        return {path.stat().st_ino: path for path in store.rglob("data.bin")}
+
+    with_b = [path for path in data_files().values() if path.parent.name.split("_")[1:3] == ["2", "2"]]
+    [witness] = [shutil.copy(path, store.with_name("witness")) for path in with_b]
+    life(store, DELETE_B, "wait-until-gone", "crash")
+    assert data_files() and witness.read_bytes() not in {path.read_bytes() for path in data_files().values()}
+    assert life(store, "read")["read"] == ["a"]
+
+
+def test_a_stopped_store_is_whole_without_the_safety_copy(store, tmp_path):
+    assert not list(store.glob("safety*"))
+    life(store, "limit 100", MERGE, "await-cleanup", "crash")
+    recover(store)
+    alone = tmp_path / "alone"
+    shutil.copytree(store / "clickhouse", alone / "clickhouse", symlinks=True)
+    assert life(alone, "read")["read"] == ["a", "b"]

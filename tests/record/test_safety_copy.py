@@ -1,0 +1,174 @@
+"""The safety copy by itself, on a folder laid out as the engine's, cut off at every step."""
+
+import itertools
+import os
+import shutil
+
+import pytest
+
+from haltline.record.safety_copy import SafetyCopy
+
+TABLE = "clickhouse/store/abc/abc-123"
+FILES = ("data.bin", "count.txt")
+
+
+class CutOffError(BaseException):
+    pass
+
+
+def add(store, *parts):
+    for part in parts:
+        (store / TABLE / part).mkdir(parents=True)
+        for name in FILES:
+            (store / TABLE / part / name).write_text(part)
+
+
+def drop(store, *parts):
+    for part in parts:
+        shutil.rmtree(store / TABLE / part)
+
+
+def parts(store):
+    """Insists that each is whole."""
+    found = list((store / TABLE).iterdir())
+    assert all((part / name).read_text() == part.name for part in found for name in FILES)
+    return {part.name for part in found}
+
+
+def refuse():
+    raise OSError("a write failed")
+
+
+@pytest.fixture
+def running(tmp_path):
+    """Makes a store whose engine has merged two parts, and taken a third, since the copy was made."""
+    numbers = itertools.count()
+
+    def make():
+        store = tmp_path / str(next(numbers))
+        add(store, "p_1_1", "p_2_2")
+        copy = SafetyCopy(store)
+        copy.begin()
+        add(store, "p_1_2", "p_3_3")
+        drop(store, "p_1_1", "p_2_2")
+        return store, copy
+
+    return make
+
+
+def cut_off(work, at, monkeypatch):
+    """Run `work` as far as its change number `at`. Say whether it got to its end."""
+    changes = itertools.count()
+
+    def counted(real):
+        def call(*arguments, **options):
+            if next(changes) >= at:
+                raise CutOffError
+            return real(*arguments, **options)
+
+        return call
+
+    with monkeypatch.context() as patch:
+        for name in ("link", "rename", "replace", "mkdir", "unlink", "rmdir"):
+            patch.setattr(os, name, counted(getattr(os, name)))
+        try:
+            work()
+        except CutOffError:
+            return False
+    return True
+
+
+def test_a_crash_while_it_advances_leaves_the_old_parts_or_the_new(running, monkeypatch):
+    for at in itertools.count():
+        store, copy = running()
+        finished = cut_off(lambda copy=copy: copy.advance(lambda: None), at, monkeypatch)
+        SafetyCopy(store).begin()
+        if finished:
+            break
+        assert parts(store) >= {"p_1_1", "p_2_2"} or "p_1_2" in parts(store)
+    assert at > 10 and parts(store) == {"p_1_2", "p_3_3"}
+
+
+@pytest.mark.parametrize("step", ["begin", "end"])
+def test_a_crash_while_it_goes_back_loses_nothing(running, monkeypatch, step):
+    for at in itertools.count():
+        store, _ = running()
+        finished = cut_off(getattr(SafetyCopy(store), step), at, monkeypatch)
+        SafetyCopy(store).begin()
+        assert parts(store) == {"p_1_1", "p_2_2"}
+        if finished:
+            break
+    assert at > 10
+
+
+def test_half_a_first_copy_is_never_gone_back_to(tmp_path, monkeypatch):
+    for at in itertools.count():
+        add(store := tmp_path / str(at), "p_1_1", "p_2_2")
+        finished = cut_off(SafetyCopy(store).begin, at, monkeypatch)
+        SafetyCopy(store).begin()
+        assert parts(store) == {"p_1_1", "p_2_2"}
+        if finished:
+            break
+    assert at > 10
+
+
+def test_what_nobody_vouches_for_is_undone(running):
+    store, copy = running()
+    with pytest.raises(OSError, match="a write failed"):
+        copy.advance(refuse)
+    copy.end()
+    assert parts(store) == {"p_1_1", "p_2_2"}
+
+
+def test_a_part_that_the_engine_deletes_meanwhile_is_not_copied_in_half(running, monkeypatch):
+    store, copy = running()
+    link = os.link
+
+    def link_then_merge(source, target):
+        link(source, target)
+        if source.parent.name == "p_3_3":
+            add(store, "p_1_3")
+            drop(store, "p_1_2", "p_3_3")
+
+    monkeypatch.setattr(os, "link", link_then_merge)
+    copy.advance(lambda: None)
+    copy.end()
+    assert parts(store) == {"p_1_3"}
+
+
+def test_unfinished_parts_are_not_copied_and_detached_ones_are_left_alone(running):
+    store, copy = running()
+    add(store, "tmp_merge_p_1_3", "delete_tmp_p_1_1")
+    copy.advance(lambda: None)
+    add(store, "detached")
+    copy.end()
+    assert parts(store) == {"p_1_2", "p_3_3", "detached"}
+
+
+@pytest.mark.parametrize("step", ["begin", "end"])
+def test_a_copy_that_somebody_emptied_for_room_is_not_gone_back_to(running, step):
+    store, copy = running()
+    shutil.rmtree(store / "safety")
+    (store / "safety").mkdir()
+    with pytest.raises(OSError, match="deleted or emptied"):
+        copy.advance(lambda: None)
+    getattr(copy, step)()
+    assert parts(store) == {"p_1_2", "p_3_3"}
+
+
+def test_a_folder_that_cannot_be_read_is_not_taken_for_an_empty_one(running, monkeypatch):
+    store, copy = running()
+    listdir = os.listdir
+
+    def failing(folder):
+        if folder.name == "abc":
+            raise PermissionError
+        return listdir(folder)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "listdir", failing)
+        for step in (lambda: copy.advance(lambda: None), copy.end):
+            with pytest.raises(PermissionError):
+                step()
+    copy.end()
+    assert parts(store) == {"p_1_1", "p_2_2"}
