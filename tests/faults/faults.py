@@ -108,8 +108,14 @@ def _store_writes_fail(rig, _random):
     """Small inserts fit under the limit and merges outgrow it, so it is the engine that meets the error."""
     pid = rig.processes["recorder"].process.pid
     before = resource.prlimit(pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(pid, resource.RLIMIT_FSIZE, (_LARGEST_FILE_BYTES, before[1]))
-    eventually(lambda: "a write failed" in _troubles(rig), "a write of the store's engine to fail", PATIENCE)
+
+    def bitten():
+        troubles = _troubles(rig)
+        stuck = "File too large" in troubles  # a large insert, which does not get as far as the engine
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, before if stuck else (_LARGEST_FILE_BYTES, before[1]))
+        return "a write failed" in troubles
+
+    eventually(bitten, "a write of the store's engine to fail", PATIENCE)
     yield
     resource.prlimit(pid, resource.RLIMIT_FSIZE, before)
 
