@@ -4,9 +4,7 @@ import hashlib
 import json
 import os
 import random
-import shutil
 import zipfile
-from pathlib import Path
 
 import pytest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
@@ -20,7 +18,6 @@ from haltline.local.folder import claim
 from haltline.model.bundle import Bundle
 from haltline.model.errors import InvalidError
 from haltline.model.policy import parse_policy
-from haltline.record.safety_copy import SafetyCopy
 from haltline.record.schema import format_version
 from haltline.record.signing import Keyring
 from haltline.settings import Settings
@@ -275,15 +272,3 @@ def test_a_damaged_old_folder_gives_what_it_can_and_is_named(data, tmp_path):
     segment = write_topic(old, "ledger.local", *((f"hold/{name}", name.encode() * 9, AFTER) for name in "abcd"))
     segment.write_bytes(segment.read_bytes().replace(b"b" * 9, b"x" * 9)[:-5])
     assert learnt(old, data) == ({"hold/a": b"a" * 9, "hold/c": b"c" * 9}, {segment})
-
-
-def test_a_store_that_crashed_is_backed_up_in_its_last_sound_state(data, tmp_path):
-    table = Path("store/clickhouse/store/abc/abc-123")
-    (data / table / "sound").mkdir(parents=True)
-    (data / table / "sound/data.bin").write_text("records")
-    SafetyCopy(data / "store").begin()
-    shutil.rmtree(data / table / "sound")
-    (data / table / "unchecked").mkdir()
-    back_up(Settings(data_dir=data), tmp_path / "b.zip")
-    inside = [path for path in unpacked(tmp_path / "b.zip", tmp_path / "out") if table in path.parents]
-    assert sorted(inside) == [table / "sound", table / "sound/data.bin"]

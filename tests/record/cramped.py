@@ -11,16 +11,18 @@ import signal
 import sys
 from pathlib import Path
 
+import structlog
+
 from haltline.model.errors import UnavailableError
 from haltline.record import removal
 from haltline.record.embedded import open_embedded
 from haltline.record.schema import migrate
 from haltline.record.tables import insert_records
 from tests.record.chains import Chain
-from tests.support.waiting import eventually_async
+from tests.support.waiting import eventually
 
 
-async def take(db, step):
+async def take(folder, db, step):
     match step.split(" ", 1):
         case ["migrate"]:
             await migrate(db)
@@ -30,13 +32,15 @@ async def take(db, step):
             await insert_records(db, Chain(id=name).records)
         case ["execute", sql]:
             await db.execute(sql)
-        case ["await-cleanup"]:
-            await eventually_async(lambda: _only_active_parts(db))
+        case ["await-cleanup"]:  # until a merge's part is all that the engine has
+            eventually(lambda: len(list(folder.glob("clickhouse/data/haltline/records/*/data.bin"))) == 1)
         case ["wait-until-gone"]:
             await removal.wait_until_gone(db)
         case ["read"]:
             sql = "SELECT session_id, stored FROM haltline.records ORDER BY session_id"
             return [name for name, _ in await db.rows(sql)]
+        case ["stop"]:
+            db.stop()
         case ["has-room"]:
             return db.has_room()
         case ["crash"]:
@@ -46,15 +50,11 @@ async def take(db, step):
     return "done"
 
 
-async def _only_active_parts(db):
-    return not await db.rows("SELECT name, _state FROM system.parts WHERE _state != 'Active'")
-
-
 async def live(folder, steps):
     with open_embedded(folder, 1024) as db:
         for step in steps:
             try:
-                result = await take(db, step)
+                result = await take(folder, db, step)
             except UnavailableError as error:
                 result = str(error)
             print(json.dumps(result), flush=True)
@@ -62,4 +62,5 @@ async def live(folder, steps):
 
 if __name__ == "__main__":
     sys.modules.update(dict.fromkeys(("numpy", "pandas", "pyarrow")))  # as in the recorder
+    structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
     asyncio.run(live(Path(sys.argv[1]), sys.argv[2:]))

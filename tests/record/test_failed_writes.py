@@ -1,14 +1,20 @@
 """The real engine, which reports no error when one of its writes fails."""
 
+import errno
 import json
+import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
-from haltline.record.embedded import recover
+from haltline.local.backup import archive
+from haltline.model.errors import InvalidError
+from haltline.record.embedded import open_embedded
+from haltline.record.schema import format_version
 
 FAILED = "a write failed"
 MERGE = "execute OPTIMIZE TABLE haltline.records FINAL"
@@ -40,7 +46,7 @@ def store(original, tmp_path):
 def test_a_merge_whose_writes_fail_loses_nothing(store, ending):
     said = life(store, "insert c", "limit 100", MERGE, "await-cleanup", "read", *ending)
     assert said["insert c"] == "done"
-    assert FAILED in said[MERGE] and FAILED in said["read"]  # the engine's own files no longer hold the records
+    assert FAILED in said[MERGE] and FAILED in said["read"]
     assert life(store, "read")["read"] == ["a", "b", "c"]
 
 
@@ -78,10 +84,38 @@ def test_deleted_rows_leave_the_safety_copy_and_stay_gone(store):
     assert life(store, "read")["read"] == ["a"]
 
 
-def test_a_stopped_store_is_whole_without_the_safety_copy(store, tmp_path):
-    assert not list(store.glob("safety*"))
+def test_a_stopped_store_keeps_no_safety_copy_and_a_damaged_one_gives_up_its_failed_merge(store):
+    def parts():
+        return sorted(path.parent.name for path in store.rglob("data.bin"))
+
+    before = parts()
+    assert len(before) == 3  # two of records, and the note of the migration
+    life(store, "limit 100", MERGE, "await-cleanup", "stop", "crash")
+    assert parts() == before
+
+
+def test_the_backup_of_a_store_that_crashed_with_damage_recovers(store, tmp_path):
     life(store, "limit 100", MERGE, "await-cleanup", "crash")
-    recover(store)
-    alone = tmp_path / "alone"
-    shutil.copytree(store / "clickhouse", alone / "clickhouse", symlinks=True)
-    assert life(alone, "read")["read"] == ["a", "b"]
+    (tmp_path / "kafka/data").mkdir(parents=True)
+    archive.write(tmp_path, format_version(), tmp_path / "backup.zip")
+    (restored := tmp_path / "restored").mkdir()
+    with archive.Archive.open(tmp_path / "backup.zip") as backup:
+        backup.unpack(restored)
+    assert life(restored / "store", "read")["read"] == ["a", "b"]
+
+
+def test_a_new_part_with_the_name_of_a_broken_one_is_kept_too(store):
+    for file in store.glob("clickhouse/store/*/*/*_2_2_*/*"):
+        file.write_bytes(b"")
+    assert life(store, "read", "insert c", "limit 100", MERGE, "await-cleanup")["insert c"] == "done"
+    assert life(store, "read")["read"] == ["a", "c"]
+
+
+def test_a_start_without_room_waits_for_it_and_names_the_cause(store, monkeypatch):
+    monkeypatch.setattr(os, "link", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+    with open_embedded(store, 1024) as db:
+        assert "No space left" in db.damage
+    monkeypatch.setattr(os, "link", Mock(side_effect=OSError(errno.EPERM, "Operation not permitted")))
+    with pytest.raises(InvalidError, match=r"hard links.*not permitted"), open_embedded(store, 1024):
+        pass
+    assert life(store, "read")["read"] == ["a", "b"]

@@ -6,9 +6,10 @@ import shutil
 
 import pytest
 
+from haltline.record.folders import delete
 from haltline.record.safety_copy import SafetyCopy
 
-TABLE = "clickhouse/store/abc/abc-123"
+TABLE = "store/abc/abc-123"
 FILES = ("data.bin", "count.txt")
 
 
@@ -33,6 +34,12 @@ def parts(store):
     found = list((store / TABLE).iterdir())
     assert all((part / name).read_text() == part.name for part in found for name in FILES)
     return {part.name for part in found}
+
+
+def restart(store):
+    copy = SafetyCopy(store)
+    copy.end()
+    copy.begin()
 
 
 def refuse():
@@ -69,7 +76,7 @@ def cut_off(work, at, monkeypatch):
         return call
 
     with monkeypatch.context() as patch:
-        for name in ("link", "rename", "replace", "mkdir", "unlink", "rmdir"):
+        for name in ("link", "fsync", "replace", "mkdir", "unlink", "rmdir"):
             patch.setattr(os, name, counted(getattr(os, name)))
         try:
             work()
@@ -82,19 +89,18 @@ def test_a_crash_while_it_advances_leaves_the_old_parts_or_the_new(running, monk
     for at in itertools.count():
         store, copy = running()
         finished = cut_off(lambda copy=copy: copy.advance(lambda: None), at, monkeypatch)
-        SafetyCopy(store).begin()
+        restart(store)
         if finished:
             break
-        assert parts(store) >= {"p_1_1", "p_2_2"} or "p_1_2" in parts(store)
+        assert parts(store) in ({"p_1_1", "p_2_2"}, {"p_1_2", "p_3_3"})
     assert at > 10 and parts(store) == {"p_1_2", "p_3_3"}
 
 
-@pytest.mark.parametrize("step", ["begin", "end"])
-def test_a_crash_while_it_goes_back_loses_nothing(running, monkeypatch, step):
+def test_a_crash_while_it_goes_back_loses_nothing(running, monkeypatch):
     for at in itertools.count():
         store, _ = running()
-        finished = cut_off(getattr(SafetyCopy(store), step), at, monkeypatch)
-        SafetyCopy(store).begin()
+        finished = cut_off(SafetyCopy(store).end, at, monkeypatch)
+        restart(store)
         assert parts(store) == {"p_1_1", "p_2_2"}
         if finished:
             break
@@ -105,7 +111,7 @@ def test_half_a_first_copy_is_never_gone_back_to(tmp_path, monkeypatch):
     for at in itertools.count():
         add(store := tmp_path / str(at), "p_1_1", "p_2_2")
         finished = cut_off(SafetyCopy(store).begin, at, monkeypatch)
-        SafetyCopy(store).begin()
+        restart(store)
         assert parts(store) == {"p_1_1", "p_2_2"}
         if finished:
             break
@@ -145,15 +151,31 @@ def test_unfinished_parts_are_not_copied_and_detached_ones_are_left_alone(runnin
     assert parts(store) == {"p_1_2", "p_3_3", "detached"}
 
 
-@pytest.mark.parametrize("step", ["begin", "end"])
-def test_a_copy_that_somebody_emptied_for_room_is_not_gone_back_to(running, step):
-    store, copy = running()
-    shutil.rmtree(store / "safety")
-    (store / "safety").mkdir()
-    with pytest.raises(OSError, match="deleted or emptied"):
-        copy.advance(lambda: None)
-    getattr(copy, step)()
+@pytest.mark.parametrize("deleted", ["*", "manifest.json", "[0-9a-f]*", "*/data.bin"])
+def test_a_copy_that_somebody_emptied_for_room_is_not_gone_back_to(running, deleted):
+    store, _ = running()
+    for path in list((store / "safety").glob(deleted)):
+        delete(path)
+    restart(store)
     assert parts(store) == {"p_1_2", "p_3_3"}
+
+
+def test_a_stale_copy_that_a_move_left_behind_is_not_gone_back_to(running, tmp_path):
+    store, copy = running()
+    moved = shutil.copytree(store, tmp_path / "moved")
+    copy.advance(lambda: None)
+    copy.end()
+    shutil.copytree(store, moved, dirs_exist_ok=True)
+    restart(moved)
+    assert parts(moved) == {"p_1_2", "p_3_3"}
+
+
+def test_a_manifest_cannot_lead_out_of_the_store(running, tmp_path):
+    store, _ = running()
+    manifest = store / "safety/manifest.json"
+    manifest.write_text(manifest.read_text().replace(f"{TABLE}/p_1_1", "store/../../outside"))
+    restart(store)
+    assert not (tmp_path / "outside").exists() and parts(store) == {"p_1_2", "p_3_3"}
 
 
 def test_a_folder_that_cannot_be_read_is_not_taken_for_an_empty_one(running, monkeypatch):

@@ -1,11 +1,11 @@
 """ClickHouse inside the recorder's process. chDB allows one such store in a process, and one process on a store."""
 
+import errno
 import os
-import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import escape
@@ -15,7 +15,8 @@ from clickhouse_connect.driver.client import Client
 from filelock import FileLock, Timeout
 
 from haltline.model.errors import InvalidError, UnavailableError
-from haltline.record.database import DEFAULT_NAME, Connection, Lane
+from haltline.record.database import DEFAULT_NAME, Connection, Lane, T
+from haltline.record.folders import delete
 from haltline.record.safety_copy import SafetyCopy
 from haltline.record.schema import format_version, refuse_newer
 
@@ -55,34 +56,43 @@ _FAILED_WRITES = (
     "SETTINGS system_events_show_zero_values = 1"
 )
 _TRIAL_BYTES = 8 * 2**20
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class EmbeddedStore(Connection):
-    """A write returns only once it is in the safety copy. After a failed write, only a new process can write again."""
+    """A write returns only once it is in the safety copy. After a failed write, the store needs a new process."""
 
-    def __init__(self, folder: Path, connect: Callable[[dict[str, Any], int], Client]) -> None:
-        super().__init__(DEFAULT_NAME, "the embedded store", connect)
+    def __init__(self, folder: Path) -> None:
+        super().__init__(DEFAULT_NAME, "the embedded store", self._new_client)
         self.damage: str | None = None
         """Why what the engine has written cannot be trusted."""
-        self._folder = folder
-        self._copy = SafetyCopy(folder)
-        self._copying, self._closed = threading.Lock(), False
-        self._copy.begin()
+        self._folder, self._data = folder, folder / "clickhouse"
+        self._copy = SafetyCopy(self._data)
+        self._opened: list[Client] = []
+        self._stopped = False
+        self._lock = threading.Lock()  # for the safety copy, and for starting and stopping the engine
 
-    async def fetch(self, sql: str, lane: Lane) -> bytes:
+    def prepare(self, memory_mb: int) -> None:
+        folder = self._folder
         try:
-            return await super().fetch(sql, lane)
-        except UnavailableError:
-            self._refuse_if_damaged()  # the likelier cause, and the clearer one
-            raise
+            self._copy.end()  # first: after a crash, going back can free the room that the rest needs
+            (folder / "FORMAT.new").write_text(f"{format_version()}\n")
+            (folder / "FORMAT.new").replace(folder / "FORMAT")
+            users = escape(str(folder / "users.xml"))
+            (folder / "config.xml").write_text(_CONFIG.format(memory=memory_mb * 2**20, users=users))
+            (folder / "users.xml").write_text(_USERS)
+            self._copy.begin()
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                needs = "which needs one writable file system that has hard links"
+                raise InvalidError(f"cannot open the store in {folder}, {needs}: {error}") from None
+            self._note_damage(error)
 
     async def execute(self, sql: str) -> None:
-        self._refuse_if_damaged()
         await super().execute(sql)
         await self.secure()
 
     async def insert(self, table: str, types: dict[str, str], columns: Sequence[Sequence[Any]]) -> None:
-        self._refuse_if_damaged()
         await super().insert(table, types, columns)
         await self.secure()
 
@@ -92,7 +102,7 @@ class EmbeddedStore(Connection):
     def has_room(self) -> bool:
         """Found out by writing, since a quota or a failing disk does not show in the free space."""
         try:
-            with tempfile.TemporaryFile(dir=self._folder) as trial:
+            with tempfile.TemporaryFile(dir=self._data if self._data.exists() else self._folder) as trial:
                 trial.write(os.urandom(_TRIAL_BYTES))
                 trial.flush()
                 os.fsync(trial.fileno())
@@ -100,32 +110,52 @@ class EmbeddedStore(Connection):
             return False
         return True
 
+    def stop(self) -> None:
+        """Stop the engine for good, and delete what it has written unchecked. Later calls are refused."""
+        with self._lock:
+            self._stopped = True
+            while self._opened:
+                self._opened.pop().close()
+            if not (self._data / "status").exists():  # the engine removes it as it stops
+                with suppress(OSError):  # the next start does it
+                    self._copy.end()
+
     def close(self) -> None:
-        with self._copying:
-            self._closed = True
+        self.stop()
         super().close()
-        if not (self._folder / "clickhouse" / "status").exists():  # or else the engine has not stopped
-            with suppress(OSError):  # the next start does it
-                self._copy.end()
+
+    def _new_client(self, settings: dict[str, Any], _patience: int) -> Client:
+        # The configuration is always named, or chDB would load the working folder's.
+        options = {"config-file": str(self._folder / "config.xml")}
+        place: dict[str, Any] = {"path": str(self._data), "chdb_options": options}
+        with self._lock:
+            self._require_usable()
+            self._opened.append(clickhouse_connect.get_client(interface="chdb", settings=settings, **place))
+            return self._opened[-1]
+
+    def _work(self, lane: Lane, work: Callable[[Client], T]) -> T:
+        self._require_usable()
+        return super()._work(lane, work)
 
     def _advance(self, client: Client) -> None:
         def vouch() -> None:
             if int(client.raw_query(_FAILED_WRITES, fmt="TabSeparated")):
                 raise OSError("a write failed, most likely because the disk is full")
 
-        with self._copying:
-            if self._closed:
-                raise UnavailableError(f"{self.label} is closed")
-            if not self.damage:
-                try:
-                    self._copy.advance(vouch)
-                except OSError as error:
-                    self.damage = f"{error}; it goes back to its last sound state once {self._folder} takes writes"
-            self._refuse_if_damaged()
+        with self._lock:
+            self._require_usable()
+            try:
+                self._copy.advance(vouch)
+            except OSError as error:
+                self._note_damage(error)
+                self._require_usable()
 
-    def _refuse_if_damaged(self) -> None:
-        if self.damage:
-            raise UnavailableError(f"cannot use {self.label}: {self.damage}") from None
+    def _note_damage(self, error: OSError) -> None:
+        self.damage = f"{error}; it starts again from its last sound state once {self._folder} has room"
+
+    def _require_usable(self) -> None:
+        if self.damage or self._stopped:
+            raise UnavailableError(f"cannot use {self.label}: {self.damage or 'it has stopped'}") from None
 
 
 @contextmanager
@@ -133,43 +163,16 @@ def open_embedded(folder: Path, memory_mb: int) -> Iterator[EmbeddedStore]:
     folder = folder.resolve()
     if "?" in str(folder):
         raise InvalidError(f'the embedded store cannot be kept in a path with a "?": {folder}')
-    _check_format(folder / "FORMAT", f"the store in {folder}")
+    label = f"the store in {folder}"
+    _check_format(folder / "FORMAT", label)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with _lock(folder), _scratch(folder / "tmp"):
-        (folder / "FORMAT.new").write_text(f"{format_version()}\n")
-        (folder / "FORMAT.new").replace(folder / "FORMAT")
-        config = folder / "config.xml"  # always named, or chDB would load the working folder's
-        config.write_text(_CONFIG.format(memory=memory_mb * 2**20, users=escape(str(folder / "users.xml"))))
-        (folder / "users.xml").write_text(_USERS)
-        starting = threading.Lock()
-
-        def connect(settings: dict[str, Any], _patience: int) -> Client:
-            place: dict[str, Any] = {"path": str(folder / "clickhouse"), "chdb_options": {"config-file": str(config)}}
-            with starting:
-                return clickhouse_connect.get_client(interface="chdb", settings=settings, **place)
-
-        db = EmbeddedStore(folder, connect)
-        try:
-            yield db
-        finally:
-            db.close()
-
-
-def recover(folder: Path) -> None:
-    """After a crash, make `clickhouse/` whole by itself, so that it can be copied without the safety copy."""
-    copy = SafetyCopy(folder)
-    if copy.exists():
-        with _lock(folder):
-            copy.end()
-
-
-def _lock(folder: Path) -> AbstractContextManager[object]:
     try:
-        return FileLock(folder / "lock").acquire(timeout=5)
+        lock = FileLock(folder / "lock").acquire(timeout=5)
     except Timeout:
-        raise InvalidError(
-            f"the store in {folder} is in use by another recorder; several need HALTLINE_CLICKHOUSE_URL"
-        ) from None
+        raise InvalidError(f"{label} is in use by another recorder; several need HALTLINE_CLICKHOUSE_URL") from None
+    with lock, _scratch(folder / "tmp"), closing(EmbeddedStore(folder)) as db:
+        db.prepare(memory_mb)
+        yield db
 
 
 def _check_format(file: Path, label: str) -> None:
@@ -184,8 +187,9 @@ def _check_format(file: Path, label: str) -> None:
 @contextmanager
 def _scratch(folder: Path) -> Iterator[None]:
     """Inserts pass through temporary files, which must stay in the data folder and not outlive a crash."""
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(mode=0o700)
+    folder.mkdir(mode=0o700, exist_ok=True)  # not made anew, for which a full disk has no room
+    for file in folder.iterdir():
+        delete(file)
     before = tempfile.gettempdir()
     os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
     try:

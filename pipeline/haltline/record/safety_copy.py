@@ -3,124 +3,146 @@
 chDB drops the error of a failed write. On a full disk a merge can thus make a part with empty files, and then delete
 the parts that it was made from. The links keep those, and cost no room while the engine has them too.
 
-The engine never changes a part or a table's definition in place: it renames a finished one into its folder. So a copy
-of those folders is a state that a crash could have left, and the engine starts from it as it does after a crash.
+The engine never changes a part or a table's definition in place: it renames a finished one into its folder. So what
+those folders hold at one moment is a state that a crash could have left, and the engine can start from it. A mixture
+of two moments is not, so the copy is only what its manifest lists, and one rename replaces that.
 """
 
 import os
+import secrets
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from haltline.record.folders import sync
+import orjson
+import structlog
+
+from haltline.record.folders import delete, sync
+
+log = structlog.get_logger()
 
 _Listing = dict[str, int]
-"""Paths within a tree. A file has its inode, since another may take its name. A part's name is never used again."""
-_PART = 0
-_NOTICE = "README"
-"""Also the sign that the copy is whole. Going back to one that somebody has emptied would delete every record."""
-_NOTICE_TEXT = "Hard links that haltline recovers its store from. Deleting them frees little, and can lose records.\n"
+"""The inode at each path within the engine's folder. A name can be taken over, by a part too."""
+
+
+class _Kept(NamedTuple):
+    slot: str
+    """Its name in the copy."""
+    files: int
 
 
 class SafetyCopy:
     """Not for several threads at once. Any step may be cut off by a crash or a power cut."""
 
-    def __init__(self, store: Path) -> None:
-        self._live, self._copy, self._scratch = store / "clickhouse", store / "safety", store / "safety.tmp"
-
-    def exists(self) -> bool:
-        return _NOTICE in _names(self._copy)
+    def __init__(self, live: Path) -> None:
+        self._live, self._copy = live, live / "safety"
+        self._manifest = self._copy / "manifest.json"
+        # Overwritten when a copy is given up. A stale copy, as rsync leaves without --delete, then no longer matches.
+        self._stamp = live / "safety.id"
+        self._listing: _Listing = {}
+        self._kept: dict[str, _Kept] = {}
 
     def begin(self) -> None:
-        """Call before the engine starts. A copy that is already there was left by a crash, and is gone back to."""
-        self._clear_scratch()
-        if self.exists():
-            self._go_back()
-        else:
-            with suppress(FileNotFoundError):
-                self._copy.rename(self._scratch / "emptied")
-            draft = self._scratch / "first"
-            draft.mkdir()
-            (draft / _NOTICE).write_text(_NOTICE_TEXT)
-            self._place(self._link(self._live, _settled_listing(self._live)), draft)
-            sync(draft)
-            draft.rename(self._copy)
-            sync(self._copy.parent)
+        """Call before the engine starts, and after `end`."""
+        self._copy.mkdir(parents=True)
+        self._restamp()
+        self.advance(lambda: None)
+        sync(self._live)
 
     def advance(self, vouch: Callable[[], None]) -> None:
-        """Catch up with the running engine. `vouch` must raise, unless every write so far has succeeded."""
-        if not self.exists():
-            raise FileNotFoundError(f"{self._copy} was deleted or emptied")
-        held = _listing(self._copy)
-        while (listing := _settled_listing(self._live)) != held:
-            self._clear_scratch()
-            try:
-                linked = self._link(self._live, _lacking(held, listing))
-            except FileNotFoundError:
-                if _settled_listing(self._live) == listing:
-                    raise
-                continue  # a merge has replaced one of them meanwhile
-            vouch()
-            self._place(linked, self._copy)
-            self._remove(self._copy, held.keys() - listing.keys())
+        """Catch up with the engine. `vouch` must raise, unless every write so far has succeeded."""
+        listing, kept = self._link_news()
+        vouch()
+        if listing == self._listing and self._manifest.exists():
             return
+        sync(self._copy)
+        draft = self._manifest.with_suffix(".new")
+        entries = {name: tuple(each) for name, each in kept.items()}
+        _write(draft, orjson.dumps({"id": self._stamp.read_text(), "entries": entries}), os.O_TRUNC)
+        draft.replace(self._manifest)
+        sync(self._copy)
+        self._listing, self._kept = listing, kept
+        for name in set(os.listdir(self._copy)) - {self._manifest.name, *(each.slot for each in kept.values())}:
+            delete(self._copy / name)
 
     def end(self) -> None:
-        """Call once the engine has stopped. What it wrote since the last `advance` is undone: nobody checked it."""
-        if not self.exists():
+        """Call while no engine runs. It undoes what came after the last `advance`, also of a process that crashed."""
+        if not self._copy.exists():
             return
-        self._clear_scratch()
-        self._go_back()
-        self._copy.rename(self._scratch / "last")
-        sync(self._copy.parent)
-        shutil.rmtree(self._scratch)
+        if (kept := self._read_manifest()) is not None:
+            self._go_back(kept)
+        self._manifest.unlink(missing_ok=True)
+        sync(self._copy)
+        shutil.rmtree(self._copy)
+        self._listing, self._kept = {}, {}
+        self._restamp()
 
-    def _go_back(self) -> None:
-        held, listing = _listing(self._copy), _listing(self._live)
-        self._remove(self._live, listing.keys() - held.keys())  # first, for the room
-        self._place(self._link(self._copy, _lacking(listing, held)), self._live)
+    def _link_news(self) -> tuple[_Listing, dict[str, _Kept]]:
+        listing = _settled_listing(self._live)
+        while True:
+            same = {name: self._kept[name] for name, inode in listing.items() if self._listing.get(name) == inode}
+            try:
+                return listing, same | self._link((name, self._live / name) for name in listing.keys() - same.keys())
+            except FileNotFoundError:  # a merge has replaced one of them meanwhile
+                before, listing = listing, _settled_listing(self._live)
+                if listing == before:
+                    raise
 
-    def _link(self, tree: Path, entries: _Listing) -> dict[str, Path]:
-        """Make a copy of each entry in the scratch folder, and say where."""
-        linked = {name: self._scratch / str(number) for number, name in enumerate(entries)}
+    def _link(self, sources: Iterable[tuple[str, Path]]) -> dict[str, _Kept]:
+        linked: dict[str, _Kept] = {}
         folders: list[Path] = []
-        for name, place in linked.items():
-            _link_all(tree / name, place, folders)
+        for name, source in sources:
+            slot = secrets.token_hex(8)
+            linked[name] = _Kept(slot, _link_all(source, self._copy / slot, folders))
         sync(*folders)
         return linked
 
-    def _place(self, linked: dict[str, Path], tree: Path) -> None:
-        for name, place in linked.items():
-            (tree / name).parent.mkdir(parents=True, exist_ok=True)
-            place.replace(tree / name)
-        sync(*{tree / folder for name in linked for folder in Path(name).parents})
+    def _read_manifest(self) -> dict[str, _Kept] | None:
+        """Going back deletes what the copy lacks, so the copy must be whole, and must be this folder's."""
+        if not self._manifest.exists():
+            return None
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            manifest = orjson.loads(self._manifest.read_bytes())
+            kept = {name: _Kept(*each) for name, each in manifest["entries"].items()}
+            whole = all(len(_inodes(self._copy / each.slot)) == each.files for each in kept.values())
+            inside = all(_is_entry(name) and each.slot.isalnum() for name, each in kept.items())
+            if whole and inside and manifest["id"] == self._stamp.read_text():
+                return kept
+        log.warning(f"{self._copy} is incomplete or stale, so the store is taken as it is")
+        return None
 
-    def _remove(self, tree: Path, names: set[str]) -> None:
-        if names:
-            for number, name in enumerate(names):  # moved out whole, so that no half of a part stays under its name
-                (tree / name).rename(self._scratch / f"removed-{number}")
-            sync(*{(tree / name).parent for name in names})
-            self._clear_scratch()
-
-    def _clear_scratch(self) -> None:
-        self._scratch.mkdir(exist_ok=True)
-        for entry in self._scratch.iterdir():
-            if entry.is_dir():
-                shutil.rmtree(entry)
+    def _go_back(self, kept: dict[str, _Kept]) -> None:
+        """Cut off, it leaves the engine's folders in pieces, and is done again before the engine starts."""
+        slots = {name: self._copy / each.slot for name, each in kept.items()}
+        changed = set()
+        for name in _listing(self._live):  # first, for the room
+            if name in slots and _inodes(slots[name]) == _inodes(self._live / name):
+                del slots[name]
             else:
-                entry.unlink()
+                delete(self._live / name)
+                changed.add((self._live / name).parent)
+        folders: list[Path] = []
+        for name, slot in slots.items():
+            (self._live / name).parent.mkdir(parents=True, exist_ok=True)
+            _link_all(slot, self._live / name, folders)
+            changed.update(self._live / parent for parent in Path(name).parents)
+        sync(*folders, *changed)
+
+    def _restamp(self) -> None:
+        _write(self._stamp, secrets.token_hex(16).encode(), 0)  # in place, which takes no room
 
 
-def _listing(tree: Path) -> _Listing:
+def _listing(live: Path) -> _Listing:
     """The definitions of databases and tables, and what is in each table's folder. The engine makes the rest anew."""
     listing = {}
-    tables = [f"store/{group}/{name}" for group in _names(tree / "store") for name in _names(tree / "store" / group)]
+    tables = [f"store/{group}/{name}" for group in _names(live / "store") for name in _names(live / "store" / group)]
     for within in ("metadata", *tables):
-        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(tree / within) as entries:
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(live / within) as entries:
             for entry in entries:
                 if entry.name != "detached" and not entry.is_symlink():
-                    listing[f"{within}/{entry.name}"] = _PART if entry.is_dir() else entry.inode()
+                    listing[f"{within}/{entry.name}"] = entry.inode()
     return listing
 
 
@@ -132,10 +154,10 @@ def _names(folder: Path) -> list[str]:
         return []
 
 
-def _settled_listing(tree: Path) -> _Listing:
+def _settled_listing(live: Path) -> _Listing:
     """Less what is half written or half deleted. Read until it stands still: one pass can miss what is renamed."""
     before = None
-    while (listing := {name: mark for name, mark in _listing(tree).items() if not _is_passing(name)}) != before:
+    while (listing := {name: inode for name, inode in _listing(live).items() if not _is_passing(name)}) != before:
         before = listing
     return listing
 
@@ -144,16 +166,40 @@ def _is_passing(name: str) -> bool:
     return "/tmp" in name or "/delete_tmp_" in name or name.endswith(".tmp")
 
 
-def _lacking(listing: _Listing, wanted: _Listing) -> _Listing:
-    return {name: mark for name, mark in wanted.items() if listing.get(name) != mark}
+def _is_entry(name: str) -> bool:
+    """A manifest can come from a backup, and must not lead out of the engine's folder."""
+    steps = name.split("/")
+    return (steps[0], len(steps)) in (("metadata", 2), ("store", 4)) and not {"", ".", ".."} & set(steps)
 
 
-def _link_all(source: Path, target: Path, folders: list[Path]) -> None:
-    if source.is_dir():
-        target.mkdir()
-        folders.append(target)
-        for name in os.listdir(source):
-            _link_all(source / name, target / name, folders)
-        source.stat()  # the engine renames a part before it deletes its files, so one that is still here was whole
-    else:
+def _inodes(path: Path) -> dict[str, int]:
+    """Of the files at or under `path`."""
+    if not path.is_dir():
+        return {"": path.stat().st_ino}
+    inodes: dict[str, int] = {}
+    with os.scandir(path) as entries:
+        for entry in entries:
+            if entry.is_dir():
+                inodes |= {f"{entry.name}/{name}": inode for name, inode in _inodes(path / entry.name).items()}
+            else:
+                inodes[entry.name] = entry.inode()
+    return inodes
+
+
+def _link_all(source: Path, target: Path, folders: list[Path]) -> int:
+    """Return the number of files, and add the folders made to `folders`."""
+    if not source.is_dir():
         os.link(source, target)
+        return 1
+    target.mkdir()
+    folders.append(target)
+    files = sum(_link_all(source / name, target / name, folders) for name in os.listdir(source))
+    source.stat()  # the engine renames a part before it deletes its files, so one that is still here was whole
+    return files
+
+
+def _write(path: Path, content: bytes, flags: int) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o600), "wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())

@@ -73,6 +73,7 @@ async def _restart_when_damaged(node: Node, store: EmbeddedStore, status: Status
         with suppress(UnavailableError):
             await store.secure()
     status.trouble(store.label, store.damage)
+    await asyncio.to_thread(store.stop)  # what a failed merge left may be all the room that there is
     while not await asyncio.to_thread(store.has_room):
         await asyncio.sleep(_SECURE_EVERY_SECONDS)
     node.restart.set()

@@ -8,7 +8,6 @@ from haltline.local.backup.archive import SECRET_KEY, Manifest
 from haltline.local.backup.segments import Segments
 from haltline.local.folder import BROKER_DATA, STORE_FORMAT, claim, store_format
 from haltline.model.errors import InvalidError
-from haltline.record.embedded import recover
 from haltline.record.settings import StoreSettings
 from haltline.record.signing import KEY_FILE
 from haltline.settings import Settings
@@ -34,7 +33,6 @@ def back_up(settings: Settings, target: Path) -> Manifest:
         if version is None:
             raise InvalidError(f"{folder / STORE_FORMAT} is missing or unreadable: no embedded store. {_OWN_TOOLS}")
         try:
-            recover((folder / STORE_FORMAT).parent)
             return archive.write(folder, version, target)
         except OSError as error:
             raise InvalidError(f"cannot back up to {target}: {error.strerror}: {error.filename or target}") from None
