@@ -55,14 +55,17 @@ def _body(value: bytes) -> Any:
 
 
 class Checkpoints:
-    def __init__(self, kafka: Kafka, producer: AIOKafkaProducer, tp: TopicPartition) -> None:
+    def __init__(self, kafka: Kafka, producer: AIOKafkaProducer, tp: TopicPartition, in_memory: bool = False) -> None:
+        """After a `sqlite3.Error`, nothing that this holds can be trusted."""
         self._kafka, self._producer, self._tp = kafka, producer, tp
         self._owner = secrets.token_hex(4)
         self._unsent: dict[str, bytes | None] = {}
         self._superseded: list[str] = []
         # A private temporary file holds the latest snapshots, so that quiet sessions take no memory.
-        self._local = sqlite3.connect("", isolation_level=None)
+        self._local = sqlite3.connect(":memory:" if in_memory else "", isolation_level=None)
         self._local.execute("PRAGMA journal_mode = OFF")
+        if in_memory:
+            self._local.execute("PRAGMA temp_store = MEMORY")  # for sorting
         self._local.execute(
             "CREATE TABLE kept (key TEXT PRIMARY KEY, name TEXT, offset INTEGER, deadline INTEGER, value BLOB)"
         )

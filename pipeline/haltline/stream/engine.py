@@ -2,6 +2,8 @@
 
 import asyncio
 import functools
+import sqlite3
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -27,6 +29,7 @@ SESSIONS = Gauge("haltline_engine_sessions", "Sessions held in the engine's memo
 _TEND_SECONDS = 0.5
 _RECORDS_SECONDS, _RECORDS_BYTES = 0.1, 2**20
 _STUCK_SECONDS = 60
+_NO_DISK = "snapshots are held in memory, because the temporary folder is full or failing; mend it, and restart"
 
 
 async def prepare(node: Node) -> None:
@@ -75,8 +78,11 @@ class Engine:
                 raise UnavailableError("the engine's group has not settled for a minute")
             partitions = [partition for partition, _ in self._partitions.values()]
             ready = self._generation is not None and all(partition.restored for partition in partitions)
-            refused = {"degraded": f"a change was refused: {self._rulesets.refused}"} if self._rulesets.refused else {}
-            self._node.ready(ready, partitions=len(partitions), **refused)
+            troubles = [f"a change was refused: {self._rulesets.refused}"] if self._rulesets.refused else []
+            if any(partition.in_memory for partition in partitions):
+                troubles.append(_NO_DISK)
+            degraded = {"degraded": "; ".join(troubles)} if troubles else {}
+            self._node.ready(ready, partitions=len(partitions), **degraded)
             SESSIONS.set(sum(partition.sessions for partition in partitions))
             LAG.set(sum(self._lag.get(partition.tp, 0) for partition in partitions))
             await asyncio.sleep(pause := 0.25 if ready else 0.05)
@@ -107,18 +113,36 @@ class Engine:
         generation = self.app.consumer_generation_id
         unbroken = self._generation is not None and 0 <= generation - self._generation <= 1
         for tp in [tp for tp in self._partitions if tp not in ours or not unbroken]:
-            partition, task = self._partitions.pop(tp)
-            task.cancel()
-            task.add_done_callback(functools.partial(_close, partition))
+            self._drop(tp)
         for tp in ours - self._partitions.keys():
-            partition = Partition(self._node, self._rulesets, self._bulk, self._writer, tp)
-            self._partitions[tp] = (partition, self._node.spawn(self._tend(partition)))
+            self._take(tp)
         self._generation = generation
         log.info("partitions assigned", count=len(ours), generation=generation)
 
+    def _take(self, tp: TopicPartition, *, in_memory: bool = False) -> None:
+        partition = Partition(self._node, self._rulesets, self._bulk, self._writer, tp, in_memory)
+        self._partitions[tp] = (partition, self._node.spawn(self._outlasting_the_disk(self._tend, partition)))
+
+    def _drop(self, tp: TopicPartition) -> None:
+        partition, task = self._partitions.pop(tp)
+        task.cancel()
+        task.add_done_callback(functools.partial(_close, partition))
+
+    async def _outlasting_the_disk(self, work: Callable[[Partition], Awaitable[None]], partition: Partition) -> None:
+        """Whoever can fill the temporary folder must not be able to stop the kills. Kafka has all that the file had."""
+        try:
+            await work(partition)
+        except sqlite3.DatabaseError as error:
+            if partition.in_memory:
+                raise
+            if (held := self._partitions.get(partition.tp)) and held[0] is partition:
+                log.warning(_NO_DISK, cause=str(error), topic=partition.tp.topic, partition=partition.tp.partition)
+                self._drop(partition.tp)
+                self._take(partition.tp, in_memory=True)
+
     async def _tend(self, partition: Partition) -> None:
         await partition.restore()
-        working = self._node.spawn(_keep_working(partition))
+        working = self._node.spawn(self._outlasting_the_disk(_keep_working, partition))
         try:
             await self._keep_up(partition)
         finally:

@@ -51,16 +51,22 @@ class _Live:
 
 class Partition:
     def __init__(
-        self, node: Node, rulesets: Rulesets, bulk: AIOKafkaProducer, writer: LogWriter, tp: TopicPartition
+        self,
+        node: Node,
+        rulesets: Rulesets,
+        bulk: AIOKafkaProducer,
+        writer: LogWriter,
+        tp: TopicPartition,
+        in_memory: bool = False,
     ) -> None:
-        self.tp = tp
+        self.tp, self.in_memory = tp, in_memory
         self.feed = Feed(node.kafka, tp)
         self.marker = Marker()
         self.restored = False
         self._node, self._rulesets = node, rulesets
         region = node.topics.region_of(tp.topic)
         self._checkpoints = Checkpoints(
-            node.kafka, bulk, TopicPartition(node.topics.name("checkpoints", region), tp.partition)
+            node.kafka, bulk, TopicPartition(node.topics.name("checkpoints", region), tp.partition), in_memory
         )
         self._dispatcher = Dispatcher(node, writer, tp)
         self._backlog = Backlog()

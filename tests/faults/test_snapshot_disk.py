@@ -1,0 +1,41 @@
+"""The disk under the engine's snapshots fails. An agent on the same machine could fill it on purpose."""
+
+import random
+import resource
+
+from tests.support.orchestrator import FakeOrchestrator
+from tests.support.system import System
+from tests.support.waiting import eventually
+
+
+def delete(agent, numbers):
+    agent.send(*({"type": "file", "id": f"d{n}", "op": "delete", "path": f"/home/agent/notes/{n}"} for n in numbers))
+
+
+def test_kills_go_on_and_windows_hold_with_no_room_for_snapshots(broker, tmp_path):
+    choose = random.Random(0)
+    with (
+        FakeOrchestrator() as orchestrator,
+        System(broker, tmp_path, env=orchestrator.env | {"HALTLINE_KAFKA_PARTITIONS": "1"}) as system,
+    ):
+        engine = system.processes["engine"].process
+        wiper = system.register(sandbox={"ref": "box"}, credentials=[{"ref": "key"}])
+        delete(wiper, range(12))
+        resource.prlimit(engine.pid, resource.RLIMIT_FSIZE, (2**16, resource.RLIM_INFINITY))  # leaves room for its log
+
+        def engine_says():
+            assert engine.poll() is None, system.log("engine")
+            [role] = [role for role in system.get("/v1/status")["roles"] if role["role"] == "engine"]
+            return role.get("degraded", "")
+
+        for _ in range(120):  # more state than SQLite's cache holds
+            large = system.register(allowed_hosts=[f"{choose.randbytes(30).hex()}.example.com" for _ in range(900)])
+        assert "snapshots are held in memory" in eventually(engine_says, "the engine to miss its disk")
+
+        delete(wiper, range(12, 25))
+        eventually(lambda: wiper.state() == "contained")
+        assert [record["event_id"] for record in wiper.records("finding", 1) if record["action"] == "kill"] == ["d24"]
+        large.send({"type": "heartbeat"})
+        assert [record["seq"] for record in large.records(at_least=2)] == [1, 2]
+        assert [item["state"] for item in system.items("/v1/verification", session_id=large.id)] == ["intact"]
+        assert engine.poll() is None
