@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO, Annotated, Any
 
 from fastapi import Response
@@ -9,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from haltline.model.base import Strict
-from haltline.model.errors import InvalidError
+from haltline.model.errors import InvalidError, UnavailableError
 from haltline.record.scope import Scope
 from haltline.record.signing import Document, SignatureError
 from haltline.stream.evidence import Subject, export_session, subjects, verify_session
@@ -39,8 +40,12 @@ async def export(hub: HubDep, caller: Reader, session_id: SessionId) -> Response
     file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(hub.node.settings.data_dir))  # noqa: SIM115
     try:
         await export_session(hub.store, session, file)
-    except BaseException:
-        file.close()
+        file.flush()
+    except BaseException as error:
+        with suppress(OSError):
+            file.close()
+        if isinstance(error, OSError):
+            raise UnavailableError(f"the API cannot write the export in its data folder: {error.strerror}") from None
         raise
     headers = {"Content-Length": str(file.tell()), "Content-Disposition": f'attachment; filename="{session.uid}.jsonl"'}
     return StreamingResponse(_chunks(file), media_type="application/jsonl", headers=headers)
