@@ -98,9 +98,7 @@ class Engine:
             task.cancel()
         await asyncio.gather(*(task for _, task in held), return_exceptions=True)
         if not self._node.failure.done():
-            await asyncio.gather(
-                *(partition.checkpoint(everything=True) for partition, _ in held if partition.restored)
-            )
+            await asyncio.gather(*(_save_all(partition) for partition, _ in held if partition.restored))
         await self.app.stop()
 
     def _deliver(self, tp: TopicPartition, offset: int, pack: bytes | None) -> None:
@@ -169,6 +167,13 @@ async def _keep_working(partition: Partition) -> None:
     while True:
         await partition.feed.news.wait()
         await partition.work()
+
+
+async def _save_all(partition: Partition) -> None:
+    try:
+        await partition.checkpoint(everything=True)
+    except sqlite3.DatabaseError as error:
+        log.warning("cannot take the last snapshots, so the next start replays more", cause=str(error))
 
 
 def _close(partition: Partition, _task: object) -> None:

@@ -6,6 +6,7 @@ import json
 import logging
 import signal
 import sys
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
@@ -29,7 +30,32 @@ def run_role(settings: Settings, role: str, serve: Serve, prepare: Prepare | Non
     configure_logging(settings, role)
     sys.setswitchinterval(0.001)  # slow work runs on other threads, and 5 ms a turn is too long
     _spare_collections()
-    return uvloop.run(_until_signal(_run(settings, role, serve, prepare)))
+    return run_to_the_end(_until_signal(_run(settings, role, serve, prepare)))
+
+
+def run_to_the_end(work: Coroutine[Any, Any, bool], patience: float = 3) -> bool:
+    """Unlike `asyncio.run`, this does not wait for ever for tasks that ignore being cancelled, as Faust's can.
+
+    A role that neither works nor exits is never started again.
+    """
+    runner = asyncio.Runner(loop_factory=uvloop.new_event_loop)
+    try:
+        return runner.run(work)
+    finally:
+        if runner.run(_cancel_the_rest(patience)):
+            runner.close()
+
+
+async def _cancel_the_rest(patience: float) -> bool:
+    def rest() -> set[asyncio.Task[Any]]:
+        return asyncio.all_tasks() - {asyncio.current_task()}
+
+    deadline = time.monotonic() + patience
+    while (tasks := rest()) and time.monotonic() < deadline:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks, timeout=patience / 3)
+    return not rest()
 
 
 def _spare_collections() -> None:
