@@ -46,7 +46,8 @@ async def serve(node: Node) -> None:
             tasks.append(node.spawn(_restart_when_damaged(node, embedded, status)))
         for region, db in stores.items():
             recording = Recording(node, region, db, ledger, keys, status)
-            jobs = [recording.run(), recording.keep_trimmed(), Sweeper(recording, registry, board, settings).run()]
+            jobs = [recording.run(), recording.keep_trimmed(), recording.keep_lag_known()]
+            jobs.append(Sweeper(recording, registry, board, settings).run())
             if settings.checkpoint_file or settings.checkpoint_url:
                 jobs.append(Witness(recording, settings).run())
             tasks += map(node.spawn, jobs)

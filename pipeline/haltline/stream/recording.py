@@ -73,7 +73,10 @@ class Status:
         self._report()
 
     def _report(self) -> None:
-        degraded = "; ".join(f"{subject}: {cause}" for subject, cause in self._troubles.items())
+        troubles = self._troubles
+        causes = set(troubles.values())
+        repeated = {cause for cause in causes if any(cause in other for other in causes - {cause})}
+        degraded = "; ".join(f"{subject}: {cause}" for subject, cause in troubles.items() if cause not in repeated)
         self._node.ready(not self._starting, **({"degraded": degraded} if degraded else {}))
 
 
@@ -81,8 +84,9 @@ class Recording:
     def __init__(self, node: Node, region: str, db: Connection, ledger: Ledger, keys: Keyring, status: Status) -> None:
         self.node, self.region, self.db, self.ledger, self.keys, self.status = node, region, db, ledger, keys, status
         self._topic = node.topics.name("records", region)
+        self._subject, self._group = f"recording {region}", f"recorder.{region}"
         # A group for each region, so that one region's outage holds up no other.
-        self._consumer: AIOKafkaConsumer = node.kafka.member(f"recorder.{region}", max_partition_fetch_bytes=2**22)
+        self._consumer: AIOKafkaConsumer = node.kafka.member(self._group, max_partition_fetch_bytes=2**22)
         self._caught_up = False
         self._polled_at = 0.0
         self._inserting = asyncio.Lock()
@@ -124,6 +128,23 @@ class Recording:
         while True:
             await asyncio.sleep(_TRIM_EVERY_SECONDS)
             await self.trim()
+
+    async def keep_lag_known(self) -> None:
+        """While the store is away, nothing is fetched that would show how much waits."""
+        partitions = [TopicPartition(self._topic, n) for n in range(self.node.topics.partitions[self._topic])]
+        while True:
+            await asyncio.sleep(_LONGEST_PAUSE_SECONDS)
+            if self.status.has(self._subject):
+                with suppress(KafkaError, TimeoutError):
+                    waiting = await asyncio.wait_for(self._unstored(partitions), 30)
+                    if self.status.has(self._subject):
+                        LAG.labels(self.region).set(waiting)
+
+    async def _unstored(self, partitions: list[TopicPartition]) -> int:
+        ends = await self.node.tail.ends(partitions)
+        async with self.node.kafka.admin() as admin:
+            stored = await admin.list_consumer_group_offsets(self.node.topics.group(self._group), partitions=partitions)
+        return sum(end - max(stored[tp].offset if tp in stored else 0, 0) for tp, end in ends.items())
 
     async def trim(self) -> None:
         """Delete from Kafka what is in the store. Nothing else ever removes it, so no outage is too long."""
@@ -185,7 +206,7 @@ class Recording:
         await self.settled_us()  # connects, which the first records should not have to wait for
 
     async def _insist(self, work: Callable[[], Awaitable[None]]) -> None:
-        subject, pause = f"recording {self.region}", 0.1
+        subject, pause = self._subject, 0.1
         while True:
             try:
                 await work()
