@@ -19,7 +19,9 @@ from haltline.record.embedded import open_embedded
 from haltline.record.schema import migrate
 from haltline.record.tables import insert_records
 from tests.record.chains import Chain
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, eventually_async
+
+WAITING = []
 
 
 async def take(folder, db, step):
@@ -39,6 +41,11 @@ async def take(folder, db, step):
         case ["read"]:
             sql = "SELECT session_id, stored FROM haltline.records ORDER BY session_id"
             return [name for name, _ in await db.rows(sql)]
+        case ["leave-waiting", sql]:
+            await db.execute("SYSTEM STOP MERGES haltline.records")  # as when there is no room for its parts
+            WAITING.append(asyncio.create_task(db.execute(sql)))
+            await eventually_async(lambda: list(folder.glob("clickhouse/data/haltline/records/mutation_*.txt")))
+            await db.secure()
         case ["stop"]:
             db.stop()
         case ["has-room"]:

@@ -119,3 +119,9 @@ def test_a_start_without_room_waits_for_it_and_names_the_cause(store, monkeypatc
     with pytest.raises(InvalidError, match=r"hard links.*not permitted"), open_embedded(store, 1024):
         pass
     assert life(store, "read")["read"] == ["a", "b"]
+
+
+def test_a_deletion_that_waits_for_room_does_not_hold_up_a_stop(store):
+    assert life(store, DELETE_B.replace("execute", "leave-waiting"), "stop")["stop"] == "done"
+    assert not (store / "clickhouse/safety").exists()
+    assert life(store, DELETE_B, "read")["read"] == ["a"]

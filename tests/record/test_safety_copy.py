@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from haltline.model.errors import InvalidError
 from haltline.record.folders import delete
 from haltline.record.safety_copy import SafetyCopy
 
@@ -151,10 +152,27 @@ def test_unfinished_parts_are_not_copied_and_detached_ones_are_left_alone(runnin
     assert parts(store) == {"p_1_2", "p_3_3", "detached"}
 
 
-@pytest.mark.parametrize("deleted", ["*", "manifest.json", "[0-9a-f]*", "*/data.bin"])
-def test_a_copy_that_somebody_emptied_for_room_is_not_gone_back_to(running, deleted):
+def refused(store):
+    before = sorted(store.rglob("*"))
+    with pytest.raises(InvalidError, match="incomplete, or is left over"):
+        restart(store)
+    assert sorted(store.rglob("*")) == before
+    shutil.rmtree(store / "safety")  # as the message advises
+    restart(store)
+    assert parts(store) == {"p_1_2", "p_3_3"}
+
+
+@pytest.mark.parametrize("deleted", ["safety.id", "safety/[0-9a-f]*", "safety/*/data.bin"])
+def test_a_copy_that_lacks_something_is_neither_gone_back_to_nor_deleted(running, deleted):
     store, _ = running()
-    for path in list((store / "safety").glob(deleted)):
+    for path in list(store.glob(deleted)):
+        delete(path)
+    refused(store)
+
+
+def test_a_copy_that_somebody_emptied_deletes_nothing(running):
+    store, _ = running()
+    for path in list(store.glob("safety/*")):
         delete(path)
     restart(store)
     assert parts(store) == {"p_1_2", "p_3_3"}
@@ -165,17 +183,14 @@ def test_a_stale_copy_that_a_move_left_behind_is_not_gone_back_to(running, tmp_p
     moved = shutil.copytree(store, tmp_path / "moved")
     copy.advance(lambda: None)
     copy.end()
-    shutil.copytree(store, moved, dirs_exist_ok=True)
-    restart(moved)
-    assert parts(moved) == {"p_1_2", "p_3_3"}
+    refused(shutil.copytree(store, moved, dirs_exist_ok=True))
 
 
-def test_a_manifest_cannot_lead_out_of_the_store(running, tmp_path):
+def test_a_manifest_cannot_lead_out_of_the_store(running):
     store, _ = running()
     manifest = store / "safety/manifest.json"
     manifest.write_text(manifest.read_text().replace(f"{TABLE}/p_1_1", "store/../../outside"))
-    restart(store)
-    assert not (tmp_path / "outside").exists() and parts(store) == {"p_1_2", "p_3_3"}
+    refused(store)
 
 
 def test_a_folder_that_cannot_be_read_is_not_taken_for_an_empty_one(running, monkeypatch):

@@ -12,10 +12,11 @@ from xml.sax.saxutils import escape
 
 import clickhouse_connect
 from clickhouse_connect.driver.client import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError
 from filelock import FileLock, Timeout
 
 from haltline.model.errors import InvalidError, UnavailableError
-from haltline.record.database import DEFAULT_NAME, Connection, Lane, T
+from haltline.record.database import DEFAULT_NAME, Connection, Lane, T, literal
 from haltline.record.folders import delete
 from haltline.record.safety_copy import SafetyCopy
 from haltline.record.schema import format_version, refuse_newer
@@ -114,10 +115,13 @@ class EmbeddedStore(Connection):
         """Stop the engine for good, and delete what it has written unchecked. Later calls are refused."""
         with self._lock:
             self._stopped = True
+            if self._opened:  # closing waits for a deletion under way, which may itself be waiting for room
+                with suppress(ClickHouseError):
+                    self._open({}).command(f"KILL MUTATION WHERE database = {literal(self.name)}")
             while self._opened:
                 self._opened.pop().close()
             if not (self._data / "status").exists():  # the engine removes it as it stops
-                with suppress(OSError):  # the next start does it
+                with suppress(OSError, InvalidError):  # the next start does it, or says why not
                     self._copy.end()
 
     def close(self) -> None:
@@ -125,13 +129,16 @@ class EmbeddedStore(Connection):
         super().close()
 
     def _new_client(self, settings: dict[str, Any], _patience: int) -> Client:
+        with self._lock:
+            self._require_usable()
+            return self._open(settings)
+
+    def _open(self, settings: dict[str, Any]) -> Client:
         # The configuration is always named, or chDB would load the working folder's.
         options = {"config-file": str(self._folder / "config.xml")}
         place: dict[str, Any] = {"path": str(self._data), "chdb_options": options}
-        with self._lock:
-            self._require_usable()
-            self._opened.append(clickhouse_connect.get_client(interface="chdb", settings=settings, **place))
-            return self._opened[-1]
+        self._opened.append(clickhouse_connect.get_client(interface="chdb", settings=settings, **place))
+        return self._opened[-1]
 
     def _work(self, lane: Lane, work: Callable[[Client], T]) -> T:
         self._require_usable()
@@ -151,7 +158,10 @@ class EmbeddedStore(Connection):
                 self._require_usable()
 
     def _note_damage(self, error: OSError) -> None:
-        self.damage = f"{error}; it starts again from its last sound state once {self._folder} has room"
+        self.damage = (
+            f"{error}; it starts again from its last sound state once its disk has {_TRIAL_BYTES >> 20} MiB free. "
+            f"Delete nothing in {self._folder}"
+        )
 
     def _require_usable(self) -> None:
         if self.damage or self._stopped:

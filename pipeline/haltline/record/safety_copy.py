@@ -19,6 +19,7 @@ from typing import NamedTuple
 import orjson
 import structlog
 
+from haltline.model.errors import InvalidError
 from haltline.record.folders import delete, sync
 
 log = structlog.get_logger()
@@ -71,9 +72,9 @@ class SafetyCopy:
         """Call while no engine runs. It undoes what came after the last `advance`, also of a process that crashed."""
         if not self._copy.exists():
             return
-        if (kept := self._read_manifest()) is not None:
-            self._go_back(kept)
-        self._manifest.unlink(missing_ok=True)
+        if self._manifest.exists():
+            self._go_back(self._read_manifest())
+            self._manifest.unlink()
         sync(self._copy)
         shutil.rmtree(self._copy)
         self._listing, self._kept = {}, {}
@@ -99,10 +100,8 @@ class SafetyCopy:
         sync(*folders)
         return linked
 
-    def _read_manifest(self) -> dict[str, _Kept] | None:
+    def _read_manifest(self) -> dict[str, _Kept]:
         """Going back deletes what the copy lacks, so the copy must be whole, and must be this folder's."""
-        if not self._manifest.exists():
-            return None
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
             manifest = orjson.loads(self._manifest.read_bytes())
             kept = {name: _Kept(*each) for name, each in manifest["entries"].items()}
@@ -110,25 +109,31 @@ class SafetyCopy:
             inside = all(_is_entry(name) and each.slot.isalnum() for name, each in kept.items())
             if whole and inside and manifest["id"] == self._stamp.read_text():
                 return kept
-        log.warning(f"{self._copy} is incomplete or stale, so the store is taken as it is")
-        return None
+        raise InvalidError(
+            f"{self._copy} is incomplete, or is left over from an older copy of this folder. Nothing was changed. "
+            "Copy the folder again, whole and to an empty place; or move that one folder away, to take the store "
+            "as it is, and run `haltline verify --live`."
+        )
 
     def _go_back(self, kept: dict[str, _Kept]) -> None:
         """Cut off, it leaves the engine's folders in pieces, and is done again before the engine starts."""
         slots = {name: self._copy / each.slot for name, each in kept.items()}
-        changed = set()
+        changed, removed = set(), 0
         for name in _listing(self._live):  # first, for the room
             if name in slots and _inodes(slots[name]) == _inodes(self._live / name):
                 del slots[name]
             else:
                 delete(self._live / name)
                 changed.add((self._live / name).parent)
+                removed += 1
         folders: list[Path] = []
         for name, slot in slots.items():
             (self._live / name).parent.mkdir(parents=True, exist_ok=True)
             _link_all(slot, self._live / name, folders)
             changed.update(self._live / parent for parent in Path(name).parents)
         sync(*folders, *changed)
+        if changed:
+            log.info("the store went back to its safety copy", removed=removed, put_back=len(slots))
 
     def _restamp(self) -> None:
         _write(self._stamp, secrets.token_hex(16).encode(), 0)  # in place, which takes no room
