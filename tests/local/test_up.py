@@ -249,6 +249,7 @@ class Life:
         with archive.Archive.open(self.backup) as backup:
             backup.unpack(robbed)
         assert self.erased.id in ids_on_disk(robbed)
+        shutil.rmtree(robbed / "store/clickhouse/safety")  # or the parts would be put back
         for part in (robbed / "store/clickhouse/data/haltline/records").resolve().glob("*_*_*"):
             if part.is_dir():
                 shutil.rmtree(part)

@@ -112,7 +112,7 @@ def test_call_numbers_are_those_of_the_kernels_headers(machine, header):
     assert table.filter()
 
 
-def test_the_same_holds_without_privileges():
+def test_the_same_holds_without_privileges(tmp_path):
     """Root runs the tests above with its own powers. This runs some again as a user who has none."""
     user = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
     if os.geteuid() or not shutil.which("unshare") or subprocess.run([*user, "true"], capture_output=True).returncode:
@@ -120,6 +120,8 @@ def test_the_same_holds_without_privileges():
     chosen = "detached or out_of_sight or through_links or short_connection or like and Go"
     files = sorted(map(str, Path(__file__).parent.glob("test_run_[fnt]*.py")))
     result = subprocess.run(
-        [*user, sys.executable, "-m", "pytest", "-q", "-k", chosen, *files], capture_output=True, text=True
+        [*user, sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path}", "-k", chosen, *files],
+        capture_output=True,
+        text=True,
     )
     assert "5 passed" in result.stdout, result.stdout
