@@ -1,6 +1,7 @@
 """What the record holds about one session: the common ground of its postmortem and its posture."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from haltline.model.sessions import Session
@@ -43,11 +44,9 @@ class Dossier:
         rows = rows.where(f"seq <= {last_seq}")  # a live session grows while it is read
         await hub.node.tail.sync("config")
         judged_by = await versions(hub.node.config, configs)
-        scope = Scope(session.tenant, [session.region])
-        findings = [each.fields for each in await hub.store.findings(scope, [session], limit=_MOST_FINDINGS + 1)]
-        kills = [
-            each.fields for each in await hub.store.findings(scope, [session], wanted={"action": "kill"}, limit=50)
-        ]
+        read = partial(hub.store.findings, Scope(session.tenant, [session.region]), [session], last_seq=last_seq)
+        findings = [each.fields for each in await read(limit=_MOST_FINDINGS + 1)]
+        kills = [each.fields for each in await read(wanted={"action": "kill"}, limit=50)]
         cited = {event_id for finding in kills for event_id in finding["evidence"]}
         destinations, complete = await read_destinations(rows, session, judged_by, cited)
         blindness = Blindness()

@@ -56,12 +56,15 @@ async def read_findings(
     after: Position | None,
     limit: int,
     newest_first: bool,
+    last_seq: int | None = None,
 ) -> list[StoredFinding]:
     """Each finding once, as last reported, in the order of its first report. `wanted` gives values for its fields."""
     conditions = [readable.sql()]
     conditions += [f"JSONExtractString(summary, {literal(name)}) = {literal(value)}" for name, value in wanted.items()]
     if uids is not None:
         conditions.append(f"uid IN {literal(uids)}")
+    if last_seq is not None:
+        conditions.append(f"seq <= {last_seq}")
     beyond = ""
     if after:
         beyond = f"HAVING position {'<' if newest_first else '>'} ({after[0]}, {literal(after[1])}, {after[2]})"

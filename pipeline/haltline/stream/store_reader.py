@@ -74,7 +74,9 @@ class StoreReader:
         after: search.Position | None = None,
         limit: int = 1000,
         newest_first: bool = False,
+        last_seq: int | None = None,
     ) -> list[search.StoredFinding]:
+        """With `last_seq`, as they stood at that record of a session."""
         uids = None
         if sessions is not None:
             sessions = [session for session in sessions if scope.covers(session.tenant, session.region)]
@@ -82,7 +84,7 @@ class StoreReader:
             if len(sessions) == 1:  # the tenant starts the table's key
                 scope = replace(scope, tenant=sessions[0].tenant)
         reads = (
-            search.read_findings(db, readable, uids, wanted or {}, after, limit, newest_first)
+            search.read_findings(db, readable, uids, wanted or {}, after, limit, newest_first, last_seq)
             for db, readable in self.shares(scope)
         )
         found = [finding for share in await asyncio.gather(*reads) for finding in share]

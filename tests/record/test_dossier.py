@@ -1,0 +1,30 @@
+"""A report on a live session is of one moment."""
+
+from unittest.mock import AsyncMock, Mock
+
+from haltline.record.scope import Readable
+from haltline.record.tables import insert_records
+from haltline.stream.store_reader import StoreReader
+from haltline_api.reports.dossier import Dossier
+from tests.record.chains import Chain, finding
+
+
+async def test_findings_that_land_while_it_is_read_wait_for_the_next_report(db):
+    chain = Chain().commands("ls").add(finding("early"))
+    await insert_records(db, chain.records)
+    chain.commands("rm -rf ~").add(finding("early", 2), finding("late", action="kill", tags=[]))
+
+    async def more_arrives(*_):
+        await insert_records(db, chain.records[3:])
+
+    store = StoreReader.__new__(StoreReader)
+    store.ledger, store.database = Mock(readable=lambda scope: Readable(scope.tenant, {"eu": 0})), lambda _: db
+    hub = Mock(store=store)
+    hub.node.tail.sync, hub.node.config.knows = AsyncMock(side_effect=more_arrives), lambda _: False
+
+    async def read():
+        dossier = await Dossier.read(hub, chain.session)
+        return dossier.last_seq, [(each["id"], each["count"]) for each in dossier.findings]
+
+    assert await read() == (3, [("early", 1)])
+    assert await read() == (6, [("early", 2), ("late", 1)])
