@@ -1,7 +1,8 @@
-"""What `pathlib` lacks for folders."""
+"""What `pathlib` lacks for changing what is in a folder."""
 
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 
@@ -21,3 +22,12 @@ def delete(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink()
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Replace `path` in one step, with a file that only its owner can read."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+        draft.write(content)
+        draft.flush()
+        os.fsync(draft.fileno())
+    os.replace(draft.name, path)

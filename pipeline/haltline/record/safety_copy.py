@@ -20,7 +20,7 @@ import orjson
 import structlog
 
 from haltline.model.errors import InvalidError
-from haltline.record.folders import delete, sync
+from haltline.record.folders import delete, replace_file, sync
 
 log = structlog.get_logger()
 
@@ -59,10 +59,8 @@ class SafetyCopy:
         if listing == self._listing and self._manifest.exists():
             return
         sync(self._copy)
-        draft = self._manifest.with_suffix(".new")
         entries = {name: tuple(each) for name, each in kept.items()}
-        _write(draft, orjson.dumps({"id": self._stamp.read_text(), "entries": entries}), os.O_TRUNC)
-        draft.replace(self._manifest)
+        replace_file(self._manifest, orjson.dumps({"id": self._stamp.read_text(), "entries": entries}))
         sync(self._copy)
         self._listing, self._kept = listing, kept
         for name in set(os.listdir(self._copy)) - {self._manifest.name, *(each.slot for each in kept.values())}:
@@ -136,7 +134,10 @@ class SafetyCopy:
             log.info("the store went back to its safety copy", removed=removed, put_back=len(slots))
 
     def _restamp(self) -> None:
-        _write(self._stamp, secrets.token_hex(16).encode(), 0)  # in place, which takes no room
+        with open(os.open(self._stamp, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:  # in place: it takes no room
+            file.write(secrets.token_hex(16).encode())
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def _listing(live: Path) -> _Listing:
@@ -201,10 +202,3 @@ def _link_all(source: Path, target: Path, folders: list[Path]) -> int:
     files = sum(_link_all(source / name, target / name, folders) for name in os.listdir(source))
     source.stat()  # the engine renames a part before it deletes its files, so one that is still here was whole
     return files
-
-
-def _write(path: Path, content: bytes, flags: int) -> None:
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o600), "wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())

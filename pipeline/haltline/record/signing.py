@@ -5,9 +5,7 @@ as compact JSON with sorted keys. Give each kind of document a `type`, so that o
 """
 
 import hashlib
-import os
 import re
-import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +18,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from filelock import FileLock
 
 from haltline.model.errors import InvalidError
+from haltline.record.folders import replace_file
 from haltline.settings import FromEnvironment, Settings
 
 Document = dict[str, Any]
@@ -97,7 +96,7 @@ class Keyring:
             settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             with FileLock(f"{path}.lock"):
                 if not path.exists():
-                    _write(path, _private_pem(first))
+                    replace_file(path, _private_pem(first))
         return cls(path)
 
     def sign(self, document: Mapping[str, Any]) -> Document:
@@ -113,7 +112,7 @@ class Keyring:
         """Sign with a new key from now on, and return its id. The old private key is discarded."""
         try:
             with FileLock(f"{self.path}.lock"):
-                _write(self.path, _private_pem(Ed25519PrivateKey.generate()) + self.public().pem().encode())
+                replace_file(self.path, _private_pem(Ed25519PrivateKey.generate()) + self.public().pem().encode())
         except OSError as error:
             raise InvalidError(f"cannot replace the signing key {self.path}: {error.strerror}") from None
         return self.public().ids[0]
@@ -159,12 +158,3 @@ def _private_pem(key: Ed25519PrivateKey) -> bytes:
     return key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
-
-
-def _write(path: Path, content: bytes) -> None:
-    """Replace `path` in one step, with a file that only its owner can read."""
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-        draft.write(content)
-        draft.flush()
-        os.fsync(draft.fileno())
-    os.replace(draft.name, path)
