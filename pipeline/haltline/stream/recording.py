@@ -27,6 +27,7 @@ from haltline.record.tables import insert_proofs, insert_records
 from haltline.stream.ledger import Ledger
 from haltline.stream.node import Node
 from haltline.stream.purge import delete_before
+from haltline.stream.unstored import recorder_group, unstored
 
 log = structlog.get_logger()
 
@@ -84,9 +85,8 @@ class Recording:
     def __init__(self, node: Node, region: str, db: Connection, ledger: Ledger, keys: Keyring, status: Status) -> None:
         self.node, self.region, self.db, self.ledger, self.keys, self.status = node, region, db, ledger, keys, status
         self._topic = node.topics.name("records", region)
-        self._subject, self._group = f"recording {region}", f"recorder.{region}"
-        # A group for each region, so that one region's outage holds up no other.
-        self._consumer: AIOKafkaConsumer = node.kafka.member(self._group, max_partition_fetch_bytes=2**22)
+        self._subject = f"recording {region}"
+        self._consumer: AIOKafkaConsumer = node.kafka.member(recorder_group(region), max_partition_fetch_bytes=2**22)
         self._caught_up = False
         self._polled_at = 0.0
         self._inserting = asyncio.Lock()
@@ -131,20 +131,13 @@ class Recording:
 
     async def keep_lag_known(self) -> None:
         """While the store is away, nothing is fetched that would show how much waits."""
-        partitions = [TopicPartition(self._topic, n) for n in range(self.node.topics.partitions[self._topic])]
         while True:
             await asyncio.sleep(_LONGEST_PAUSE_SECONDS)
             if self.status.has(self._subject):
                 with suppress(KafkaError, TimeoutError):
-                    waiting = await asyncio.wait_for(self._unstored(partitions), 30)
+                    waiting = await asyncio.wait_for(unstored(self.node, [self.region]), 30)
                     if self.status.has(self._subject):
                         LAG.labels(self.region).set(waiting)
-
-    async def _unstored(self, partitions: list[TopicPartition]) -> int:
-        ends = await self.node.tail.ends(partitions)
-        async with self.node.kafka.admin() as admin:
-            stored = await admin.list_consumer_group_offsets(self.node.topics.group(self._group), partitions=partitions)
-        return sum(end - max(stored[tp].offset if tp in stored else 0, 0) for tp, end in ends.items())
 
     async def trim(self) -> None:
         """Delete from Kafka what is in the store. Nothing else ever removes it, so no outage is too long."""

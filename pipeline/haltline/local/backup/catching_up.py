@@ -3,13 +3,11 @@
 import asyncio
 import time
 
-from aiokafka import TopicPartition
-from aiokafka.errors import KafkaError
-
 from haltline.model.errors import UnavailableError
 from haltline.stream.health import Health
 from haltline.stream.ledger import Ledger
 from haltline.stream.node import Node
+from haltline.stream.unstored import unstored
 
 _PATIENCE_SECONDS = 600
 
@@ -22,7 +20,7 @@ async def wait_for_the_recorder(node: Node, ledger: Ledger) -> None:
     while True:
         beats = [beat for beat in health.alive() if beat.role == "recorder" and beat.ready]
         unpurged = sum(map(ledger.is_erased, ledger.erasures.keys() - ledger.purged.keys()))
-        left = await _backlog(node) + unpurged + (not beats)
+        left = await unstored(node, node.regions) + unpurged + (not beats)
         if not left:
             return
         if least is None or left < least:
@@ -31,19 +29,3 @@ async def wait_for_the_recorder(node: Node, ledger: Ledger) -> None:
             cause = beats[0].detail.get("degraded", "it is stuck") if beats else "it does not start"
             raise UnavailableError(f"the recorder cannot work with the restored store: {cause}")
         await asyncio.sleep(0.3)
-
-
-async def _backlog(node: Node) -> int:
-    waiting = 0
-    async with node.kafka.admin() as admin, node.kafka.consumer() as consumer:
-        for region in node.regions:
-            topic = node.topics.name("records", region)
-            partitions = [TopicPartition(topic, number) for number in range(node.topics.partitions[topic])]
-            try:
-                stored = await admin.list_consumer_group_offsets(node.topics.group(f"recorder.{region}"))
-            except KafkaError:  # the broker is still loading its groups
-                stored = {}
-            starts = await consumer.beginning_offsets(partitions)
-            for tp, end in (await node.tail.ends(partitions)).items():
-                waiting += max(0, end - max(starts[tp], stored[tp].offset if tp in stored else 0))
-    return waiting
