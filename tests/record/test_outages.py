@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from standardwebhooks import Webhook
 
-from tests.record.calls import degraded, rows, seqs, stored, verdict
+from tests.record.calls import degraded, metric, rows, seqs, stored, verdict
 from tests.record.chains import Chain
 from tests.support.orchestrator import FakeOrchestrator, fail
 from tests.support.system import System
@@ -60,11 +60,6 @@ def served(broker, front, notary, tmp_path_factory):
         front.mode("up")
 
 
-def recorder_lag(system):
-    lines = system.http.get("/metrics").text.splitlines()
-    return sum(float(line.split()[-1]) for line in lines if line.startswith("haltline_recorder_lag{"))
-
-
 def test_with_the_store_down_the_kill_goes_ahead_and_every_row_lands_later(served, front):
     front.mode("down")
     agent = served.register(sandbox={"ref": "box-1"}, canaries=["hl-canary-0123456789"])
@@ -75,12 +70,12 @@ def test_with_the_store_down_the_kill_goes_ahead_and_every_row_lands_later(serve
     assert served.http.get("/readyz").status_code == 200
     refused = served.http.get(f"/v1/sessions/{agent.id}/events")
     assert refused.status_code == 503 and "for-tests" not in refused.text + served.log("recorder")
-    eventually(lambda: recorder_lag(served) > 0, "the backlog to show")
+    eventually(lambda: (metric(served, "haltline_recorder_lag") or 0) > 0, "the backlog to show")
 
     front.mode("up")
     eventually(lambda: "recording" not in degraded(served), "the store")
     assert len(agent.records("file", at_least=1000)) == 1000
-    eventually(lambda: recorder_lag(served) == 0, "the backlog to clear")
+    eventually(lambda: metric(served, "haltline_recorder_lag") == 0, "the backlog to clear")
     assert not (served.folder / "data" / "store").exists()
 
 

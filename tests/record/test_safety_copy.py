@@ -86,37 +86,47 @@ def cut_off(work, at, monkeypatch):
     return True
 
 
-def test_a_crash_while_it_advances_leaves_the_old_parts_or_the_new(running, monkeypatch):
-    for at in itertools.count():
-        store, copy = running()
-        finished = cut_off(lambda copy=copy: copy.advance(lambda: None), at, monkeypatch)
+def after_each_crash(prepare, monkeypatch):
+    """The parts after a restart, for a crash at each step of some work and lastly for none.
+
+    `prepare` makes a store, and returns it with that work.
+    """
+    found, finished = [], False
+    while not finished:
+        store, work = prepare()
+        finished = cut_off(work, len(found), monkeypatch)
         restart(store)
-        if finished:
-            break
-        assert parts(store) in ({"p_1_1", "p_2_2"}, {"p_1_2", "p_3_3"})
-    assert at > 10 and parts(store) == {"p_1_2", "p_3_3"}
+        found.append(parts(store))
+    assert len(found) > 11
+    return found
+
+
+def test_a_crash_while_it_advances_leaves_the_old_parts_or_the_new(running, monkeypatch):
+    def prepare():
+        store, copy = running()
+        return store, lambda: copy.advance(lambda: None)
+
+    *crashed, finished = after_each_crash(prepare, monkeypatch)
+    assert all(each in ({"p_1_1", "p_2_2"}, {"p_1_2", "p_3_3"}) for each in crashed)
+    assert finished == {"p_1_2", "p_3_3"}
 
 
 def test_a_crash_while_it_goes_back_loses_nothing(running, monkeypatch):
-    for at in itertools.count():
+    def prepare():
         store, _ = running()
-        finished = cut_off(SafetyCopy(store).end, at, monkeypatch)
-        restart(store)
-        assert parts(store) == {"p_1_1", "p_2_2"}
-        if finished:
-            break
-    assert at > 10
+        return store, SafetyCopy(store).end
+
+    assert all(each == {"p_1_1", "p_2_2"} for each in after_each_crash(prepare, monkeypatch))
 
 
 def test_half_a_first_copy_is_never_gone_back_to(tmp_path, monkeypatch):
-    for at in itertools.count():
-        add(store := tmp_path / str(at), "p_1_1", "p_2_2")
-        finished = cut_off(SafetyCopy(store).begin, at, monkeypatch)
-        restart(store)
-        assert parts(store) == {"p_1_1", "p_2_2"}
-        if finished:
-            break
-    assert at > 10
+    numbers = itertools.count()
+
+    def prepare():
+        add(store := tmp_path / str(next(numbers)), "p_1_1", "p_2_2")
+        return store, SafetyCopy(store).begin
+
+    assert all(each == {"p_1_1", "p_2_2"} for each in after_each_crash(prepare, monkeypatch))
 
 
 def test_what_nobody_vouches_for_is_undone(running):
