@@ -47,6 +47,13 @@ def write(http, path, **body):
     return response.content and response.json()
 
 
+def rotated(http, path):
+    """Just after its mount is made, Vault can refuse a rotation as a duplicate in its queue."""
+    response = http.post(path, json={})
+    assert response.is_success or "duplicate item" in response.text, response.text
+    return response.is_success
+
+
 async def step_on(targets, ref, verb="rotate"):
     return await Step.registered(targets, Credential(provider="vault", ref=ref), verb)
 
@@ -79,7 +86,7 @@ async def test_a_static_role_is_rotated_and_a_lost_reply_does_not_rotate_it_twic
         write(vault, "database/config/db", plugin_name="elasticsearch-database-plugin", allowed_roles="*", **connection)
         write(vault, "database/static-roles/app", db_name="db", username="app", rotation_period="24h")
         step = await step_on(targets, "static-role:database/app")
-        write(vault, "database/rotate-role/app")  # by schedule, before the incident
+        eventually(lambda: rotated(vault, "database/rotate-role/app"), "a rotation")  # by schedule, before the incident
         step, leaked = step.then("revoke"), vault.get("database/static-creds/app").json()["data"]["password"]
         assert not step.driver.repeatable(step.call)
         assert await step.outcome() == "pending"
