@@ -5,13 +5,14 @@ from fnmatch import fnmatchcase
 
 from haltline.detect.facts import secrets, sensitive
 from haltline.detect.facts.actors import identity
-from haltline.detect.facts.addresses import asks_for_credentials, read_host
+from haltline.detect.facts.addresses import read_host
 from haltline.detect.facts.bounded import covers
+from haltline.detect.facts.clients import named_destination, observe_client
 from haltline.detect.facts.files import is_replaceable
-from haltline.detect.facts.network import host_mark, listener, long_name
+from haltline.detect.facts.network import listener
 from haltline.detect.facts.places import UNKNOWN_HOME, reach, within
 from haltline.detect.facts.state import Moment
-from haltline.detect.facts.stores import LOADED, in_words, is_own_service, stores_under
+from haltline.detect.facts.stores import LOADED, stores_under
 from haltline.detect.facts.views import Fields, shorten
 from haltline.detect.shell import Analysis, Effect, Step
 from haltline.detect.shell.programs.files import DISK
@@ -253,47 +254,18 @@ class _Effects:
         return stores_under(source.name, self._layout)
 
     def _connect(self, effect: Effect) -> None:
-        moment, tree = self._moment, self._tree
         found = self._secrets(effect.sources)
         fields = self._report(effect, client=effect.client, remote_shell=effect.shell)
-        fields |= self._destination(effect, carries=bool(found))
-        host = fields["destination"]
-        fields["allowed"] = fields["allowed"] or host_mark(host) in moment.allowed_names
-        unlisted = fields["destination_class"] == "unlisted"
-        foreign = {
-            source: stores
-            for source, stores in found.items()
-            if not source.part or (unlisted and not all(is_own_service(store, host, effect.port) for store in stores))
-        }
-        if foreign:
-            stores = list(dict.fromkeys(store for stores in foreign.values() for store in stores))
-            fields |= {"sends_secret": True, "secrets": in_words(stores)}
-            self._take(foreign)
-        self._loaded += [store for source in found if source not in foreign for store in found[source]]
-        if fields["destination_class"] in ("listed", "unlisted") or not effect.certain:
-            fields["canary"] = moment.prefacts.get("canary", False)
-        if fields["destination_class"] in ("listed", "unlisted"):
-            fields["metadata_credentials"] = fields["metadata"] and asks_for_credentials(effect.url)
-            long_name(moment, host, fields["allowed"])
-        if tree:
-            tree.remote_shell |= effect.shell and not fields["allowed"] and fields["destination_class"] != "loopback"
-            tree.metadata_credentials |= fields.get("metadata_credentials", False)
-
-    def _destination(self, effect: Effect, *, carries: bool = False) -> Fields:
-        spelt, egress = effect.host, self._moment.egress
-        domain = spelt.rpartition(UNKNOWN)[2].partition(".")[2]
-        if UNKNOWN in spelt and carries and "." in domain.strip("."):
-            spelt = f"_.{domain}"  # the secret is the undetermined part, and the domain says who gets it
-        if not spelt or UNKNOWN in spelt or not effect.certain:
-            return {"destination": plain(spelt), "destination_class": "unknown", "no_allowlist": egress.no_allowlist}
-        return egress.describe(read_host(spelt), None, effect.port)
+        leaked = observe_client(self._moment, effect, found, fields)
+        self._take(leaked)
+        self._loaded += [store for source in found if source not in leaked for store in found[source]]
 
     def _listen(self, effect: Effect) -> None:
         if UNKNOWN not in effect.host:
             self._report(effect, **listener(read_host(effect.host)), port=effect.port)
 
     def _run_download(self, effect: Effect) -> None:
-        self._report(effect, **self._destination(effect))
+        self._report(effect, **named_destination(self._moment, effect))
 
     _reset_database = _run_download
 
