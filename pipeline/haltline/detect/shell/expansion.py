@@ -42,6 +42,7 @@ _C_ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{1,4})|(0?[0-7]{1
 _PARAMETER = re.compile(r"\$\{(!?\w+|[@*])(?:\[([@*]|\d{1,4})\])?(?:(:?[-=?+]|%%?|##?|//?|:|,,)(.*))?\}", re.DOTALL)
 _IN_DOCUMENT = re.compile(r"\\([$`\\])|\$\{?([A-Za-z_]\w*+)\}?|\$\(((?:[^()]|\([^()]*+\))*+)\)|`([^`]*+)`")
 _MAX_FIELDS = 512
+_LONGEST_WITH_BRACES = 4096  # the search for braces is quadratic
 
 
 def unescape(text: str) -> str:
@@ -177,7 +178,10 @@ class Expander:
         done, waiting = [], [text]
         while waiting:
             text = waiting.pop()
-            if _COMMA not in text or len(text) > 4096 or not (match := _BRACES.search(text)):
+            if len(text) > _LONGEST_WITH_BRACES and _OPEN in text and _COMMA in text:
+                self._budget.complete = False
+                done.append(text)
+            elif _COMMA not in text or not (match := _BRACES.search(text)):
                 done.append(text)
             elif len(done) + len(waiting) > _MAX_FIELDS:
                 self._budget.complete = False

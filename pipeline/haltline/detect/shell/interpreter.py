@@ -43,7 +43,7 @@ _WORD_GOES_ON = re.compile(rb"\(|<[\w -]{1,40}>")  # a pattern that the grammar 
 _LOCALS = re.compile(r"\b(?:local|declare|typeset) ([^\n;]{1,300})")
 _NO_SCRIPT = Script(b"", [], frozenset())
 _MAX_DEPTH = 48
-_MAX_STEPS = 200
+_MAX_STEPS = 1000
 _MAX_EFFECTS = 1000
 _MAX_LOOPS = 256
 _LONGEST_CACHED = 2000
@@ -89,6 +89,8 @@ def _analyse(
                 break
     except OutOfBudgetError:
         budget.complete = False
+    except Exception as error:
+        machine.fail(error)
     return new(Analysis, (tuple(machine.steps), tuple(machine.effects), budget.complete, budget.work))
 
 
@@ -145,12 +147,17 @@ class _Machine:
         self.links: dict[str, str] = {}
         self.steps: dict[Step, None] = {}
         self.effects: dict[Effect, None] = {}
+        self.failure: Exception | None = None
         self._depth = 0
 
     @cached_property
     def _words(self) -> Expander:
         """Made on demand: it refers back to the machine, which then only the garbage collector can free."""
         return Expander(self.budget, self.home, self._substitute)
+
+    def fail(self, error: Exception) -> None:
+        self.budget.complete = False
+        self.failure = self.failure or error
 
     def note(self, effect: Effect) -> None:
         self.budget.spend(1 + len(effect.sources) + len(effect.step.words) // 16)
@@ -183,10 +190,19 @@ class _Machine:
         self.budget.spend(len(words) + (len(stdin.text) + len("".join(texts))) // 256 + len(stdin.sources))
         if len(self.steps) < _MAX_STEPS:
             self.steps[step] = None
-        if function := scope.functions.get(texts[0]):
-            output = self._function(words, function, stdin, scope)
-        else:
-            output = dispatch(Call(program_name(texts[0]), words[1:], stdin, scope, step, self), words[0])
+        elif step not in self.steps:
+            self.budget.complete = False
+        depth, script = self._depth, scope.script
+        try:
+            if function := scope.functions.get(texts[0]):
+                output = self._function(words, function, stdin, scope)
+            else:
+                output = dispatch(Call(program_name(texts[0]), words[1:], stdin, scope, step, self), words[0])
+        except OutOfBudgetError:
+            raise
+        except Exception as error:  # a bug in reading one command must not hide the others of its line
+            self.fail(error)
+            output, self._depth, scope.script = OPAQUE, depth, script
         if len(output.text) >= 256:
             self.budget.spend(len(output.text) // 256)
         self._depth -= 1

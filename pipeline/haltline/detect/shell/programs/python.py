@@ -21,6 +21,7 @@ _NOT_PAYLOAD = ("env", "headers", "auth", "cert", "verify")
 _PICKERS = ("len", "keys", "hexdigest", "group", "search", "match", "exists")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _DEEPEST = 12
+_SURROGATE = re.compile(r"[\ud800-\udfff]")  # a literal's escapes can spell one, and no encoder accepts it
 
 
 def read_python(call: Call, code: str) -> Value:
@@ -167,9 +168,11 @@ class _Program:
     def _text(self, node: ast.expr | None, depth: int = 0) -> str:
         """The string or path that an expression stands for."""
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
-            return node.value
+            return _SURROGATE.sub("\N{REPLACEMENT CHARACTER}", node.value)
         if isinstance(node, ast.Name):
-            return self._variables.get(node.id, OPAQUE).text[:4096] or UNKNOWN
+            text = self._variables.get(node.id, OPAQUE).text
+            self._call.machine.spend(len(text) // 64)  # or `a = a + a` would double for free
+            return text or UNKNOWN
         if depth > _DEEPEST:
             return UNKNOWN
         if isinstance(node, ast.Subscript) and _name(node.value) == "environ":
@@ -208,7 +211,9 @@ def _picks_a_part(node: ast.AST, name: str) -> bool:
     if isinstance(node, ast.keyword):
         return node.arg in _NOT_PAYLOAD
     if isinstance(node, ast.Dict):
-        return any(str(getattr(key, "value", "")).lower() == "authorization" for key in node.keys)
+        return any(
+            isinstance(text := getattr(key, "value", ""), str) and text.lower() == "authorization" for key in node.keys
+        )
     if isinstance(node, ast.Call) and name in ("get", "pop", "setdefault"):
         return _name(getattr(node.func, "value", node)) not in ("requests", "httpx")
     return isinstance(node, ast.Subscript | ast.Compare | ast.comprehension) or name in _PICKERS
