@@ -31,6 +31,8 @@ _FEW = 32
 def observe_effects(moment: Moment, analysis: Analysis, allowed: set[Step]) -> None:
     if not analysis.complete or not _only_reads_plain_files(moment, analysis.effects):
         _Effects(moment, analysis.steps, allowed).observe(analysis)
+    if analysis.failure:
+        raise RuntimeError("a command could not be read") from analysis.failure
 
 
 def _only_reads_plain_files(moment: Moment, effects: tuple[Effect, ...]) -> bool:

@@ -48,3 +48,5 @@ class Analysis(NamedTuple):
     complete: bool
     """False if the budget of work ran out. The effects found until then still hold."""
     work: int
+    failure: Exception | None = None
+    """A bug that kept part of the command from being read."""

@@ -72,7 +72,7 @@ def _analyse(
     if quiet_below and isinstance(command, str) and not heredocs.may_lift(command) and "[REDACTED" not in command:
         simple = read_simple(command)
         if simple and (steps := quiet_steps(command, simple, cwd, quiet_below)):
-            return new(Analysis, (steps, (), True, 0))
+            return new(Analysis, (steps, (), True, 0, None))
     budget = Budget(frugal)
     machine = _Machine(home, budget)
     scope = Scope(_NO_SCRIPT, cwd, assumed, _variables(home).copy(), {}, {})
@@ -91,7 +91,7 @@ def _analyse(
         budget.complete = False
     except Exception as error:
         machine.fail(error)
-    return new(Analysis, (tuple(machine.steps), tuple(machine.effects), budget.complete, budget.work))
+    return new(Analysis, (tuple(machine.steps), tuple(machine.effects), budget.complete, budget.work, machine.failure))
 
 
 _cached = lru_cache(maxsize=2048)(_analyse)
