@@ -39,7 +39,7 @@ def running():
         ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as senders,
     ):
         env = orchestrator.env | {"HALTLINE_KAFKA_PARTITIONS": str(PARTITIONS)}
-        with System(broker, Path(folder) / "system", POLICY, env) as system:
+        with System(broker, Path(folder) / "system", POLICY, env, forks=False) as system:
             yield Rig(broker, system, orchestrator, senders)
 
 

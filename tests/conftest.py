@@ -1,10 +1,17 @@
+import os
+import sys
+
 import pytest
 
 from tests.support.identity import FakeProvider
 from tests.support.orchestrator import FakeOrchestrator
 from tests.support.system import System
 
-pytest_plugins = ["tests.support.broker"]
+pytest_plugins = ["tests.support.broker", "tests.support.workers"]
+
+# Without bytecode, each of the hundreds of processes that tests start would compile haltline again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 POLICY = """
 default_region: eu

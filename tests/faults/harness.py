@@ -22,15 +22,15 @@ class Harness:
     def __init__(self, rig, seed, longest_seconds):
         self.rig, self._seed, self._longest_seconds = rig, seed, longest_seconds
         self.senders, self.absences = [], []
-        self._rounds = 0
+        self.rounds = 0
         self._honest = [self.sender(f"honest-{n}", REGIONS[n % 2]) for n in range(4)]
 
     def round(self, name):
         """Strike under traffic, heal, and return the promises that are broken."""
-        self._rounds += 1
-        fault, choose = FAULTS[name], random.Random(f"{self._seed}/{self._rounds}")
+        self.rounds += 1
+        fault, choose = FAULTS[name], random.Random(f"{self._seed}/{self.rounds}")
         kinds = ("racing", "during", "after", "leaking", "spared")
-        racing, during, after, leaking, spared = cast = [self.sender(f"{kind}-{self._rounds}") for kind in kinds]
+        racing, during, after, leaking, spared = cast = [self.sender(f"{kind}-{self.rounds}") for kind in kinds]
         for sender in (racing, during, after, spared):
             sender.delete_up_to(choose.randint(1, KILLING_DELETION - 2))
         with self._traffic() as threads:

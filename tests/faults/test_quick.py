@@ -14,6 +14,8 @@ from tests.faults.harness import running_harness
 from tests.faults.observing import observe
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 SEED = 0
 QUICK = (
     "kill-engines", "kill-all", "freeze-engine", "freeze-responder", "clickhouse-down", "fill-broker-disk",
@@ -72,6 +74,9 @@ def test_behind_a_hung_broker_ingest_says_503_and_does_not_grow(harness):
 
 
 def test_no_later_fault_undid_an_earlier_promise(harness):
+    """It checks the promises of every round so far. Run alone, it first makes some and then strikes again."""
+    while harness.rounds < 2:
+        assert harness.round("kill-all") == []
     assert harness.broken() == []
 
 

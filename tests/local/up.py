@@ -3,7 +3,6 @@
 import hashlib
 import os
 import select
-import subprocess
 import sys
 from contextlib import suppress
 
@@ -13,6 +12,7 @@ import psutil
 from haltline.local.ports import free_ports
 from haltline.local.tether import Tethered
 from tests.local.processes import alive
+from tests.support.forking import run_haltline
 from tests.support.waiting import PATIENCE, eventually
 
 HALTLINE = [sys.executable, "-m", "haltline_api"]
@@ -26,8 +26,7 @@ def environment(**variables):
 
 
 def haltline(*arguments, **variables):
-    command = [*HALTLINE, *map(str, arguments)]
-    return subprocess.run(command, env=environment(**variables), capture_output=True, text=True, timeout=280)
+    return run_haltline(*arguments, env=environment(**variables), timeout=280)
 
 
 def contents(folder):

@@ -46,7 +46,7 @@ async def hang_under_a_patient_client(kafka, broker, meanwhile):
     lookout.cancel()
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_kills_go_on_while_the_responders_coordinator_hangs(tmp_path):
     with running_topology(tmp_path) as system:
         during, after = wipers(system, "during"), wipers(system, "after")

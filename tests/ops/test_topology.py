@@ -46,6 +46,7 @@ def each_grows(logs):
     eventually(lambda: all(len(log) > n for log, n in zip(logs, lengths, strict=True)), "more events", PATIENCE)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_losing_a_broker_loses_no_event_and_neither_misses_nor_repeats_a_kill(tmp_path):
     with running_topology(tmp_path) as system, ThreadPoolExecutor() as threads:

@@ -4,9 +4,6 @@ import errno
 import json
 import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -15,6 +12,7 @@ from haltline.local.backup import archive
 from haltline.model.errors import InvalidError
 from haltline.record.embedded import open_embedded
 from haltline.record.schema import format_version
+from tests.support import forking
 
 FAILED = "a write failed"
 MERGE = "execute OPTIMIZE TABLE haltline.records FINAL"
@@ -24,8 +22,7 @@ TIGHT = "limit 1100"
 
 
 def life(folder, *steps):
-    command = [sys.executable, "-m", "tests.record.cramped", folder, *steps]
-    result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=200)
+    result = forking.run(["tests.record.cramped", folder, *steps], ["tests.record.cramped"], timeout=200)
     assert result.returncode == (-9 if "crash" in steps else 0), result.stderr
     return dict(zip(steps, map(json.loads, result.stdout.splitlines()), strict=False))
 

@@ -1,11 +1,8 @@
 """What is erased or has expired leaves the broker's disk, also when nothing else is ever written."""
 
 import secrets
-import sys
-from pathlib import Path
 
 from haltline.local.broker import Broker
-from haltline.local.tether import Tethered
 from tests.record.calls import on_disk
 from tests.support.broker import RunningBroker
 from tests.support.system import System
@@ -22,12 +19,7 @@ class HurriedBroker(Broker):
 
 
 class HurriedSystem(System):
-    def start(self, name):
-        command = [sys.executable, str(Path(__file__).with_name("hurried.py")), "serve", name]
-        with open(self.folder / f"{name}.log", "ab") as log:
-            environment = {**self.env, "HALTLINE_INSTANCE": name}
-            command += ["--policy", str(self.policy_file)]
-            self.processes[name] = Tethered(command, env=environment, stdout=log, stderr=log)
+    program = "tests.record.hurried"
 
 
 def test_erased_and_expired_sessions_leave_the_brokers_disk_and_a_held_one_stays(tmp_path):

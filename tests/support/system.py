@@ -3,14 +3,14 @@
 import itertools
 import os
 import secrets
-import socket
-import subprocess
 import sys
 from pathlib import Path
 
 import httpx
 
+from haltline.local.ports import free_ports
 from haltline.local.tether import Tethered
+from tests.support.forking import Forked, run_haltline
 from tests.support.waiting import eventually
 
 ROLES = ("api", "engine", "responder", "recorder")
@@ -18,8 +18,7 @@ ADMIN = "hlt_admin-token-for-tests"
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    return free_ports(1)[0]
 
 
 def clean_environment():
@@ -70,7 +69,10 @@ class Agent:
 class System:
     """`with System(broker, folder, policy="...", env={...}) as system:` is ready to use, with topics of its own."""
 
-    def __init__(self, broker, folder, policy="", env=None, roles=ROLES):
+    program = "haltline_api"
+
+    def __init__(self, broker, folder, policy="", env=None, roles=ROLES, forks=True):
+        """Forking the roles is quick, but a measurement needs them started as a user would start them."""
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.policy_file, self.rules_dir = self.folder / "policy.yml", self.folder / "rules"
@@ -92,7 +94,8 @@ class System:
         }
         self.http = httpx.Client(base_url=self.url, headers=bearer(ADMIN), timeout=60, trust_env=False)
         self.processes = {}
-        self._roles = roles
+        self._roles, self._forks = roles, forks
+        self._had_an_engine = False
         self._ids = itertools.count(1)
 
     def __enter__(self):
@@ -113,10 +116,18 @@ class System:
     def start(self, name, **env):
         """Start a role. A second process of one is named like `engine-2`."""
         files = ["--policy", str(self.policy_file), "--rules", str(self.rules_dir)]
-        command = [sys.executable, "-m", "haltline_api", "serve", name.partition("-")[0], *files]
+        role = name.partition("-")[0]
+        command = [self.program, "serve", role, *files]
+        # Forks share a hash seed, and an engine that takes over must write the same records under another.
+        forked = self._forks and not (role == "engine" and self._had_an_engine)
+        self._had_an_engine |= role == "engine"
         with open(self.folder / f"{name}.log", "ab") as log:
-            environment = {**self.env, "HALTLINE_INSTANCE": name, **env}
-            self.processes[name] = Tethered(command, env=environment, stdout=log, stderr=log)
+            options = {"env": {**self.env, "HALTLINE_INSTANCE": name, **env}, "stdout": log, "stderr": log}
+            if forked:
+                module = "haltline_api.http.server" if role == "api" else f"haltline.stream.{role}"
+                self.processes[name] = Forked(command, ["haltline_api.cli.commands.serve", module], **options)
+            else:
+                self.processes[name] = Tethered([sys.executable, "-m", *command], **options)
 
     def kill(self, name):
         """kill -9."""
@@ -178,5 +189,4 @@ class System:
         return page["items"] + (self.items(path, **(params | {"cursor": page["next"]})) if page["next"] else [])
 
     def cli(self, *arguments, env=None, **options):
-        command = [sys.executable, "-m", "haltline_api", *map(str, arguments)]
-        return subprocess.run(command, env=self.env | (env or {}), capture_output=True, text=True, **options)
+        return run_haltline(*arguments, env=self.env | (env or {}), **options)
