@@ -69,6 +69,10 @@ def become(request, streams):
     os.chdir(request["cwd"])
     os.environ.clear()
     os.environ.update(request["env"])
+    for path, value in request["constants"].items():
+        module, _, name = path.rpartition(".")
+        assert hasattr(importlib.import_module(module), name), f"there is no {path}"
+        setattr(sys.modules[module], name, value)
     sys.argv, sys.orig_argv = request["command"], [sys.executable, "-m", *request["command"]]
     sys.modules.pop(sys.argv[0], None)  # or runpy warns that it was imported before
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

@@ -39,13 +39,14 @@ def _server(imports, interpreter_settings):
 class Forked:
     """`python -m COMMAND...`, with the methods of `Tethered`. It is its own `process`, with those of `Popen`."""
 
-    def __init__(self, command, imports, *, env, stdout, stderr, stdin=None, cwd="."):
+    def __init__(self, command, imports, *, env, stdout, stderr, stdin=None, cwd=".", constants=None):
+        """`constants` gives new values to the modules' own, such as timers, by their full names."""
         self.args, self.returncode, self.process = [str(word) for word in command], None, self
         self._connection, theirs = socket.socketpair()
         requests, _ = _server(tuple(imports), _interpreter_settings(env))
         with theirs, open(os.devnull) as nothing:
             socket.send_fds(requests, [b"."], [each.fileno() for each in (theirs, stdin or nothing, stdout, stderr)])
-        request = {"command": self.args, "env": dict(env), "cwd": os.path.abspath(cwd)}
+        request = {"command": self.args, "env": dict(env), "cwd": os.path.abspath(cwd), "constants": constants or {}}
         self._connection.sendall(json.dumps(request, default=os.fspath).encode() + b"\n")
         self._replies = self._connection.makefile("rb", buffering=0)
 

@@ -16,6 +16,14 @@ from tests.support.waiting import eventually
 ROLES = ("api", "engine", "responder", "recorder")
 ADMIN = "hlt_admin-token-for-tests"
 
+_CONSTANTS = {
+    "recorder": {
+        "haltline.stream.priority._NICENESS": 0,  # or other tests would starve it, while its own test waits for it
+        "haltline.stream.recording._INSERT_EVERY_SECONDS": 0.1,
+    },
+}
+"""What a forked role does differently from one in production."""
+
 
 def free_port():
     return free_ports(1)[0]
@@ -125,7 +133,8 @@ class System:
             options = {"env": {**self.env, "HALTLINE_INSTANCE": name, **env}, "stdout": log, "stderr": log}
             if forked:
                 module = "haltline_api.http.server" if role == "api" else f"haltline.stream.{role}"
-                self.processes[name] = Forked(command, ["haltline_api.cli.commands.serve", module], **options)
+                imports = ["haltline_api.cli.commands.serve", module]
+                self.processes[name] = Forked(command, imports, constants=_CONSTANTS.get(role), **options)
             else:
                 self.processes[name] = Tethered([sys.executable, "-m", *command], **options)
 
