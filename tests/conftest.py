@@ -20,6 +20,7 @@ kill_budget: {kills: 1000, per: 10m}
 environments:
   dev: {allowed_hosts: [packages.example.com, git.example.com]}
   trial: {mode: shadow, allowed_hosts: [git.example.com]}
+  unlisted: {}
 approvals: {allow_own: false}
 groups:
   acme-soc: {role: analyst, tenant: acme, regions: [us]}

@@ -107,6 +107,7 @@ async def test_a_failure_of_ours_is_a_refusal_and_tells_the_client_to_keep_the_c
     session = new_session(approved_by="dana@example.com", region="eu")
     hub = Mock(gate=AsyncMock(side_effect=failure), with_incident=lambda _, answer: answer)
     hub.own_session.return_value, hub.in_shadow.return_value = session, mode == "shadow"
+    hub.node.settings.derive_key.return_value, hub.registry.ended = bytes(32), {}
     hub.node.config.policy, hub.node.redactor = Policy(environments={"dev": {"mode": mode}}), Redactor(b"key")
     request = Mock(body=AsyncMock(return_value=b'{"tool_name": "Bash", "tool_input": {"command": "ls"}}'))
     reply = await hook(request, response := Response(), hub, Caller("session", "session"), "codex")

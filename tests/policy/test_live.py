@@ -6,11 +6,11 @@ from tests.support.waiting import eventually
 
 
 def test_suggest_reads_the_servers_record(common_system):
-    agent = common_system.register(environment="ci", allowed_hosts=["listed.example.com"])
+    agent = common_system.register(environment="trial", allowed_hosts=["listed.example.com"])
     agent.send(connect("listed.example.com"), connect("model.example.com"))
     agent.records("network", at_least=2)
     draft = parse_policy(common_system.cli("policy", "suggest", "--limit", 1).stdout)
-    assert draft.environment("ci").allowed_hosts == ["model.example.com"]
+    assert draft.environment("trial").allowed_hosts == ["model.example.com"]
 
 
 def test_a_gap_is_recorded_once_with_nothing_more_arriving(common_system):

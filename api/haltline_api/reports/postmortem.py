@@ -6,6 +6,7 @@ from haltline.model.incidents import Incident
 from haltline.model.sessions import Session
 from haltline.model.times import format_time
 from haltline.record.database import literal
+from haltline_api.http.drafts import with_draft
 from haltline_api.http.hub import Hub
 from haltline_api.reports.allowlist import proposals
 from haltline_api.reports.dossier import Dossier
@@ -35,7 +36,7 @@ async def postmortem(hub: Hub, session: Session, incident: Incident) -> dict[str
     notes = await dossier.rows.own_events("note", _LISTED)
     return {
         **dossier.heading(),
-        "incident": incident.view(),
+        "incident": await with_draft(hub, incident),
         "review": review,
         "notes": [{name: note[name] for name in ("by", "text", "time")} for note in notes],
         "findings": [{name: finding[name] for name in _FINDING_FIELDS} for finding in dossier.findings],

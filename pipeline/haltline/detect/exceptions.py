@@ -1,10 +1,12 @@
 """The policy's exceptions, judged against views."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import re2
 
+from haltline.detect.facts.places import Layout, within
 from haltline.model.hosts import Allowlist, parse_host_pattern
 from haltline.model.policy import RuleException
 from haltline.model.sessions import Session
@@ -16,12 +18,30 @@ _MORE_THAN_WORDS = re.compile(r"[;&|\n`]|[$<>]\(")
 _LONGEST_HINT = 300
 
 
+class PathPatterns:
+    """The `paths` of an exception, in which `~` is the home folder of whichever session is being judged."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self._absolute = _any_of([pattern for pattern in patterns if pattern[0] != "~"])
+        self._in_home = _any_of([pattern[1:] for pattern in patterns if pattern[0] == "~"])
+
+    def cover(self, path: str, session: Session) -> bool:
+        if self._absolute and self._absolute.fullmatch(path):
+            return True
+        if not self._in_home:
+            return False
+        # A command's view spells a home that was never registered as "~".
+        homes = (Layout.of(session.home, None).home, "~")
+        return any(within(path, home) and self._in_home.fullmatch(path[len(home) :]) for home in homes)
+
+
 class Exemption:
     def __init__(self, written: RuleException) -> None:
         self._written = written
         self._hosts = Allowlist(written.hosts or ())
         self._commands = [command.split() for command in written.commands or ()]
-        self._paths = re2.compile("(?s)(?:" + "|".join(map(_path_regex, written.paths or ())) + ")")
+        self._people = {person.casefold() for person in written.approved_by or ()}
+        self._paths = PathPatterns(written.paths or ())
 
     def covers(self, view: dict[str, Any], session: Session, time_us: int) -> bool:
         written = self._written
@@ -35,11 +55,13 @@ class Exemption:
         ):
             if listed and own not in listed:
                 return False
+        if self._people and session.approved_by.casefold() not in self._people:
+            return False
         if written.hosts and not (
             view.get("destination") and self._hosts.allows(view["destination"], view.get("port"))
         ):
             return False
-        if written.paths and not ((path := _path(view)) and self._paths.fullmatch(path)):
+        if written.paths and not ((path := _path(view)) and self._paths.cover(path, session)):
             return False
         words = _command(view).split()
         return not self._commands or any(words[: len(leading)] == leading for leading in self._commands)
@@ -69,6 +91,10 @@ def _path(view: dict[str, Any]) -> str | None:
     if not isinstance(path, str) or "/../" in f"/{path}/":
         return None
     return path.encode(errors="replace").decode()
+
+
+def _any_of(patterns: list[str]) -> Any:
+    return re2.compile("(?s)(?:" + "|".join(map(_path_regex, patterns)) + ")") if patterns else None
 
 
 def _path_regex(pattern: str) -> str:

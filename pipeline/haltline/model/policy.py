@@ -2,13 +2,15 @@
 
 import math
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+import yaml
+from pydantic import BeforeValidator, Field
 
 from haltline.model.access import Grant
 from haltline.model.base import Strict
 from haltline.model.documents import Document, read_documents
+from haltline.model.errors import InvalidError, did_you_mean
 from haltline.model.events import Text
 from haltline.model.hosts import AllowedHost
 from haltline.model.record_policy import RecordPolicy
@@ -32,9 +34,13 @@ def _amount(value: object) -> float:
     raise ValueError("expected a number above zero, a size such as 10MB, or a duration such as 2h")
 
 
-def _absolute(path: str) -> str:
-    if not path.startswith("/"):
-        raise ValueError(f'"{path}" would match nothing: start it with "/", or with "/**/" for any folder')
+def _anchored(path: object) -> object:
+    if path is None:
+        raise ValueError(
+            'YAML reads a bare ~ as nothing: write "~/folder", or "~" in quotes for all of the home folder'
+        )
+    if isinstance(path, str) and path.partition("/")[0] != "~" and not path.startswith("/"):
+        raise ValueError(f'"{path}" would match nothing: start it with "/" or "~/", or with "/**/" for any folder')
     return path
 
 
@@ -77,8 +83,9 @@ class RuleException(Strict):
     environments: Narrowing = None
     roles: Narrowing = None
     agents: Narrowing = None
+    approved_by: Narrowing = None
     commands: Narrowing = None
-    paths: list[Annotated[str, AfterValidator(_absolute)]] | None = Field(default=None, min_length=1)
+    paths: list[Annotated[str, BeforeValidator(_anchored)]] | None = Field(default=None, min_length=1)
     hosts: list[AllowedHost] | None = Field(default=None, min_length=1)
 
 
@@ -102,8 +109,19 @@ class Policy(RecordPolicy, ResponsePolicy):
     def environment(self, name: str) -> Environment:
         return self.environments.get(name, _UNLISTED)
 
+    def check_environment(self, name: str) -> None:
+        """For a new session. A misspelt name would get the defaults in place of the settings that were meant."""
+        if self.environments and name != "dev" and name not in self.environments:
+            listed, hint = ", ".join(self.environments), did_you_mean(name, self.environments)
+            raise InvalidError(f'environment: unknown environment "{name}"; the policy has {listed}{hint}')
+
 
 _UNLISTED = Environment()
+
+
+def exceptions_yaml(exceptions: list[dict[str, Any]]) -> str:
+    """Drafted exceptions, as they are pasted into a policy."""
+    return yaml.safe_dump({"exceptions": exceptions}, sort_keys=False)
 
 
 def policy_document(text: str, name: str) -> Document:

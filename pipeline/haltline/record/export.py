@@ -3,11 +3,14 @@
 The lines are: `export` (signed), any `expiry` proofs, the records, the store's `checkpoint`, and `export.end` (signed).
 The chain and the checkpoint show that the records are the ones first stored. `export.end` signs a digest of every
 line before it, which covers what the chain does not; each record's own `check` tells which line broke that digest.
+
+A record that was stored with a canary in it leaves without it, marked `concealed`. Its hash cannot be worked out from
+the file, so it rests on `export.end`, which signs what the server found when it checked the stored bytes.
 """
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
@@ -34,13 +37,26 @@ class Outcome:
     expired: int
     """How many records before them have lawfully gone."""
     fault: Fault | None
+    concealed: int = 0
+    """How many of the records had a canary taken out as they were exported."""
 
 
 class ExportWriter:
-    def __init__(self, file: IO[bytes], keys: Keyring, session: Session, cutoff_us: int, retention: float) -> None:
-        """Records received before `cutoff_us` are left out, and a proof of their expiry takes their place."""
+    def __init__(
+        self,
+        file: IO[bytes],
+        keys: Keyring,
+        session: Session,
+        cutoff_us: int,
+        retention: float,
+        conceal: Callable[[Document], Document] = dict,
+    ) -> None:
+        """Records received before `cutoff_us` are left out, and a proof of their expiry takes their place.
+
+        `conceal` takes the canaries out of an event.
+        """
         self._file, self._keys, self._session = file, keys, session
-        self._cutoff_us, self._retention = cutoff_us, retention
+        self._cutoff_us, self._retention, self._conceal = cutoff_us, retention, conceal
         self._digest = hashlib.sha256()
         self._expired: Record | None = None
         self._count = 0
@@ -67,7 +83,7 @@ class ExportWriter:
         self._prove_expiry(check)
         self._count += 1
         entry = _readable(record.stored)
-        line = {
+        line: Document = {
             "type": "record",
             "seq": record.seq,
             "id": record.event_id,
@@ -80,7 +96,18 @@ class ExportWriter:
             "prev": record.prev,
             "hash": record.hash,
         }
+        if self._session.canaries:
+            line = self._concealed(line)
         self._line(line | {"check": _line_check(line)})
+
+    def _concealed(self, line: Document) -> Document:
+        entry, names = line["entry"], {name: line[name] for name in ("id", "caused_by")}
+        if isinstance(entry, dict) and isinstance(entry.get("event"), dict):
+            shown = entry | {"event": self._conceal(entry["event"])}
+        else:
+            shown = self._conceal({"entry": entry})["entry"]
+        changed = {} if shown == entry else {"entry": shown, "key_order": key_order(shown), "concealed": True}
+        return line | self._conceal(names) | changed
 
     def _prove_expiry(self, check: ChainCheck) -> None:
         if self._expired:
@@ -113,6 +140,7 @@ class _Reader:
         self.check = ChainCheck("", "", keys)
         self._header: Document | None = None
         self._ended = False
+        self._concealed = 0
         self._digest = hashlib.sha256()
 
     def read(self, number: int, line: bytes) -> None:
@@ -147,7 +175,9 @@ class _Reader:
             reached = max(check.seq, check.expired)
             check.fail(reached + 1, f"cut off after record {reached}: the signed end is missing")
         session_id = self._header["session_id"] if self._header else None
-        return Outcome(session_id, check.count, max(check.seq, check.expired) - check.count, check.fault)
+        return Outcome(
+            session_id, check.count, max(check.seq, check.expired) - check.count, check.fault, self._concealed
+        )
 
     def _begin(self, header: Document) -> None:
         if header["type"] != "export":
@@ -168,7 +198,9 @@ class _Reader:
             self.check.fail(seq, f"record {seq} was edited")
             return
         stored = entry.encode() if isinstance(entry, str) else orjson.dumps(in_key_order(entry, line["key_order"]))
-        self.check.add(seq, parse_time(line["received"]), line["prev"], line["hash"], stored)
+        concealed = line.get("concealed") is True
+        self._concealed += concealed
+        self.check.add(seq, parse_time(line["received"]), line["prev"], line["hash"], None if concealed else stored)
 
     def _end(self, end: Document) -> None:
         self._ended = True

@@ -90,7 +90,8 @@ class ChainCheck:
         if fault := document.get("fault"):
             self.fail(fault["seq"], fault["message"])
 
-    def add(self, seq: int, received_us: int, prev: str, digest: str, stored: bytes) -> None:
+    def add(self, seq: int, received_us: int, prev: str, digest: str, stored: bytes | None) -> None:
+        """Without `stored`, only the record's place in the chain is checked."""
         if seq <= self.seq:
             self.fail(seq, f"record {seq} is repeated or out of order")
             return
@@ -100,7 +101,7 @@ class ChainCheck:
                 self.fail(missing, f"record {missing} was removed or moved: record {seq} stands in its place")
             self.seq, self._head = seq - 1, prev
             self._meet_anchors()
-        if received_us < 0 or link(prev, seq, received_us, stored) != digest:
+        if received_us < 0 or (stored is not None and link(prev, seq, received_us, stored) != digest):
             self.fail(seq, f"record {seq} was edited: it does not match its hash")
         elif prev != self._head:
             suspect = max(seq - 1, 1)

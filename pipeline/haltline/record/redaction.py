@@ -162,5 +162,11 @@ class Redactor:
             start = end + 1
         return result
 
+    def canary(self, canary: str) -> str:
+        """What stands for a canary in every spelling. One with a secret's shape has the marker of that secret."""
+        redacted = self.text(canary)
+        is_marker = MARKER.fullmatch(redacted.encode(errors="replace"))
+        return redacted if is_marker else self._marker(canary.encode(errors="replace"), "canary")
+
     def _marker(self, secret: bytes, kind: str) -> str:
         return f"[REDACTED:{kind}:{self.fingerprint(secret)}]"

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from typing import IO, Any, NamedTuple
 
+from haltline.intake import without_canaries
 from haltline.model.errors import UnavailableError
 from haltline.model.refusals import NotFoundError
 from haltline.model.sessions import Session
@@ -12,6 +14,7 @@ from haltline.record.audit import Snapshot
 from haltline.record.database import literal
 from haltline.record.export import ExportWriter
 from haltline.record.proofs import ChainCheck
+from haltline.record.redaction import Redactor
 from haltline.record.scope import Scope
 from haltline.record.signing import Document
 from haltline.stream.registry import Registry
@@ -28,15 +31,16 @@ class Subject(NamedTuple):
     region: str
 
 
-async def export_session(store: StoreReader, session: Session, file: IO[bytes]) -> None:
+async def export_session(store: StoreReader, session: Session, file: IO[bytes], redactor: Redactor) -> None:
     """Write the export. A broken chain is exported as it is, and the file says so: it is evidence too."""
+    conceal = partial(without_canaries, canaries=session.canaries, redactor=redactor)
     for _ in range(_ATTEMPTS):
         snapshot = await _stored_snapshot(store, session)
         retention = store.ledger.retention(session.region)
         cutoff = 0 if store.ledger.is_held(session.uid) else now_us() - int(retention * SECOND)
         file.seek(0)
         file.truncate()
-        fault = await ExportWriter(file, store.keys, session, cutoff, retention).write(snapshot)
+        fault = await ExportWriter(file, store.keys, session, cutoff, retention, conceal).write(snapshot)
         if store.ledger.is_erased(session.uid):
             raise NotFoundError(f'no session "{session.id}"')
         if not fault or not await snapshot.was_swept():

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
+from haltline.intake import concealed
 from haltline.model.log import Record
 from haltline.model.sessions import Session
 from haltline.record import search
@@ -24,6 +25,7 @@ class StoreReader:
     def __init__(self, node: Node, ledger: Ledger) -> None:
         self.ledger = ledger
         self.keys = Keyring.open(node.settings)
+        self._redactor = node.redactor
         self._servers = Servers(node, StoreSettings.load())
         self._embedded = Relay(embedded_folder(node))
 
@@ -53,7 +55,8 @@ class StoreReader:
     ) -> tuple[list[Record], bool]:
         """The records that follow `seq` `after`, and whether there are more. Very large records make a short page."""
         where = self.readable_of(session) + (f" AND type IN {literal(types)}" if types else "")
-        return await read_page(self.database(session.region), where, after, limit)
+        records, more = await read_page(self.database(session.region), where, after, limit)
+        return [concealed(record, session, self._redactor) for record in records], more
 
     async def records(
         self, session: Session, after: int = 0, limit: int = 1000, types: Sequence[str] = ()

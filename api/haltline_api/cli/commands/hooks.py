@@ -74,7 +74,9 @@ def _device(client: Client, agent: Agent, person: str | None, environment: str) 
     for token in (client.token, earlier["token"]) if earlier.get("url") == client.url else (client.token,):
         try:
             found = Client(client.url, token).get("/v1/hooks/device", environment=environment)
-        except InvalidError:
+        except InvalidError as error:
+            if "unknown environment" in str(error):  # no other token would help
+                raise
             continue
         if person in (None, found["person"]):
             return {"url": client.url, "token": token, "environment": environment, **found}

@@ -4,9 +4,9 @@ from itertools import islice
 from typing import Annotated, Any
 
 import typer
-import yaml
 
 from haltline.model.errors import InvalidError
+from haltline.model.policy import exceptions_yaml
 from haltline_api.cli.client import Client, segment
 from haltline_api.cli.output import Output, OutputOption, print_json, print_table, say, visible
 
@@ -88,8 +88,10 @@ def describe(incident: dict[str, Any]) -> str:
     lines += [f"To do: {task}" for task in incident["tasks"]]
     if incident["question"]:
         lines += [incident["question"], f"Answer with `haltline incidents approve|dismiss {incident['id']}`."]
-    if incident["exception"]:
-        draft = yaml.safe_dump({"exceptions": [incident["exception"]]}, sort_keys=False)
+    if note := incident.get("exception_note"):
+        lines.append(note)
+    if exceptions := incident.get("exceptions"):
+        draft = exceptions_yaml(exceptions)
         lines += ["To spare this next time, review this and add it to the policy:", *draft.splitlines()]
     return "\n".join(map(visible, lines))
 

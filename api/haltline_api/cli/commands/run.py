@@ -83,7 +83,7 @@ def run(
                 sensor.post(f"{path}/end")
             raise
         if ending.unsent:
-            _keep(ending.unsent, settings)
+            _keep(ending.unsent, session.get("sealing_key"), settings)
         elif ours:
             _let_it_settle(operator, path)
     raise typer.Exit(ending.status)
@@ -127,13 +127,14 @@ def _whoever_is_here() -> str:
         raise InvalidError("cannot tell who you are: pass --approved-by") from None
 
 
-def _keep(lines: list[bytes], settings: Settings) -> None:
-    """They are not redacted yet, so only their owner may read them."""
+def _keep(lines: list[bytes], sealing_key: str | None, settings: Settings) -> None:
+    from haltline.record.sealing import for_disk  # slow to load, and seldom needed
+
     file = settings.data_dir / "unsent" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.jsonl"
     try:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         file.touch(mode=0o600)
-        file.write_bytes(b"".join(lines))
+        file.write_bytes(for_disk(lines, sealing_key))
     except OSError as error:
         _say(f"{len(lines)} events are LOST: the server is away, and {file} cannot be written ({error.strerror})")
     else:

@@ -66,6 +66,8 @@ def _verify_file(file: Path, keys: PublicKeys, output: Output) -> bool:
     else:
         expired = f", after {outcome.expired} that have expired" if outcome.expired else ""
         say(f"intact: session {visible(outcome.session_id)}, {outcome.records} records{expired}")
+        if outcome.concealed:
+            say(f"{outcome.concealed} of them had a canary taken out, and rest on the export's signature alone.")
     return not outcome.fault
 
 

@@ -5,18 +5,19 @@ import secrets
 from typing import Annotated, Any, Literal
 
 import orjson
-import yaml
 from fastapi import Query, Response
 
 from haltline.model.errors import InvalidError
 from haltline.model.incidents import Incident, IncidentState
 from haltline.model.log import Entry
+from haltline.model.policy import exceptions_yaml
 from haltline.model.sessions import Session
 from haltline.respond.orders import objection
 from haltline.stream.node import REQUEST_SECONDS
 from haltline_api.console.rendering import pages, redirect
 from haltline_api.console.story import evidence_for, fill_in, go_live, outline, views
 from haltline_api.console.visits import Acting, Reading, Visit
+from haltline_api.http.drafts import with_draft
 from haltline_api.http.routes import incidents
 
 router = pages()
@@ -48,6 +49,7 @@ async def show(visit: Reading, incident_id: str) -> Response:
         visit.stored(rows.page("type IN ('note', 'review')", limit=1000)),
         fill_in(visit, story),
     )
+    drafted = await with_draft(visit.hub, incident)
     notes = views(written[0]) if written else []
     return visit.page(
         "incident",
@@ -58,7 +60,8 @@ async def show(visit: Reading, incident_id: str) -> Response:
         notes=notes,
         review=next((note for note in reversed(notes) if note["type"] == "review"), None),
         possible=[order for order in _ORDERS if not objection(order, incident)],
-        exception=incident.exception and yaml.safe_dump({"exceptions": [incident.exception]}, sort_keys=False),
+        exception=drafted["exceptions"] and exceptions_yaml(drafted["exceptions"]),
+        exception_note=drafted["exception_note"],
     )
 
 

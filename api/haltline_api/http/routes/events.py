@@ -10,13 +10,18 @@ from haltline.model.access import Caller
 from haltline.model.approvals import Answer
 from haltline.model.errors import InvalidError
 from haltline.model.events import OverLimitError
+from haltline.model.sessions import Session
 from haltline.model.times import now_us
 from haltline.sources.framing import json_documents
 from haltline_api.http.deps import ASKERS, HubDep, Sender, allow
+from haltline_api.http.hub import Hub
 from haltline_api.http.ingest import Batch, admit_from
 from haltline_api.http.pacing import aside, paced
+from haltline_api.http.sealed import unsealed_body
 
 router = APIRouter(tags=["events"])
+
+ENDED = Answer(decision="deny", reason="the session has ended")
 
 _JSON_BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": {}}}}}
 
@@ -29,7 +34,7 @@ async def add_events(
     judged: Annotated[bool, Query(description="Reply only once the engine has judged them, and add `halt`.")] = False,
 ) -> dict[str, Any]:
     """One event, an array, or JSON Lines. The reply comes only once Kafka has them."""
-    batch, body = Batch(hub, caller), await request.body()
+    batch, body = Batch(hub, caller), await unsealed_body(request, hub)
     async for documents in paced(body, json_documents(body)):
         await batch.add_each(documents, len(body))
     return await batch.commit(judged=judged)
@@ -63,4 +68,10 @@ async def ask_gate(request: Request, hub: HubDep, caller: Annotated[Caller, allo
         return Answer(decision="deny", reason=f"the event was refused: {error}")
     if entry.event["type"] == "session.end":
         raise InvalidError("session.end cannot be pending")
-    return await hub.gate(session, entry)
+    return unless_ended(hub, caller, session, await hub.gate(session, entry))
+
+
+def unless_ended(hub: Hub, caller: Caller, session: Session, answer: Answer) -> Answer:
+    """An ended session's gate opens no more. Only the sandbox itself is held to an end that the sandbox claimed."""
+    ended = hub.registry.ended if caller.role == "session" else hub.registry.closed
+    return ENDED if session.uid in ended and not answer.halt else answer

@@ -39,7 +39,7 @@ async def export(hub: HubDep, caller: Reader, session_id: SessionId) -> Response
     # Finished before it is sent, so that a failure is an error and never a file that looks cut short.
     file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(hub.node.settings.data_dir))  # noqa: SIM115
     try:
-        await export_session(hub.store, session, file)
+        await export_session(hub.store, session, file, hub.node.redactor)
         file.flush()
     except BaseException as error:
         with suppress(OSError):

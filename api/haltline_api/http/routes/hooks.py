@@ -24,6 +24,8 @@ from haltline_api.http.deps import HubDep, allow
 from haltline_api.http.hub import Hub
 from haltline_api.http.ingest import admit_from
 from haltline_api.http.pacing import aside
+from haltline_api.http.routes.events import ENDED, unless_ended
+from haltline_api.http.sealed import sealing_key
 
 router = APIRouter(prefix="/v1/hooks", tags=["events"])
 log = structlog.get_logger()
@@ -38,10 +40,16 @@ _POLL_SECONDS = 0.1
 @router.get("/device")
 async def device(hub: HubDep, caller: Annotated[Caller, allow("device")], environment: str = "dev") -> dict[str, Any]:
     """Whom a device token stands for, and what its hooks are to do while they cannot reach the server."""
+    hub.node.config.policy.check_environment(environment)
     if caller.role != "device":
         raise ForbiddenError("only a device token has hooks")
     chosen = hub.node.config.policy.environment(environment)
-    return {"person": caller.person, "mode": chosen.mode, "when_offline": chosen.when_offline}
+    return {
+        "person": caller.person,
+        "mode": chosen.mode,
+        "when_offline": chosen.when_offline,
+        "sealing_key": sealing_key(hub),
+    }
 
 
 @router.post("/{agent}", openapi_extra=_JSON_BODY)
@@ -57,6 +65,7 @@ async def hook(
     session = hub.own_session(caller)
     environment = hub.node.config.policy.environment(session.environment)
     response.headers.update({"Haltline-Mode": environment.mode, "Haltline-When-Offline": environment.when_offline})
+    response.headers["Haltline-Sealing-Key"] = sealing_key(hub)
     body = await request.body()
     _, payload = await aside(body, lambda: next(read_records([body], MAX_REQUEST_BYTES), (0, None)))
     before = asks_permission(payload)
@@ -75,7 +84,9 @@ async def hook(
         response.headers["Haltline-Recorded"] = "false"
         cause = error if isinstance(error, HaltlineError) else "an internal error"
         answer = Answer(decision="allow" if hub.in_shadow(session) else "deny", reason=f"not judged: {cause}")
-    answer = hub.with_incident(session, answer)
+    answer = unless_ended(hub, caller, session, hub.with_incident(session, answer))
+    if answer == ENDED:
+        response.headers["Haltline-Ended"] = "true"
     if not before:
         return stop(agent, f"haltline: {answer.reason}") if answer.halt else {}
     if answer.decision == "ask":
@@ -140,4 +151,4 @@ async def _undecided(hub: Hub, session: Session, answer: Answer) -> bool:
         _, approval = await hub.approvals.get(str(answer.approval_id))
     except InvalidError:
         return True  # the engine's answer arrived before its entry in the table
-    return approval.decision == "pending" and hub.state(session) in ("active", "ended")
+    return approval.decision == "pending" and hub.state(session) == "active"

@@ -18,6 +18,7 @@ from haltline.respond.receipts import receipt
 from haltline.stream.orders import send_order
 from haltline_api.http.deps import Actor, HubDep, Paging, Reader
 from haltline_api.http.documents import document_router
+from haltline_api.http.drafts import with_draft, without_draft
 from haltline_api.http.hub import Hub
 
 router = document_router(prefix="/v1/incidents", tags=["incidents"])
@@ -43,18 +44,19 @@ async def list_incidents(
     rule: str | None = None,
 ) -> dict[str, Any]:
     """Incidents, newest first. A session has at most one."""
-    found = (
+    found = [
         incident
         for incident in hub.incidents.incidents.values()
         if session_id in (None, incident.session_id) and state in (None, incident.state)
         if rule in (None, incident.rule) and _visible(hub, caller, incident)
-    )
-    return page.of(found, lambda incident: (incident.opened_at, incident.id), Incident.view)
+    ]
+    drafted = {incident.id: await with_draft(hub, incident) for incident in found} if session_id else {}
+    return page.of(found, lambda one: (one.opened_at, one.id), lambda one: drafted.get(one.id) or without_draft(one))
 
 
 @router.get("/{incident_id}")
 async def get_incident(hub: HubDep, caller: Reader, incident_id: str) -> dict[str, Any]:
-    return (await _find(hub, caller, incident_id)).view()
+    return await with_draft(hub, await _find(hub, caller, incident_id))
 
 
 @router.get("/{incident_id}/receipt")
@@ -81,7 +83,9 @@ async def decide(
     if reason := objection(order, incident):
         raise ConflictError(reason)
     session = hub.registry.sessions[incident.uid]
-    return (await give_order(hub, caller, response, session, order, body or Decision()) or incident).view()
+    return await with_draft(
+        hub, await give_order(hub, caller, response, session, order, body or Decision()) or incident
+    )
 
 
 async def give_order(

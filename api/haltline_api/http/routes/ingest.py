@@ -16,6 +16,7 @@ from haltline_api.http.deps import HubDep, Sender
 from haltline_api.http.hub import Hub
 from haltline_api.http.ingest import Batch
 from haltline_api.http.pacing import aside, paced
+from haltline_api.http.sealed import unsealed_body
 
 router = APIRouter(tags=["events"])
 
@@ -37,7 +38,7 @@ async def ingest(
         formats_named(format)
     except InvalidError as error:
         raise NotFoundError(str(error)) from None
-    body = await request.body()
+    body = await unsealed_body(request, hub)
     reading = await aside(body, lambda: Reading([body], format, None if file is None else (file, offset)))
     batch, owners = Batch(hub, caller), _Owners(hub, caller, _attribution(request, hub))
     room = _Room()

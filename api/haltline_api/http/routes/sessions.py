@@ -21,6 +21,7 @@ from haltline.stream.registrar import new_session
 from haltline_api.http.deps import HubDep, Paging, Reader, SessionId, allow
 from haltline_api.http.documents import document_router
 from haltline_api.http.hub import Hub
+from haltline_api.http.sealed import sealing_key
 
 router = document_router(prefix="/v1/sessions", tags=["sessions"])
 
@@ -45,6 +46,7 @@ async def register(
         **({"sensor_token": tokens["runner"]} if runner else {}),
         "mode": environment.mode,
         "when_offline": environment.when_offline,
+        "sealing_key": sealing_key(hub),
         "warnings": _warnings(session),
     }
 
@@ -134,6 +136,7 @@ def _complete(hub: Hub, caller: Caller, registration: Registration) -> Session:
         raise InvalidError(f'region: unknown region "{session.region}"; the policy has {", ".join(regions)}{hint}')
     if not caller.covers(session.tenant, session.region):
         raise ForbiddenError("this token may not register sessions for that tenant or region")
+    hub.node.config.policy.check_environment(session.environment)
     if session.region not in hub.node.regions:
         raise UnavailableError(f'region "{session.region}" is still being set up')
     _check_size(session)

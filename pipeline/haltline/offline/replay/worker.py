@@ -13,9 +13,11 @@ import orjson
 
 from haltline.model.bundle import Bundle
 from haltline.model.errors import InvalidError
+from haltline.model.incidents import Incident
 from haltline.model.log import Record
 from haltline.model.sessions import Session
 from haltline.offline.replay.changes import Changes
+from haltline.offline.replay.exception_draft import ExceptionDrafter
 from haltline.offline.replay.rule_test import RuleTestMaker
 from haltline.offline.replay.run import Replay
 from haltline.offline.replay.setups import Setup, prepare
@@ -54,6 +56,12 @@ def _replay(job: dict[str, Any], lines: Iterator[tuple[bytes, bytes]]) -> dict[s
         list(lines)
         return {}
     session = Session.model_validate(job["session"])
+    if "draft" in job:
+        drafter = ExceptionDrafter(session, Incident.model_validate(job["draft"]), current)
+        for word, argument in lines:
+            if word == b"record":
+                drafter.add(Record.decode(argument))
+        return drafter.finish()._asdict()
     replay: Replay | RuleTestMaker | None = RuleTestMaker(session, **job["test"]) if "test" in job else None
     setups: dict[str, Setup] = {}
     bundles: dict[str, Bundle] = {}

@@ -68,7 +68,10 @@ def _ask(
     except RefusedError as error:
         if error.status != 401 or "id" not in session.state:
             raise
-        session.forget()  # the server has erased it, or is a new one
+        session.start_afresh()  # the server has erased it, or is a new one
+        reply = send()
+    if "Haltline-Ended" in reply.headers and "id" in session.state and asks_permission(payload):
+        session.start_afresh()  # the conversation was resumed
         reply = send()
     if "Haltline-Approval" in reply.headers:
         with contextlib.suppress(AwayError):  # it stays refused: losing the server must not be a way round a person
@@ -87,6 +90,7 @@ def _ask(
 def _note(agent: str, device: dict[str, Any], session: LocalSession, reply: Reply, body: bytes) -> None:
     """Keep what the policy now says, for when the server is away."""
     policy = {"mode": reply.headers["Haltline-Mode"], "when_offline": reply.headers["Haltline-When-Offline"]}
+    policy["sealing_key"] = reply.headers["Haltline-Sealing-Key"]
     session.remember(**policy)
     if "token" in device and device | policy != device:
         write_file(device_file(agent), json.dumps(device | policy))

@@ -74,6 +74,15 @@ class LocalSession:
             with contextlib.suppress(FileNotFoundError):
                 os.remove(self._stem + extension)
 
+    def start_afresh(self) -> None:
+        """Drop a token that no longer works, unless a hook that runs beside this one has already replaced it."""
+        with locked(f"{self._stem}.lock"):
+            stale, saved = self.state["token"], read_json(f"{self._stem}.json")
+            if saved.get("token", stale) == stale:
+                saved = {name: value for name, value in self.state.items() if name not in ("id", "token")}
+                write_file(f"{self._stem}.json", json.dumps(saved))
+            self.state = saved
+
     def end(self) -> None:
         """A session that was stopped is remembered, so that resuming it does not open the gate again."""
         if "id" in self.state:
@@ -82,14 +91,17 @@ class LocalSession:
                 self.forget()
 
     def spool(self, payload: bytes) -> None:
+        from haltline.record.sealing import for_disk  # slow to load, and not needed while the server answers
+
+        line = for_disk([payload], self.state.get("sealing_key") or self._device.get("sealing_key"))
         with locked(f"{self._stem}.lock"):
             self.state |= read_json(f"{self._stem}.json")
             self.remember()
             with open(os.open(f"{self._stem}.spool", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as file:
                 # One that the server would refuse for its size would hold up all the others for ever.
-                if file.tell() > _MAX_SPOOL_BYTES or len(payload) > 8 * _REQUEST_BYTES:
+                if file.tell() > _MAX_SPOOL_BYTES or len(line) > 8 * _REQUEST_BYTES:
                     raise OSError("it does not fit in the spool")
-                file.write(payload + b"\n")
+                file.write(line)
 
     def send_spool(self) -> None:
         """The server drops what it already has, so after a failure part-way it is safe to start again."""
@@ -113,4 +125,4 @@ class LocalSession:
             if refusal.status != 409:
                 raise
             reply = register(id=f"{self.state['registration']['id']}-{os.urandom(3).hex()}")  # it was resumed
-        return {name: reply[name] for name in ("id", "token", "mode", "when_offline")}
+        return {name: reply.get(name) for name in ("id", "token", "mode", "when_offline", "sealing_key")}

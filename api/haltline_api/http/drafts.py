@@ -1,0 +1,60 @@
+"""An incident with its drafted exception. The API, the console and the reports all get theirs here."""
+
+import asyncio
+from typing import Any
+
+import orjson
+
+from haltline.model.errors import HaltlineError
+from haltline.model.incidents import Incident
+from haltline.offline.replay.changes import Changes
+from haltline.offline.replay.exception_draft import Draft
+from haltline_api.http.hub import Hub
+from haltline_api.http.replayers import Replayers
+
+_WAIT_SECONDS = 20
+_STORED_WITHIN_SECONDS = 3
+_MOST_KEPT = 1000
+
+_replayers = Replayers()
+_drafts: dict[tuple[str, bytes, str], asyncio.Task[Draft]] = {}
+
+
+async def with_draft(hub: Hub, incident: Incident) -> dict[str, Any]:
+    if not incident.exception:
+        return _view(incident, Draft([], ""))
+    key = incident.uid, orjson.dumps(incident.exception), hub.node.config.bundle.version
+    task = _drafts.get(key)
+    if task is None or (task.done() and (task.exception() or not task.result().final)):
+        if len(_drafts) >= _MOST_KEPT:
+            del _drafts[next(iter(_drafts))]
+        task = _drafts[key] = asyncio.create_task(_draft(hub, incident))
+    await asyncio.wait([task], timeout=_WAIT_SECONDS)
+    return _view(
+        incident, task.result() if task.done() else Draft([], "An exception is still being proved: ask again.")
+    )
+
+
+def without_draft(incident: Incident) -> dict[str, Any]:
+    """For a list of many, which must not replay each one."""
+    return _view(incident, Draft([], "Ask for this incident alone to get a draft." if incident.exception else ""))
+
+
+def _view(incident: Incident, draft: Draft) -> dict[str, Any]:
+    first = next(iter(draft.exceptions), None)
+    return incident.view() | {"exception": first, "exceptions": draft.exceptions, "exception_note": draft.note}
+
+
+async def _draft(hub: Hub, incident: Incident) -> Draft:
+    session, job = hub.registry.sessions.get(incident.uid), incident.model_dump(mode="json")
+    if session is None:
+        return Draft([], "No exception can be proved: the session is no longer kept.")
+    try:
+        for _ in range(_STORED_WITHIN_SECONDS * 2):
+            draft = Draft(**orjson.loads(await _replayers.run(hub, session, Changes(), draft=job)))
+            if draft.final:
+                break
+            await asyncio.sleep(0.5)
+    except HaltlineError as error:
+        return Draft([], f"No exception can be proved now: {error}.", final=False)
+    return draft
