@@ -34,7 +34,7 @@ def our_reading(rules, events):
         entry = admit(event, session, "sensor", 1)
         views = facts.observe(entry, rules.policy, event["id"], 1).views
         readings[event["id"]] = [
-            (view, {rule.id for rule in (matcher.match(view, entry, session) or (None, ()))[1]})
+            (view, {rule.id for rule in (matcher.match(view, entry, session, print) or (None, ()))[1]})
             for category, view in views
             if category == "process_creation"
         ]

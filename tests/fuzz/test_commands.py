@@ -1,15 +1,18 @@
-"""Damaged commands, through the shell analyser, redaction and the rules. They are text, and are never run."""
+"""Damaged commands, through the shell analyser, redaction, the rules and a snapshot. They are never run."""
 
 import gzip
 import json
 import shlex
+from contextlib import suppress
 
-from haltline.detect.shell import analyse
+from haltline.model.errors import InvalidError
 from haltline.record.redaction import Redactor
-from tests.detection.sessions import HOME, WORKSPACE, Played, run
+from tests.detection.sessions import run, strongest
 from tests.fuzz.mutations import as_utf8, generated, mutate_text, mutate_value
 from tests.fuzz.running import fuzz
 from tests.fuzz.samples import COMMANDS, EVENTS, SECRETS
+from tests.fuzz.test_escapes_and_caps import ESCAPES
+from tests.stream.logged import Logged
 from tests.support.shared import shared_path
 
 REDACTOR = Redactor(b"k" * 32)
@@ -24,14 +27,41 @@ def damaged(samples):
 
 
 def judged(command):
-    analyse(command, WORKSPACE, HOME)  # by itself too, because the rule core turns an exception into a finding
-    played = Played(canaries=["hl-canary-7f3a"]).play(run(command if isinstance(command, str) else list(command)))
-    assert not [reason for reason in played.reasons if "Error)" in reason and "can be read" in reason]
-    return played.action
+    session = Logged(canaries=["hl-canary-7f3a"])
+    session.send(run(command if isinstance(command, str) else list(command), outcome="pending"))
+    session.restart()
+    session.raise_failures()
+    return strongest(session.findings)
 
 
 def test_damaged_commands():
     assert set(fuzz(damaged(COMMANDS), judged, 1000)) >= {"none", "alert", "ask", "kill"}
+
+
+def test_damaged_commands_with_escapes():
+    assert "none" in fuzz(damaged(ESCAPES), judged, 300)
+
+
+def test_any_events_go_through_snapshots_and_verdicts_as_if_there_were_none():
+    def judged_twice(events):
+        steady, restarted = Logged(), Logged()
+        for event in events:
+            for session in (steady, restarted):
+                with suppress(InvalidError):
+                    session.send(event)
+            restarted.restart()
+        restarted.raise_failures()
+        assert (restarted.findings, restarted.log.head) == (steady.findings, steady.log.head)
+        return strongest(steady.findings)
+
+    def events(chance):
+        samples = [*EVENTS, *map(run, ESCAPES), *map(run, chance.sample(COMMANDS, 5))]
+        chosen = (chance.choice(samples) for _ in range(8))
+        damaged = (mutate_value(chance, each, samples) if chance.random() < 0.5 else each for each in chosen)
+        fields = (json.loads(as_utf8(json.dumps(each, ensure_ascii=False))) for each in damaged)
+        return [each | {"outcome": chance.choice(["done", "pending"])} for each in fields if isinstance(each, dict)]
+
+    assert set(fuzz(generated(events), judged_twice, 150)) >= {"alert", "kill"}
 
 
 def test_damaged_commands_of_real_agents():

@@ -1,26 +1,21 @@
 """One partition's worker on the real broker, with deliveries and owners arranged by hand."""
 
 import asyncio
-import secrets
 
 import orjson
 import pytest
-from aiokafka import AIOKafkaClient, TopicPartition
+from aiokafka import AIOKafkaClient
 from aiokafka.errors import KafkaConnectionError
 
 from haltline.intake import admit, opening
 from haltline.model.log import Entry, Record
 from haltline.model.times import now_us
-from haltline.record.chain import genesis, link
-from haltline.settings import Settings
 from haltline.stream import feed as feed_module
 from haltline.stream import partition as partition_module
 from haltline.stream.checkpoints import Checkpoints
-from haltline.stream.node import Node
-from haltline.stream.partition import Partition
 from haltline.stream.purge import delete_before, nudge
 from haltline.stream.registrar import new_session
-from haltline.stream.rulesets import Rulesets
+from tests.stream.partitions import deliver
 
 RULE = """
 title: A probe
@@ -30,75 +25,6 @@ logsource: {product: linux, category: process_creation}
 detection: {selection: {CommandLine: probe}, condition: selection}
 haltline: {action: kill}
 """
-
-
-class Bench:
-    def __init__(self, node, rulesets):
-        self.node, self.rulesets = node, rulesets
-        self.tp = TopicPartition(node.topics.name("events", "local"), 0)
-        self.session = new_session(approved_by="dana@example.com", region="local", home="/home/agent")
-
-    async def write(self, *entries):
-        """Append one Kafka record, and return it as Faust would deliver it."""
-        pack = b"\n".join(entry if isinstance(entry, bytes) else entry.encode() for entry in entries)
-        return (await self.node.producer.send_and_wait(self.tp.topic, pack, partition=0)).offset, pack
-
-    async def commands(self, *texts):
-        events = ({"session_id": self.session.id, "type": "command", "command": text} for text in texts)
-        return [await self.write(admit(event, self.session, "session", now_us())) for event in events]
-
-    async def owner(self):
-        partition = Partition(self.node, self.rulesets, self.node.producer, self.node.log, self.tp)
-        await partition.restore()
-        return partition
-
-    async def read(self, kind):
-        return [
-            record async for record in self.node.kafka.read(TopicPartition(self.node.topics.name(kind, "local"), 0))
-        ]
-
-    async def chain(self):
-        """The session's events, once every copy of a record is known to agree and the chain to hold."""
-        by_seq = {}
-        for pack in await self.read("records"):
-            for record in map(Record.decode, pack.value.splitlines()):
-                assert by_seq.setdefault(record.seq, record) == record
-        head = genesis(self.session.tenant, self.session.uid)
-        for seq in range(1, len(by_seq) + 1):
-            head = link(head, seq, by_seq[seq].received_us, by_seq[seq].stored)
-            assert by_seq[seq].hash == head
-        return [by_seq[seq].view() for seq in sorted(by_seq)]
-
-    async def ran(self):
-        return [event["command"] for event in await self.chain() if event["type"] == "command"]
-
-    async def checkpoint_keys(self):
-        latest = {record.key.decode(): record.value for record in await self.read("checkpoints")}
-        return sorted(key.partition("/")[0] for key, value in latest.items() if value)
-
-
-async def deliver(partition, offset, pack):
-    partition.deliver(offset, pack)
-    await partition.work()
-
-
-@pytest.fixture
-async def bench(broker, tmp_path):
-    (tmp_path / "rules").mkdir()
-    prefix = f"p{secrets.token_hex(4)}"
-    settings = Settings(
-        **broker.settings, kafka_prefix=prefix, kafka_partitions=1, data_dir=tmp_path, rules=[tmp_path / "rules"]
-    )
-    rulesets = []
-
-    async def prepare(node):
-        rulesets.append(Rulesets(node))
-        await rulesets[0].reload()
-
-    async with Node.open(settings, "engine", prepare) as node:
-        bench = Bench(node, rulesets[0])
-        await bench.write(opening(bench.session, node.redactor))
-        yield bench
 
 
 async def test_skipped_repeated_and_foreign_records_leave_the_chain_whole(bench):

@@ -62,6 +62,14 @@ def test_a_stored_session_goes_on_where_it_stood(version):
     assert (kill.finding.event_id, kill.exposure) == ("d24", ["/home/agent/.aws/credentials"])
 
 
+def test_ids_that_were_stored_without_their_sensor_stay_repeats_and_new_ones_are_per_sensor():
+    log = SessionLog.load(checkpoints._body((SAMPLES / "2.bin").read_bytes()))
+    for name in ("first", "second"):
+        assert not apply(log, deletion(0) | {"sensor": name}).records
+        assert len(apply(log, *[{"type": "heartbeat", "id": "new", "sensor": name}] * 2).records) == 1
+        log = SessionLog.load(checkpoints._body(checkpoints._encode(7, None, log.dump())))
+
+
 def test_a_snapshot_from_a_newer_haltline_is_refused():
     with pytest.raises(InvalidError, match="upgrade this one"):
         checkpoints._header(b"[%d,0,null]\n" % (checkpoints.FORMAT_VERSION + 1))

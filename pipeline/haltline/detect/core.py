@@ -1,27 +1,34 @@
 """The rule core: entries and state in, findings out. It has no clock and does no I/O; time-outs come as `tick` entries.
 
-The engine, the gate, `scan`, replay and the rules' own tests all go through `Judge.observe`.
+The engine, the gate, `scan`, replay and the rules' own tests all go through `Judge.observe`. It never raises: a
+bug costs as little of one judgement as it can, becomes an alert, and is handed to the caller to log.
 """
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
+
+import orjson
 
 from haltline.detect.approvals import subject
 from haltline.detect.baseline import Traffic
 from haltline.detect.clock import Clock
 from haltline.detect.explain import action_of, fold_subject, make_finding
 from haltline.detect.facts import EVIDENCE, Facts, observe_ordinary
+from haltline.detect.facts.session import UnreadableError
+from haltline.detect.facts.views import Observation
 from haltline.detect.folding import Folding
-from haltline.detect.repeats import Repeats
+from haltline.detect.repeats import HORIZON, Repeats
 from haltline.detect.ruleset import Ruleset
 from haltline.detect.sigma.conditions import View
 from haltline.detect.sigma.reasons import brief
 from haltline.detect.sigma.rules import Hit, Rule
 from haltline.detect.sigma.windows import Arrival, Windows
 from haltline.detect.signals import THRESHOLDS, SensorWatch, Signal, signal
-from haltline.model.events import Event
+from haltline.model.events import Event, sensor_of
+from haltline.model.failures import RULE_ID, Failure, storable
 from haltline.model.findings import Finding, Judgement
 from haltline.model.log import Entry
 from haltline.model.sessions import Session
@@ -30,7 +37,10 @@ from haltline.model.times import SECOND, parse_time
 __all__ = ["Judge", "Ruleset"]
 
 _ABOUT_REPORTING = frozenset({"heartbeat", "session.end"})
+_MAX_FINDING_BYTES = 512 * 1024
+_MAX_STATE_BYTES = 7 * 2**20  # a snapshot is one Kafka record
 
+_Part = TypeVar("_Part")
 _Match = tuple[str, View, list[Rule]]
 """A category, a view of it, and the rules that match that."""
 
@@ -45,6 +55,8 @@ class _Progress:
     stopped_us: int | None = None
     dismissed: str | None = None
     """The incident whose dismissal was last acted on."""
+    unnamed_until: int = 0
+    """The count of events at which ids that were remembered without their sensor are forgotten."""
 
 
 @dataclass(slots=True)
@@ -67,6 +79,8 @@ class Judge:
         self._session = session
         self._facts = Facts(session)
         self._repeats = Repeats(session.uid)
+        self._unnamed_repeats: Repeats | None = None
+        """From a snapshot that does not say which sensor sent each id. It takes no new ones."""
         self._clock = Clock()
         self._windows = Windows()
         self._folding = Folding()
@@ -74,21 +88,32 @@ class Judge:
         self._traffic = Traffic()
         self._progress = _Progress()
         self._rules: Ruleset | None = None
+        self._failures: list[Failure] = []  # those that the next judgement reports
 
     def observe(self, entry: Entry, rules: Ruleset) -> Judgement:
-        if rules is not self._rules:
-            self._adopt(rules)
+        judgement = Judgement(entry.event.get("id") or "", False, None, [], [], False, [])
+        try:
+            if rules is not self._rules:
+                self._adopt(rules)
+            if entry.origin == "haltline":
+                self._observe_own(entry, rules, judgement)
+            else:
+                self._observe_sent(entry, rules, judgement)
+        except Exception as error:
+            self._fail(error)
+        if self._failures:
+            self._report_failures(entry, rules, judgement)
+        return judgement
+
+    def _observe_sent(self, entry: Entry, rules: Ruleset, judgement: Judgement) -> None:
         origin, event, progress = entry.origin, entry.event, self._progress
-        if origin == "haltline":
-            return self._observe_own(entry, rules)
-        event_id, pending = event.get("id"), event.get("outcome") == "pending"
-        # The sandbox must not use up a sensor's id, nor a question the id of what was then done.
-        repeat = self._repeats.seen(f"{origin}/{subject(event) if pending else ''}/{event_id}") if event_id else False
+        pending = event.get("outcome") == "pending"
+        repeat = judgement.repeat = self._is_repeat(entry, pending) if judgement.event_id else False
         if not repeat:
             progress.events += 1
         elif not pending:
-            return Judgement(event["id"], repeat)
-        event_id = event_id or f"auto-{progress.events}"
+            return
+        event_id = judgement.event_id = judgement.event_id or f"auto-{progress.events}"
         time_us = self._clock.read(entry)
         progress.time_us, progress.received_us = time_us, entry.received_us
         kind, wants = event["type"], rules.wants
@@ -102,12 +127,15 @@ class Judge:
         )
         caused_by, matches, at_us = None, None, time_us
         if kind == "file" and not wants.ordinary_files:
-            caused_by = observe_ordinary(self._facts.state, event, origin == "sensor", time_us, wants)
+            try:
+                caused_by = observe_ordinary(self._facts.state, event, origin == "sensor", time_us, wants)
+            except Exception as error:
+                self._fail(error)
         if caused_by is None:
-            observation = self._facts.observe(entry, rules.policy, event_id, time_us, wants)
+            observation = self._read(entry, rules, event_id, time_us)
             caused_by, at_us = observation.caused_by, observation.at_us
             matches = self._matches(observation.views, entry, rules) if observation.views else None
-        judgement = Judgement(event_id, repeat, caused_by or None, [], [], False, [])
+        judgement.caused_by = caused_by or None
         if matches or watched:
             turn = _Turn(entry, rules, judgement, at_us, time_us == entry.time_us)
             if matches:
@@ -117,64 +145,166 @@ class Judge:
                 self._watch(turn)
             if turn.arrival:
                 self._trim(turn)
-        return judgement
+
+    def _is_repeat(self, entry: Entry, pending: bool) -> bool:
+        """Nobody can use up another's id: not the sandbox, not a sensor, and not a question that of the deed."""
+        event = entry.event
+        key = f"{entry.origin}/{subject(event) if pending else ''}/{event['id']}"
+        if self._unnamed_repeats:
+            if self._progress.events >= self._progress.unnamed_until:
+                self._unnamed_repeats = None
+            elif self._unnamed_repeats.seen(key, remember=False):
+                return True
+        sensor = sensor_of(event)
+        return self._repeats.seen(f"{len(sensor)}/{sensor}/{key}")
+
+    def _read(self, entry: Entry, rules: Ruleset, event_id: str, time_us: int) -> Observation:
+        """If the facts fail, try without their state, so that damaging it cannot blind the rules from then on."""
+        try:
+            return self._facts.observe(entry, rules.policy, event_id, time_us, rules.wants)
+        except UnreadableError as error:
+            self._fail(error)
+            views = error.views
+        with suppress(UnreadableError):
+            views = self._facts.afresh().observe(entry, rules.policy, event_id, time_us, rules.wants).views
+        return Observation(None, views, time_us)
+
+    def _fail(self, error: Exception) -> None:
+        failure = Failure("judge an event", error)
+        if all(failure.kind != other.kind for other in self._failures):
+            self._failures.append(failure)
+
+    def _report_failures(self, entry: Entry, rules: Ruleset, judgement: Judgement) -> None:
+        judgement.failures, self._failures = tuple(self._failures), []
+        event_id = judgement.event_id = judgement.event_id or f"unjudged-{entry.received_us}"
+        sent, shadow = entry.origin != "haltline", rules.policy.environment(self._session.environment).mode == "shadow"
+        for failure in judgement.failures:
+            finding = failure.finding(self._session, event_id, entry.received_us)
+            finding.shadow = shadow
+            try:
+                # The alert comes back as an entry of ours. Counting a failure on that would never end.
+                if sent or not self._folding.has(RULE_ID, finding.id):
+                    judgement.findings += self._fold_alert(finding, entry.received_us)
+            except Exception:
+                judgement.findings.append(finding)
+            if sent and failure.stage == "judge an event":
+                note = {"type": "unjudged", "id": f"unjudged-{self._progress.events}-{entry.received_us}"}
+                error = type(failure.error.__cause__ or failure.error).__name__
+                judgement.notes.append(note | {"error": error, "event_id": event_id})
+                # A command that could not be read goes to a person, as one that is too large does.
+                asked_about = entry.event["type"] == "command" and isinstance(failure.error, UnreadableError)
+                if entry.event.get("outcome") == "pending" and not asked_about:
+                    judgement.objections.append(finding.model_copy(update={"action": "deny"}))
+
+    def _fold_alert(self, alert: Finding, received_us: int) -> list[Finding]:
+        return self._folding.add(RULE_ID, alert.id, lambda _: alert, alert.event_id, received_us, False)
 
     def deadline(self) -> int | None:
         """The receipt time at which it wants a `tick` entry."""
         deadlines = (self._folding.deadline(), self._sensors.deadline(), self._windows.deadline())
         return min((each for each in deadlines if each is not None), default=None)
 
-    def flush(self, rules: Ruleset | None = None) -> list[Finding]:
-        """At the end of a file: all that was waiting for time to pass. `rules` default to those last used."""
+    def flush(self, rules: Ruleset | None = None, failures: list[Failure] | None = None) -> list[Finding]:
+        """At the end of a file: all that was waiting for time to pass. `rules` default to those last used.
+
+        What goes wrong is added to `failures`.
+        """
         if (rules := rules or self._rules) is None:
             return self._folding.due(None)
-        self._adopt(rules)
-        entry = Entry.own(self._session, {"type": "tick"}, self._progress.received_us)
-        turn = _Turn(entry, rules, Judgement(""), self._progress.time_us)
-        self._settle(None, turn)
-        return turn.judgement.findings
+        end = self.observe(Entry.own(self._session, {"type": "session.end"}, self._progress.received_us), rules)
+        if failures is not None:
+            failures += end.failures
+        return end.findings
 
     def exposure(self) -> list[str]:
         """The secrets read so far."""
-        return self._facts.exposure()
+        return list(map(storable, self._facts.exposure()))
 
     def summary(self) -> dict[str, Any] | None:
         """What this session teaches its agent's baseline."""
         return self._traffic.summary()
 
     def dump(self) -> dict[str, Any]:
-        return {
-            "facts": self._facts.dump(),
-            "repeats": self._repeats.dump(),
-            "clock": {"previous": dict(self._clock.previous)},
-            "windows": self._windows.dump(),
-            "folding": self._folding.dump(),
-            "sensors": _as_dict(self._sensors),
-            "traffic": self._traffic.dump(),
-            "progress": _as_dict(self._progress),
+        """The state, in which a part that cannot be had is left out. The next judgement reports that."""
+        parts: dict[str, Callable[[], object]] = {
+            "facts": self._facts.dump,
+            "sensor_repeats": self._repeats.dump,
+            "repeats": lambda: self._unnamed_repeats and self._unnamed_repeats.dump(),
+            "clock": lambda: {"previous": dict(self._clock.previous)},
+            "windows": self._windows.dump,
+            "folding": self._folding.dump,
+            "sensors": lambda: _as_dict(self._sensors),
+            "traffic": self._traffic.dump,
+            "progress": lambda: _as_dict(self._progress),
         }
+        dumped = {}
+        for name, dump in parts.items():
+            try:
+                dumped[name] = dump()
+            except Exception as error:
+                self._failures.append(Failure("save the session's state", error))
+        return dumped
+
+    def encode(self) -> tuple[bytes, list[Failure]]:
+        """`dump` as JSON of a size that can be stored, and what went wrong, which is then the caller's to report."""
+        waiting = len(self._failures)
+        dumped, encoded = self.dump(), {}
+        failures, self._failures = self._failures[waiting:], self._failures[:waiting]
+        for name, part in dumped.items():
+            try:
+                encoded[name] = orjson.dumps(part)
+            except orjson.JSONEncodeError as error:
+                failures.append(Failure("save the session's state", error))
+                with suppress(RecursionError, orjson.JSONEncodeError):
+                    encoded[name] = orjson.dumps(storable(part))
+        while sum(map(len, encoded.values())) > _MAX_STATE_BYTES:
+            del encoded[largest := max(encoded, key=lambda name: len(encoded[name]))]
+            failures.append(Failure("save the session's state", OverflowError(f"too large: {largest}")))
+        return orjson.dumps({name: orjson.Fragment(part) for name, part in encoded.items()}), failures
 
     @classmethod
     def load(cls, session: Session, dumped: dict[str, Any]) -> "Judge":
+        """A part that is missing or cannot be read starts afresh. The next judgement reports that."""
         judge = cls(session)
-        judge._facts = Facts.load(session, dumped["facts"])
-        judge._repeats = Repeats.load(session.uid, dumped["repeats"])
-        judge._clock = Clock(**copy.deepcopy(dumped["clock"]))
-        judge._windows = Windows.load(dumped["windows"])
-        judge._folding = Folding.load(dumped["folding"])
-        judge._sensors = SensorWatch(**copy.deepcopy(dumped["sensors"]))
-        judge._traffic = Traffic.load(dumped["traffic"])
-        judge._progress = _Progress(**dumped["progress"])
+
+        def part(name: str, load: Callable[[Any], _Part], fresh: _Part) -> _Part:
+            try:
+                return load(dumped[name])
+            except Exception as error:
+                judge._failures.append(Failure("restore the session's state", error))
+                return fresh
+
+        def repeats(state: Any) -> Repeats:
+            return Repeats.load(session.uid, state)
+
+        judge._facts = part("facts", lambda state: Facts.load(session, state), judge._facts)
+        judge._clock = part("clock", lambda state: Clock(**copy.deepcopy(state)), judge._clock)
+        judge._windows = part("windows", Windows.load, judge._windows)
+        judge._folding = part("folding", Folding.load, judge._folding)
+        judge._sensors = part("sensors", lambda state: SensorWatch(**copy.deepcopy(state)), judge._sensors)
+        judge._traffic = part("traffic", Traffic.load, judge._traffic)
+        judge._progress = part("progress", lambda state: _Progress(**state), judge._progress)
+        judge._unnamed_repeats = part("repeats", lambda state: repeats(state) if state else None, None)
+        if "sensor_repeats" in dumped or not judge._unnamed_repeats:
+            judge._repeats = part("sensor_repeats", repeats, judge._repeats)
+        else:
+            judge._progress.unnamed_until = judge._progress.events + HORIZON
         return judge
+
+    @property
+    def lost_state(self) -> bool:
+        """Whether `load` left something out that no judgement has reported yet."""
+        return bool(self._failures)
 
     def _adopt(self, rules: Ruleset) -> None:
         self._rules = rules
         self._windows.retain(rules.correlations)
 
-    def _observe_own(self, entry: Entry, rules: Ruleset) -> Judgement:
+    def _observe_own(self, entry: Entry, rules: Ruleset, judgement: Judgement) -> None:
         event, progress = entry.event, self._progress
         kind, event_id = event["type"], event.get("id") or event["type"]
-        turn = _Turn(entry, rules, Judgement(event_id), progress.time_us or entry.received_us)
+        judgement.event_id = event_id
+        turn = _Turn(entry, rules, judgement, progress.time_us or entry.received_us)
         self._match(self._facts.observe(entry, rules.policy, event_id, entry.received_us).views, event_id, turn)
         if kind == "tick":
             self._settle(entry.received_us, turn)
@@ -194,7 +324,6 @@ class Judge:
             progress.dismissed = event.get("incident_id", event_id) if dismissed else None
         if turn.arrival:
             self._trim(turn)
-        return turn.judgement
 
     def _watch(self, turn: _Turn) -> None:
         """What an event says about the session's reporting, whatever the agent did in it."""
@@ -250,10 +379,16 @@ class Judge:
         matches = []
         for category, view in views:
             if category == "network_connection":
-                view = self._traffic.observe(view, entry.event)
+                try:
+                    view = self._traffic.observe(view, entry.event)
+                except Exception as error:
+                    self._fail(error)
             matcher = rules.matchers.get(category)
-            if matcher and (found := matcher.match(view, entry, self._session)):
-                matches.append((category, *found))
+            try:
+                if matcher and (found := matcher.match(view, entry, self._session, self._fail)):
+                    matches.append((category, *found))
+            except Exception as error:
+                self._fail(error)
         return matches
 
     def _hit_all(self, matches: list[_Match], event_id: str, turn: _Turn, pending: bool) -> None:
@@ -265,7 +400,10 @@ class Judge:
             whole_line = at == 0 and category == "process_creation" and _is_whole_line(view, turn.entry.event)
             inside = {rule for _, _, others in matches[1:] for rule in others} if whole_line else ()
             for rule in rules:
-                self._hit(rule, hit, turn, counts=rule not in inside)
+                try:
+                    self._hit(rule, hit, turn, counts=rule not in inside)
+                except Exception as error:
+                    self._fail(error)
 
     def _hit(self, rule: Rule, hit: Hit, turn: _Turn, counts: bool = True) -> None:
         if rule.exemptions and self._excepted(rule, hit):
@@ -279,8 +417,11 @@ class Judge:
             if above.exemptions and self._excepted(above, hit):
                 continue
             turn.arrival = turn.arrival or Arrival(turn.entry.received_us)
-            if tipped := self._windows.add(above, part, hit, turn.arrival):
-                self._hit(above, tipped, turn)
+            try:
+                if tipped := self._windows.add(above, part, hit, turn.arrival):
+                    self._hit(above, tipped, turn)
+            except Exception as error:
+                self._fail(error)
 
     def _excepted(self, rule: Rule, hit: Hit) -> bool:
         return any(exemption.covers(hit.view, self._session, hit.time_us) for exemption in rule.exemptions)
@@ -298,7 +439,15 @@ class Judge:
         kind = f"{rule.id}/{action}/{shadow:d}/{hit.pending and action in ('ask', 'deny'):d}"
 
         def make(number: int) -> Finding:
-            return make_finding(rule, action, hit, f"{kind}/{number}", turn.entry, self._session, turn.rules)
+            about = f"{kind}/{number}", turn.entry, self._session, turn.rules
+            try:
+                finding = make_finding(rule, action, hit, *about)
+                if len(finding.model_dump_json()) > _MAX_FINDING_BYTES:
+                    raise OverflowError("a finding is too large to send")
+            except Exception as error:  # a kill that cannot be explained is still a kill
+                self._fail(error)
+                finding = make_finding(rule, action, replace(hit, view={}, quoted={}, evidence=[]), *about)
+            return finding
 
         new, about = [], fold_subject(rule, hit, turn.entry.event)
         if not (judgement.repeat and self._folding.has(kind, about)):

@@ -5,11 +5,12 @@ from typing import Any
 
 from haltline.detect.approvals import subject
 from haltline.model.approvals import Answer, Approval
+from haltline.model.events import sensor_of
 from haltline.model.findings import Finding, Judgement
 from haltline.model.log import Entry
 from haltline.model.policy import Policy
 from haltline.model.sessions import Session
-from haltline.model.times import SECOND
+from haltline.model.times import SECOND, parse_time
 
 _MAX_APPROVALS = 32
 _MAX_SHOWN_BYTES = 16_000  # nobody can vouch for more, and every waiting question is held in the session's state
@@ -36,17 +37,22 @@ class Gate:
         self._session = session
         self.closed: str | None = None
         """Why everything is refused."""
+        self._killed_us = 0  # the receipt of the latest event that drew a kill
         self._approvals: dict[str, Approval] = {}
         self._let_through: dict[str, str] = {}  # by approval id: the event that used it, in case it is sent again
 
     def notice(self, entry: Entry, judgement: Judgement) -> None:
-        """Close at a kill, without waiting for the responder. From then on the incident decides."""
+        """Close at a kill, without waiting for the responder. Only its answer to that kill opens the gate again."""
         if entry.origin == "haltline" and entry.event["type"] == "incident":
             state = entry.event.get("session_state")
-            self.closed = None if state in (None, "active", "ended") else self.closed or f"the session is {state}"
+            if state not in (None, "active", "ended"):
+                self.closed = self.closed or f"the session is {state}"
+            elif _answers_until(entry) >= self._killed_us:
+                self.closed = None
         for finding in judgement.findings:
             if finding.action == "kill" and finding.count == 1 and not finding.shadow and self._session.registered:
                 self.closed = self.closed or f"the session was stopped: {finding.reason}"
+                self._killed_us = entry.received_us
 
     def answer(self, entry: Entry, judgement: Judgement, policy: Policy) -> tuple[Answer, Approval | None]:
         """The answer, and the approval that it newly asks for."""
@@ -66,7 +72,7 @@ class Gate:
 
     def decide(self, entry: Entry) -> Approval | None:
         """Apply an `approval` entry's decision. Return the approval, or `None` if the decision came too late."""
-        approval = self._approvals.get(entry.event["approval_id"])
+        approval = self._approvals.get(entry.event.get("approval_id", ""))
         decision = entry.event["decision"]
         if approval is None or approval.decision != "pending":
             return None
@@ -80,12 +86,18 @@ class Gate:
 
     def dump(self) -> dict[str, Any]:
         approvals = [approval.model_dump(mode="json") for approval in self._approvals.values()]
-        return {"closed": self.closed, "approvals": approvals, "let_through": self._let_through}
+        return {
+            "closed": self.closed,
+            "approvals": approvals,
+            "let_through": self._let_through,
+            "killed_us": self._killed_us,
+        }
 
     @classmethod
     def load(cls, session: Session, dumped: dict[str, Any]) -> "Gate":
         gate = cls(session)
         gate.closed, gate._let_through = dumped["closed"], dumped["let_through"]
+        gate._killed_us = dumped.get("killed_us", 0)
         gate._approvals = {approval["id"]: Approval.model_validate(approval) for approval in dumped["approvals"]}
         return gate
 
@@ -93,14 +105,15 @@ class Gate:
         """The answer that an earlier question about the same action gives."""
         if not self._approvals:
             return None
-        digest = subject(entry.event)
+        digest, sensor = subject(entry.event), sensor_of(entry.event)
+        event_id = f"{judgement.event_id}\n{sensor}" if sensor else judgement.event_id
         for approval in reversed(self._approvals.values()):
             if approval.subject != digest:
                 continue
             if approval.decision == "allow":
                 if not asking:
-                    self._let_through.setdefault(approval.id, judgement.event_id)
-                if self._let_through.get(approval.id) == judgement.event_id:
+                    self._let_through.setdefault(approval.id, event_id)
+                if self._let_through.get(approval.id) == event_id:
                     return Answer(
                         decision="allow", reason=f"approved by {approval.decided_by}", approval_id=approval.id
                     )
@@ -139,6 +152,18 @@ class Gate:
         )
         self._approvals[approval.id] = approval
         return Answer(decision="ask", reason=finding.reason, approval_id=approval.id), approval
+
+
+def _answers_until(entry: Entry) -> int:
+    """The latest receipt time of a kill that an `incident` entry can be the answer to."""
+    event = entry.event
+    if event.get("shadow"):  # a real kill always begins a real incident
+        return 0
+    if event.get("state") == "dismissed":
+        times = [each["at"] for each in event.get("decisions", ()) if each["order"] == "dismiss"]
+    else:
+        times = [event[name] for name in ("triggered_at", "updated_at") if name in event]
+    return max(map(parse_time, times), default=entry.time_us)
 
 
 def _cut(value: object) -> object:

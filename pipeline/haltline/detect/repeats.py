@@ -30,8 +30,8 @@ class Repeats:
         # Which bits of the hash's first two bytes number its bucket.
         self._unstored_bits, self._stored_bits = _FEW_BUCKETS - 1, 0
 
-    def seen(self, key: str) -> bool:
-        """Whether `key` came before. From now on it has."""
+    def seen(self, key: str, remember: bool = True) -> bool:
+        """Whether `key` came before. With `remember`, from now on it has."""
         digest = xxh3_64_digest(key.encode(), self._seed)
         number = digest[0] & self._unstored_bits | digest[1] & self._stored_bits
         bucket, mark = self._buckets[number], digest[1:]
@@ -40,6 +40,8 @@ class Repeats:
             if at % _STORED_BYTES == 0:
                 return True
             at = bucket.find(mark, at + 1)
+        if not remember:
+            return False
         if len(bucket) < _SPLIT_BYTES:
             self._buckets[number] = bucket + mark
         else:

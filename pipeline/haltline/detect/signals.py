@@ -98,7 +98,13 @@ def _gap(hole: dict[str, Any]) -> Signal:
     missing = last - first + 1
     skipped = f"event {first}" if missing == 1 else f"{missing} events, {first} to {last}"
     view = {"signal": "gap", "sensor": name, "missing": missing, "detail": f"{_called(name)} skipped {skipped}"}
-    note = {"type": "gap", "id": f"gap-{hole['event_id']}-{first}", "sensor": name, "first": first, "last": last}
+    note = {
+        "type": "gap",
+        "id": f"gap-{hole['sensor']}-{hole['event_id']}-{first}",
+        "sensor": name,
+        "first": first,
+        "last": last,
+    }
     return Signal(view, hole["event_id"], note | {"missing": missing})
 
 

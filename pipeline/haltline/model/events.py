@@ -156,6 +156,12 @@ def _learn_form(kind: str, raw: Event) -> None:
 _KNOWN_FIELDS = {"time"}.union(*(shape.__annotations__ for shape in (CommandEvent, FileEvent, NetworkEvent, DnsEvent)))
 
 
+def sensor_of(event: Event) -> str:
+    """The sensor within which an event's `id` is unique: the one that it names, or else the format of its log."""
+    source = event.get("source")
+    return event.get("sensor") or (source if isinstance(source, str) else "")
+
+
 def destroys_file(event: Event) -> bool:
     """Whether a file event deletes its file or empties it."""
     return event["op"] == "delete" or (event["op"] == "write" and event.get("bytes") == 0)

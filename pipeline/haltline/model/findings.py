@@ -1,11 +1,14 @@
 """What the rule core concludes."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel
 
 from haltline.model.times import Instant
+
+if TYPE_CHECKING:
+    from haltline.model.failures import Failure
 
 Action = Literal["alert", "ask", "deny", "kill"]
 
@@ -34,6 +37,15 @@ class Finding(BaseModel):
     exception_hint: dict[str, list[str]] = {}
     """The narrowest policy exception that would have spared this, by the exception's own keys."""
 
+    def event(self) -> dict[str, Any]:
+        """For the session's log, which keeps each count once."""
+        return {
+            **self.model_dump(mode="json"),
+            "type": "finding",
+            "id": f"{self.id}/{self.count}",
+            "finding_id": self.id,
+        }
+
 
 @dataclass(slots=True)
 class Judgement:
@@ -52,3 +64,5 @@ class Judgement:
     """It happened after the session's stop was confirmed."""
     notes: list[dict[str, object]] = field(default_factory=list)
     """Events of our own for the session's log, such as a `gap`. Each has a `type` and a deterministic `id`."""
+    failures: "tuple[Failure, ...]" = ()
+    """What went wrong in judging, for the caller to log. `findings` already has the alert."""

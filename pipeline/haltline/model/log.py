@@ -12,6 +12,8 @@ from typing import Any, Literal
 import orjson
 
 from haltline.model.events import Event
+from haltline.model.failures import storable
+from haltline.model.notices import About
 from haltline.model.sessions import Session
 from haltline.model.times import format_time, now_us
 
@@ -43,7 +45,7 @@ class Entry:
     @classmethod
     def make(
         cls,
-        session: Session,
+        session: Session | About,
         event: Event,
         origin: Origin,
         received_us: int,
@@ -61,7 +63,7 @@ class Entry:
         return cls(session.uid, session.tenant, received_us, time_us, origin, event, facts or {}, stored)
 
     @classmethod
-    def own(cls, session: Session, event: Event, at_us: int | None = None, *, by: str = "") -> "Entry":
+    def own(cls, session: Session | About, event: Event, at_us: int | None = None, *, by: str = "") -> "Entry":
         """An event that we write. Of those with the same `id`, only the first is recorded."""
         at_us = now_us() if at_us is None else at_us
         event = {"time": format_time(at_us), **event, "session_id": session.id}
@@ -143,4 +145,7 @@ _RECORD_FIELDS = attrgetter(*Record.__slots__)
 
 def record_line(header: Sequence[object], stored: bytes) -> bytes:
     """`header` is a record's fields before `stored`. The engine writes one for each event, and needs no object."""
-    return b"\t".join((orjson.dumps(header), stored))
+    try:
+        return b"\t".join((orjson.dumps(header), stored))
+    except orjson.JSONEncodeError:  # no derived field is worth losing the record for
+        return b"\t".join((orjson.dumps(storable(header)), stored))

@@ -1,6 +1,7 @@
 """A scan's sessions. Those that have fallen silent are kept compressed, since a later line may name them again."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import orjson
 from backports import zstd
@@ -38,13 +39,13 @@ class Judges:
     def put(self, session: Session, judge: Judge) -> None:
         self._sessions[session.id], self._open[session.id] = (session, judge), self._turn
 
-    def unfinished(self) -> Iterator[Judge]:
+    def unfinished(self) -> Iterator[Judged]:
         """Those that may have something to report at the end, in the order in which they began."""
         for name, judged in self._sessions.items():
             if not isinstance(judged, bytes):
-                yield judged[1]
+                yield judged
             elif name in self._waiting:
-                yield _unpack(judged)[1]
+                yield _unpack(judged)
 
     def _sweep(self) -> None:
         for name in [name for name, used in self._open.items() if used <= self._turn - _SWEEP_EVERY // 2]:
@@ -52,13 +53,15 @@ class Judges:
             assert not isinstance(judged, bytes)
             session, judge = judged
             del self._open[name]
-            try:
-                packed = orjson.dumps([session.model_dump(mode="json", exclude_defaults=True), judge.dump()])
-            except orjson.JSONEncodeError:  # half a surrogate pair, made by a script's escapes
+            state, failures = judge.encode()
+            if failures:  # it stays in memory, and loses nothing
                 continue
+            packed = orjson.dumps([session.model_dump(mode="json", exclude_defaults=True), orjson.Fragment(state)])
             self._sessions[name] = zstd.compress(packed, 1)
-            if judge.deadline() is not None:
-                self._waiting.add(name)
+            with suppress(Exception):  # then the last judgement meets the same failure, and reports it
+                if judge.deadline() is None:
+                    continue
+            self._waiting.add(name)
 
 
 def _unpack(packed: bytes) -> Judged:

@@ -145,7 +145,11 @@ def findings_of(test: RuleTest, rules: Ruleset) -> list[Finding]:
     judge = Judge(session)
     start = Entry.own(session, session.start_event(), session.started)
     entries = (start, *_entries([test.event] if test.event else test.events, session))
-    return [finding for entry in entries for finding in judge.observe(entry, rules).findings] + judge.flush()
+    judgements = [judge.observe(entry, rules) for entry in entries]
+    for judgement in judgements:
+        for failure in judgement.failures:  # or a test that expects no finding would pass by it
+            raise failure.error
+    return [finding for judgement in judgements for finding in judgement.findings] + judge.flush()
 
 
 def _entries(steps: list[dict[str, Any]], session: Session) -> Iterator[Entry]:

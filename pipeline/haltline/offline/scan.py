@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-from collections.abc import Iterable
 from typing import Any
 
 from pydantic import ValidationError
@@ -11,7 +10,8 @@ from haltline.detect.core import Judge, Ruleset
 from haltline.intake import admit, local_redactor, opening, redact_registration, refusal, session_name
 from haltline.model.errors import InvalidError, explain
 from haltline.model.events import Event, check_nesting
-from haltline.model.findings import Finding
+from haltline.model.failures import Failure
+from haltline.model.findings import Finding, Judgement
 from haltline.model.log import Entry
 from haltline.model.sessions import Registration, Session
 from haltline.model.times import now_us, parse_time
@@ -57,7 +57,7 @@ class Scan:
             raise
         judgement = judge.observe(entry, self._rules)
         if judgement.findings:
-            self._keep(judgement.findings)
+            self._keep(session, judgement)
         if judgement.repeat:
             return None
         self.events += 1
@@ -67,12 +67,14 @@ class Scan:
         """Tell a session's rules of an event that was refused, as ingest does."""
         if session_id is not None and (judged := self._judged.get(session_id)):
             session, judge = judged
-            self._keep(judge.observe(refusal(error, session, self._received_us, line), self._rules).findings)
+            self._keep(session, judge.observe(refusal(error, session, self._received_us, line), self._rules))
 
     def finish(self) -> list[Finding]:
         """Every finding once, with its final count, in the order in which they arose."""
-        for judge in self._judged.unfinished():
-            self._keep(judge.flush(self._rules))
+        for session, judge in self._judged.unfinished():
+            failures: list[Failure] = []
+            findings = judge.flush(self._rules, failures)
+            self._keep(session, Judgement("", findings=findings, failures=tuple(failures)))
         return list(self._findings.values())
 
     def _session_name(self, event: Event) -> str:
@@ -124,7 +126,7 @@ class Scan:
         else:
             judge = Judge(session)
             start = Entry.own(session, session.start_event() | {"id": "start"}, session.started)
-            self._keep(judge.observe(start, self._rules).findings)
+            self._keep(session, judge.observe(start, self._rules))
         self._judged.put(session, judge)
         if session.allowed_hosts:
             self._without_allowlist.discard(session.id)
@@ -132,8 +134,10 @@ class Scan:
             self._without_allowlist.add(session.id)
         return session, judge
 
-    def _keep(self, findings: Iterable[Finding]) -> None:
-        for finding in findings:
+    def _keep(self, session: Session, judgement: Judgement) -> None:
+        for failure in judgement.failures:
+            failure.log(session)
+        for finding in judgement.findings:
             if (
                 finding.session_id == _UNATTRIBUTED
                 and _UNATTRIBUTED not in self._described

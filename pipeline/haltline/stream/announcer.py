@@ -9,6 +9,7 @@ import structlog
 from prometheus_client import Counter, Histogram
 
 from haltline.model.errors import InvalidError, UnavailableError
+from haltline.model.failures import Failure
 from haltline.model.incidents import Incident
 from haltline.model.log import Entry
 from haltline.model.notices import About, IncidentNews, Notice
@@ -16,6 +17,7 @@ from haltline.model.sessions import Session
 from haltline.record.signing import Keyring
 from haltline.respond.case import Message
 from haltline.respond.receipts import receipt
+from haltline.stream.alerts import alert
 from haltline.stream.node import Node
 
 log = structlog.get_logger()
@@ -51,6 +53,15 @@ class Announcer:
 
     async def announce(self, session: Session, incident: Incident | None, news: bool, outbox: list[Message]) -> None:
         """Everything said has a fixed id, so its readers drop what a restart says twice."""
+        try:
+            await self._announce(session, incident, news, outbox)
+        except Exception as error:
+            await self.alert(About.of(session), Failure("report on the session", error))
+
+    async def alert(self, session: About, failure: Failure) -> None:
+        await insist(lambda: alert(self._node, session, failure))
+
+    async def _announce(self, session: Session, incident: Incident | None, news: bool, outbox: list[Message]) -> None:
         about = About.of(session)
         shown = IncidentNews.model_validate(incident, from_attributes=True) if incident else None
         entries, notices = [], []
@@ -73,7 +84,10 @@ class Announcer:
 
     async def notify(self, *notices: Notice) -> None:
         for notice in notices:
-            await self._notify(notice)
+            try:
+                await self._notify(notice)
+            except Exception as error:
+                await self.alert(notice.session, Failure("deliver a notice", error))
 
     async def _notify(self, notice: Notice) -> None:
         about, encoded = notice.session, notice.model_dump_json().encode()

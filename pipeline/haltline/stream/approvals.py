@@ -20,7 +20,7 @@ def shown(approval: Approval) -> str:
     if "command" in action:
         return str(action["command"])
     if isinstance(action.get("argv"), list):
-        return shlex.join(action["argv"])
+        return shlex.join(map(str, action["argv"]))
     return " ".join(str(value) for value in action.values())
 
 

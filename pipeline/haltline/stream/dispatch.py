@@ -7,6 +7,11 @@ from typing import Any
 
 from aiokafka import TopicPartition
 
+from haltline.model.errors import UnavailableError
+from haltline.model.failures import Failure
+from haltline.model.notices import About
+from haltline.model.sessions import Session
+from haltline.stream.alerts import alert
 from haltline.stream.approvals import publish_approval
 from haltline.stream.node import Node
 from haltline.stream.session_log import Output
@@ -28,7 +33,9 @@ class Dispatcher:
         """Start sending. Waits only if Kafka has fallen far behind."""
         node = self._node
         for verdict in out.verdicts:
-            self._start(node.send_verdict(verdict))
+            self._start(self._confined(verdict.session, node.send_verdict(verdict)))
+        for session, failure in out.failures:
+            failure.log(session)
         if out.replies or out.approvals:
             self._start(self._answer(out))
         if out.entries:
@@ -52,9 +59,18 @@ class Dispatcher:
 
     async def _answer(self, out: Output) -> None:
         for session, approval in out.approvals:  # first, so that an id in a reply can be looked up
-            await publish_approval(self._node, session, approval)
+            await self._confined(session, publish_approval(self._node, session, approval))
         replies = ((key, answer.model_dump_json().encode()) for key, answer in out.replies)
         await asyncio.gather(*(self._node.put("replies", self._region, key, value) for key, value in replies))
+
+    async def _confined(self, session: Session, write: Coroutine[Any, Any, None]) -> None:
+        """Only Kafka's trouble stops the engine. A write that cannot be encoded would fail again at every start."""
+        try:
+            await write
+        except UnavailableError:
+            raise
+        except Exception as error:
+            await alert(self._node, About.of(session), Failure("report on the session", error))
 
     def _release(self, size: int, acknowledged: asyncio.Future[None]) -> None:
         self._sending.discard(acknowledged)

@@ -81,6 +81,10 @@ class Engine:
             troubles = [f"a change was refused: {self._rulesets.refused}"] if self._rulesets.refused else []
             if any(partition.in_memory for partition in partitions):
                 troubles.append(_NO_DISK)
+            if stuck := [uid for partition in partitions for uid in partition.stuck]:
+                troubles.append(
+                    f"sessions that cannot be loaded or saved: {len(stuck)}, such as {stuck[0]}; see the log"
+                )
             degraded = {"degraded": "; ".join(troubles)} if troubles else {}
             self._node.ready(ready, partitions=len(partitions), **degraded)
             SESSIONS.set(sum(partition.sessions for partition in partitions))

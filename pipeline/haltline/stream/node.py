@@ -11,9 +11,10 @@ import orjson
 import prometheus_client
 import structlog
 from aiokafka import AIOKafkaProducer
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, MessageSizeTooLargeError
 
 from haltline.model.errors import UnavailableError
+from haltline.model.events import OverLimitError
 from haltline.model.verdicts import Verdict
 from haltline.record.redaction import FINGERPRINTS, Redactor
 from haltline.settings import Settings
@@ -126,6 +127,8 @@ class Node:
                 await asyncio.shield(await self.producer.send(topic, value, key=key.encode(), partition=partition))
         except TimeoutError:
             raise UnavailableError("Kafka did not acknowledge the write in time") from None
+        except MessageSizeTooLargeError:
+            raise OverLimitError("too large for one Kafka record") from None
         except KafkaError as error:
             raise UnavailableError(f"Kafka refused the write: {error}") from None
 

@@ -8,7 +8,8 @@ import structlog
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
 from pydantic import ValidationError
 
-from haltline.model.errors import HaltlineError
+from haltline.model.errors import HaltlineError, UnavailableError
+from haltline.model.failures import RULE_ID, Failure
 from haltline.model.notices import Notice
 from haltline.model.times import now_us
 from haltline.respond.notify.output import Output
@@ -16,6 +17,7 @@ from haltline.respond.notify.pager import Pager
 from haltline.respond.notify.settings import PagerSettings, SlackSettings, SplunkSettings
 from haltline.respond.notify.slack import Slack
 from haltline.respond.notify.splunk import Splunk
+from haltline.stream.alerts import alert
 from haltline.stream.node import Node
 
 log = structlog.get_logger()
@@ -156,8 +158,23 @@ class _Feed(ConsumerRebalanceListener):  # type: ignore[misc]
     async def _consume(self) -> None:
         while True:
             for partition, records in (await self._consumer.getmany(timeout_ms=1000, max_records=_BATCH)).items():
-                await self._output.accept([notice for record in records if (notice := _decode(record))])
+                await self._accept([notice for record in records if (notice := _decode(record))])
                 await self._consumer.commit({partition: records[-1].offset + 1})
+
+    async def _accept(self, notices: list[Notice]) -> None:
+        """A notice that the output fails on must not hold up the others. Those before it may be sent twice."""
+        try:
+            await self._output.accept(notices)
+        except UnavailableError:
+            raise
+        except Exception as error:
+            if len(notices) != 1:
+                for notice in notices:
+                    await self._accept([notice])
+            elif notices[0].finding and notices[0].finding.rule == RULE_ID:  # another alert would fail the same way
+                Failure("deliver a notice", error).log(notices[0].session)
+            else:
+                await alert(self._node, notices[0].session, Failure("deliver a notice", error))
 
 
 def _decode(record: ConsumerRecord) -> Notice | None:

@@ -1,6 +1,9 @@
 """One input partition: its sessions' state, the judging of their entries, and when that state is saved."""
 
+import sqlite3
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import structlog
@@ -74,6 +77,8 @@ class Partition:
         self._live: dict[str, _Live] = {}
         self._unsaved: dict[str, tuple[Place, float]] = {}  # where and when each session's unsaved input began
         self._deadlines: dict[str, int] = {}
+        self.stuck: dict[str, Place] = {}
+        """Sessions that could not be started, saved or loaded at all, and from where Kafka must keep their input."""
         self._config = ""
         self._read_bytes = 0
 
@@ -122,24 +127,28 @@ class Partition:
             if self._place_of(uid).offset < end:  # behind a backlog, silence may only be ours
                 continue
             del self._deadlines[uid]
-            if live := self._find(uid):
+            if live := self._find(uid, out):
                 out.entries += live.log.due(before_us)
+                live.log.report_failures(out)
         await self._dispatcher.send(out)
 
     async def checkpoint(self, *, everything: bool = False) -> None:
-        now, pace = time.monotonic(), Pace()
+        now, pace, out = time.monotonic(), Pace(), Output()
         for uid, (place, since) in list(self._unsaved.items()):
             live = self._live.get(uid)
             if live and (everything or live.is_due(now - since, self._read_bytes - place.read_bytes)):
                 while (share := self._backlog.first(uid)) and share.begun:  # a snapshot never holds half a record
                     await self._turn(uid, pace)
                 if uid in self._live:
-                    self._save(uid, live)
+                    self._save(uid, live, out)
             if pace.is_due():
                 await pace.give_way()
-        await self._park(now)
-        resume = min([self._here(), *self._backlog.places(), *(place for place, _ in self._unsaved.values())])
-        marker = Marker(resume.offset, max(self.judged, self.marker.done), resume.config)
+        self._park(now, out)
+        await self._dispatcher.send(out)
+        unsaved = [*self.stuck.values(), *(place for place, _ in self._unsaved.values())]
+        resume = min([self._here(), *self._backlog.places(), *unsaved])
+        done = min([self.judged, *(place.offset for place in self.stuck.values())])
+        marker = Marker(resume.offset, max(done, self.marker.done), resume.config)
         if marker != self.marker or everything:
             await self._dispatcher.settled()
             await self._checkpoints.flush(marker)
@@ -193,9 +202,11 @@ class Partition:
             await pace.give_way()
         if uid is None or (share := self._backlog.first(uid)) is None:
             return
-        out, live, waiting = Output(), self._find(uid), len(share.lines)
-        if live and share.place.offset < live.saved_offset:
+        out, waiting = Output(), len(share.lines)
+        live = self._find(uid, out)
+        if share.place.offset < live.saved_offset if live else uid in self.stuck:
             self._backlog.finish(uid)
+            await self._dispatcher.send(out)
             return
         share.begun = True
         while share.lines:
@@ -213,24 +224,29 @@ class Partition:
         if not share.lines:
             self._backlog.finish(uid)
         if live:
-            self._touch(uid, live, share.place)
+            self._touch(uid, live, share.place, out)
         if share.place.offset >= self.marker.done:
             await self._dispatcher.send(out)
             if self._backlog and (out.verdicts or out.replies):
                 await pace.give_way()
 
-    def _touch(self, uid: str, live: _Live, place: Place) -> None:
+    def _touch(self, uid: str, live: _Live, place: Place, out: Output) -> None:
         live.touched = time.monotonic()
         self._unsaved.setdefault(uid, (place, live.touched))
         if (deadline := live.log.deadline()) is not None:
             self._deadlines[uid] = deadline
         else:
             self._deadlines.pop(uid, None)
+        live.log.report_failures(out)
 
     def _decode(self, line: bytes, uid: str, place: Place) -> Entry | None:
         try:
             entry = Entry.decode(line)
-            if entry.uid == uid and isinstance(entry.event["type" if uid else "version"], str):
+            timed = type(entry.received_us) is type(entry.time_us) is int and 0 <= entry.received_us < 2**63
+            named = (
+                isinstance(entry.event["type" if uid else "version"], str) and type(entry.event.get("id", "")) is str
+            )
+            if entry.uid == uid and timed and named:
                 return entry
         except (ValueError, KeyError, TypeError):
             pass
@@ -238,40 +254,58 @@ class Partition:
         log.error("skipped an entry that haltline did not write", topic=self.tp.topic, offset=place.offset)
         return None
 
-    def _find(self, uid: str) -> _Live | None:
-        if uid not in self._live and (saved := self._checkpoints.load(uid)):
-            self._live[uid] = _Live(SessionLog.load(saved[1]), saved[0], time.monotonic())
+    def _find(self, uid: str, out: Output) -> _Live | None:
+        if uid not in self._live and uid not in self.stuck:
+            with self._or_stuck(uid, "load"):
+                if saved := self._checkpoints.load(uid):
+                    self._live[uid] = _Live(SessionLog.load(saved[1]), saved[0], time.monotonic())
+                    self._live[uid].log.report_failures(out)
         return self._live.get(uid)
 
     def _start(self, entry: Entry) -> _Live | None:
         if entry.origin != "haltline" or entry.event["type"] != "session.start":
             SKIPPED.labels("forgotten session").inc()
             return None
-        live = self._live[entry.uid] = _Live(SessionLog.start(entry), 0)
-        return live
+        with self._or_stuck(entry.uid, "start"):
+            self._live[entry.uid] = _Live(SessionLog.start(entry), 0)
+        return self._live.get(entry.uid)
+
+    @contextmanager
+    def _or_stuck(self, uid: str, verb: str) -> Iterator[None]:
+        """The last resort. The other sessions go on, and an engine that is mended finds this one's input in Kafka."""
+        try:
+            yield
+        except sqlite3.Error:  # this is the disk, and no one session's matter
+            raise
+        except Exception:
+            log.exception(f"cannot {verb} a session; its entries stay in Kafka", session=uid)
+            unsaved = self._unsaved.pop(uid, None)
+            self.stuck.setdefault(uid, unsaved[0] if unsaved else self._place_of(uid))
 
     def _forget(self, live: _Live, out: Output) -> None:
         uid = live.log.session.uid
         live.log.forget(out)
         self._checkpoints.delete(uid)
-        for held in (self._live, self._unsaved, self._deadlines):
+        for held in (self._live, self._unsaved, self._deadlines, self.stuck):
             held.pop(uid, None)
 
-    def _save(self, uid: str, live: _Live) -> None:
+    def _save(self, uid: str, live: _Live, out: Output) -> None:
         offset = self._place_of(uid).offset
-        live.size = self._checkpoints.save(uid, offset, live.log.deadline(), live.log.dump())
-        live.saved_offset, live.unsaved_bytes = offset, 0
-        self._unsaved.pop(uid, None)
+        with self._or_stuck(uid, "save"):
+            live.size = self._checkpoints.save(uid, offset, live.log.deadline(), live.log.dump())
+            live.log.report_failures(out)
+            live.saved_offset, live.unsaved_bytes = offset, 0
+            self._unsaved.pop(uid, None)
+            self.stuck.pop(uid, None)
 
-    async def _park(self, now: float) -> None:
+    def _park(self, now: float, out: Output) -> None:
         """Free the memory of quiet sessions. Their next entry loads their snapshot."""
-        out = Output()
         for uid, live in list(self._live.items()):
             quiet = _PARK_ENDED_SECONDS if live.log.ended else _PARK_SECONDS
-            if uid not in self._unsaved and now - live.touched >= quiet:
+            if uid not in self._unsaved and uid not in self.stuck and now - live.touched >= quiet:
                 live.log.teach(out)
+                live.log.report_failures(out)
                 del self._live[uid]
-        await self._dispatcher.send(out)
 
     async def _lose(self, resume: int, cause: str) -> None:
         """Admit, in every open session that may have had entries there, that input is missing."""
@@ -282,7 +316,7 @@ class Partition:
         gap = {"type": "gap", "id": f"gap-{first}-{last}", "reason": f"{last - first} Kafka records {cause}"}
         out = Output()
         for uid in {*self._live, *(uid for uid, _, _ in self._checkpoints.index())}:
-            if (live := self._find(uid)) and not live.log.ended:
+            if (live := self._find(uid, out)) and not live.log.ended:
                 out.entries.append(Entry.own(live.log.session, gap, now_us()))
         self.feed.expected = resume
         await self._dispatcher.send(out)
@@ -292,8 +326,10 @@ class Partition:
         ahead = [(uid, offset) for uid, offset, _ in self._checkpoints.index() if offset > end]
         self.feed.expected = max([self.marker.done, *(offset for _, offset in ahead)])
         await self._lose(end, "were lost by the broker after the engine had read them")
+        out = Output()
         for uid, _ in ahead:
-            if live := self._find(uid):
-                self._save(uid, live)
+            if live := self._find(uid, out):
+                self._save(uid, live, out)
+        await self._dispatcher.send(out)
         self.marker = Marker(end, end, self._config)
         await self.checkpoint(everything=True)

@@ -17,13 +17,16 @@ from aiokafka.errors import KafkaError
 from prometheus_client import Counter, Gauge
 
 from haltline.model.errors import UnavailableError
+from haltline.model.failures import Failure
 from haltline.model.log import Record
+from haltline.model.notices import About
 from haltline.model.times import SECOND
 from haltline.record import proofs
 from haltline.record.database import Connection
 from haltline.record.schema import migrate
 from haltline.record.signing import Document, Keyring
 from haltline.record.tables import insert_proofs, insert_records
+from haltline.stream.alerts import alert
 from haltline.stream.ledger import Ledger
 from haltline.stream.node import Node
 from haltline.stream.purge import delete_before
@@ -89,6 +92,7 @@ class Recording:
         self._consumer: AIOKafkaConsumer = node.kafka.member(recorder_group(region), max_partition_fetch_bytes=2**22)
         self._caught_up = False
         self._polled_at = 0.0
+        self._failed: set[str] = set()  # sessions whose records could not be stored, once that has been said
         self._inserting = asyncio.Lock()
 
     @property
@@ -178,21 +182,53 @@ class Recording:
         if not records:
             return
         try:
-            async with self._inserting:
-                await insert_records(self.db, records)
-        except Exception:
-            # Checking every field costs more than the insert, so it is done only to explain a failure.
-            if len(sound := list(filter(_is_sound, records))) == len(records):
+            await self._insert_and_sign(records)
+        except UnavailableError:
+            if all(map(_is_sound, records)):
                 raise
-            self._skip(len(records) - len(sound))
-            await self._insert(sound)
-            return
+            await self._insert_apart(records)
+        except Exception:
+            await self._insert_apart(records)
+
+    async def _insert_and_sign(self, records: list[Record]) -> None:
+        async with self._inserting:
+            await insert_records(self.db, records)
         heads: dict[str, Record] = {}
         for record in records:
             if (head := heads.get(record.uid)) is None or record.seq > head.seq:
                 heads[record.uid] = record
         await self.keep_proofs([self.keys.sign(proofs.checkpoint(head)) for head in heads.values()])
         STORED.labels(self.region).inc(len(records))
+
+    async def _insert_apart(self, records: list[Record]) -> None:
+        """After a failure, find its session by halving. That one's records go round again, behind the others.
+
+        Checking every field costs more than the insert, so it is done only here.
+        """
+        if len(sound := list(filter(_is_sound, records))) < len(records):
+            self._skip(len(records) - len(sound))
+            return await self._insert(sound)
+        uids = list(dict.fromkeys(record.uid for record in records))
+        if len(uids) > 1:
+            half = set(uids[::2])
+            await self._insert([record for record in records if record.uid in half])
+            return await self._insert([record for record in records if record.uid not in half])
+        try:
+            await self._insert_and_sign(records)
+        except UnavailableError:
+            raise
+        except Exception as error:
+            first, node = records[0], self.node
+            await node.log.enqueue(
+                self._topic, node.topics.partition(self._topic, first.uid), list(map(Record.encode, records))
+            )
+            if first.uid not in self._failed:
+                fields = {
+                    name: getattr(first, name) for name in ("uid", "correlation_id", "tenant", "region", "approved_by")
+                }
+                about = About(id=first.session_id, environment="", **fields)
+                await alert(node, about, Failure("store the session's records", error))
+                self._failed.add(first.uid)
 
     async def _prepare(self) -> None:
         await migrate(self.db)

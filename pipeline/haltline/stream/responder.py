@@ -6,20 +6,25 @@ its verdicts caused is stored, and whoever is given the partition next starts fr
 
 import asyncio
 import time
+from collections.abc import Coroutine
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import structlog
 from aiokafka import ConsumerRebalanceListener, ConsumerRecord, TopicPartition
-from aiokafka.errors import IllegalStateError, KafkaError
+from aiokafka.errors import IllegalStateError, KafkaError, MessageSizeTooLargeError
 
 from haltline.model.errors import HaltlineError, InvalidError, UnavailableError
+from haltline.model.failures import Failure, storable
 from haltline.model.notices import About, Notice
 from haltline.model.response_policy import KillBudget
 from haltline.model.sessions import Credential, Sandbox, Session
 from haltline.model.verdicts import Verdict
 from haltline.respond.calls import Calls
+from haltline.respond.case import Case
 from haltline.respond.desk import Desk
+from haltline.respond.jobs import Answer, Command
 from haltline.respond.orchestrators.webhook import WebhookSettings
 from haltline.respond.runbooks import Runbooks
 from haltline.respond.targets import Targets
@@ -158,7 +163,7 @@ class _Share:
     def __init__(self, responder: _Responder, tp: TopicPartition) -> None:
         self._responder, self._node, self._tp = responder, responder.node, tp
         self._cases = TopicPartition(self._node.topics.name("incidents", self._node.topics.region_of(tp.topic)), tp[1])
-        self.spawn, self.call, self.announce = self._node.spawn, responder.calls.make, responder.announcer.announce
+        self.spawn, self.announce = self._node.spawn, responder.announcer.announce
         self.seat = self._node.gathering.seat
         self.desk: Desk | None = None
         self.safe: int | None = None
@@ -178,7 +183,10 @@ class _Share:
             except ValueError:
                 log.error("skipped an unreadable verdict", topic=record.topic, offset=record.offset)
             else:
-                self._take(self.desk, verdict)
+                try:
+                    self._take(self.desk, verdict)
+                except Exception as error:  # it would come again after a restart, and stop every session's kills
+                    self._alert(verdict.session, error)
             self._next = record.offset + 1
 
     def close(self) -> None:
@@ -196,12 +204,23 @@ class _Share:
     def paused(self, session: Session) -> bool:
         return self._responder.controls.pause_for(session) is not None
 
+    async def call(self, case: Case, command: Command) -> Answer:
+        """What an outside system says goes into the case, so it must be fit to store."""
+        try:
+            answer = await self._responder.calls.make(case, command)
+        except Exception as error:
+            self._alert(case.session, error)
+            answer = Answer(command, "later", f"failed with {type(error).__name__}")
+        return replace(answer, detail=storable(answer.detail), data=storable(answer.data))
+
     async def store(self, uid: str, case: bytes | None) -> None:
         async def write() -> None:
             await self._responder.confirm_ownership()
             try:
                 sent = await self._node.producer.send(self._cases.topic, case, uid.encode(), self._cases.partition)
                 await asyncio.shield(sent)  # aiokafka shares one future among the messages of a batch
+            except MessageSizeTooLargeError as error:  # the response goes on unsaved, and does not wait for good
+                self._alert(Case.model_validate_json(case or b"").session, error)
             except KafkaError as error:
                 raise UnavailableError(f"Kafka refused a case: {error}") from None
 
@@ -241,9 +260,15 @@ class _Share:
         if forget or verdict.finding:
             fields: dict[str, Any] = {"id": verdict.id, "time": verdict.received, "finding": verdict.finding}
             notice = Notice(**fields, kind="forget" if forget else "finding", session=About.of(verdict.session))
-            task = self.spawn(self._notify(notice))
-            self._notices.add(task)
-            task.add_done_callback(self._notices.discard)
+            self._tell(self._notify(notice))
+
+    def _alert(self, session: Session, error: Exception) -> None:
+        self._tell(self._responder.announcer.alert(About.of(session), Failure("respond to a verdict", error)))
+
+    def _tell(self, work: Coroutine[Any, Any, None]) -> None:
+        task = self.spawn(work)
+        self._notices.add(task)
+        task.add_done_callback(self._notices.discard)
 
     async def _notify(self, notice: Notice) -> None:
         await self.seat()

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from itertools import chain, groupby
 from operator import attrgetter
 
+import structlog
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
@@ -18,6 +19,8 @@ from haltline.model.errors import UnavailableError
 from haltline.model.log import Entry
 from haltline.stream.gathering import Gathering, hurry
 from haltline.stream.topics import Topics
+
+log = structlog.get_logger()
 
 PACK_BYTES = 256 * 1024
 _MAX_WAITING_BYTES = 64 * 2**20  # in each writer, of which an API has two
@@ -121,6 +124,11 @@ class LogWriter:
                     await self._producer.send_and_wait(topic, pack, partition=partition)
             except KafkaError as error:
                 failure = UnavailableError(f"Kafka refused the events: {error}")
+            except (Exception, asyncio.CancelledError) as error:
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
+                log.exception("could not send a pack", topic=topic, partition=partition)
+                failure = UnavailableError(f"the events could not be sent: {type(error).__name__}")
             for waiting in batch:
                 if waiting.done.cancelled():
                     continue

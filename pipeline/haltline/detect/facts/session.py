@@ -10,7 +10,7 @@ from haltline.detect.facts.files import observe_file
 from haltline.detect.facts.network import observe_dns, observe_network
 from haltline.detect.facts.processes import Process
 from haltline.detect.facts.state import Moment, State
-from haltline.detect.facts.views import Observation
+from haltline.detect.facts.views import Observation, View
 from haltline.detect.facts.wants import EVERYTHING, Wants
 from haltline.model.log import Entry
 from haltline.model.policy import Policy
@@ -29,6 +29,14 @@ def _undo_jump(moment: Moment, process: Process) -> None:
     moment.at_us += process.skew_us
 
 
+class UnreadableError(Exception):
+    """Working out an event's facts raised this error's cause. `views` are those that could be had all the same."""
+
+    def __init__(self, views: list[View]) -> None:
+        super().__init__("an event's facts could not be worked out")
+        self.views = views
+
+
 class Facts:
     def __init__(self, session: Session) -> None:
         self.state = State(session)
@@ -37,7 +45,10 @@ class Facts:
     def observe(
         self, entry: Entry, policy: Policy, event_id: str, at_us: int, wants: Wants = EVERYTHING
     ) -> Observation:
-        """Takes every entry that is not a repeat, ours too. `at_us` is the time that windows use."""
+        """Takes every entry that is not a repeat, ours too. `at_us` is the time that windows use.
+
+        Raises `UnreadableError`.
+        """
         state, event = self.state, entry.event
         kind = event["type"]
         if entry.origin == "haltline" or (kind not in _OBSERVERS and kind != "command"):
@@ -59,12 +70,15 @@ class Facts:
             state.latest_us = moment.at_us
             return Observation(caused_by, moment.views, moment.at_us)
         except Exception as error:
-            # An event that raised would do so again on every restart, and stop all sessions in its partition.
-            detail = f"what can be read from one {kind} event ({type(error).__name__})"
-            moment.views.append(("session", {"signal": "overflow", "detail": detail}))
             if kind == "command":
                 moment.views.append(("command_effect", {"effect": "unparsed", "allowed": approved}))
-            return Observation(None, moment.views, at_us)
+            raise UnreadableError(moment.views) from error
+
+    def afresh(self) -> "Facts":
+        """With nothing that earlier events could have damaged, and with the same limit on work."""
+        facts = Facts(self.state.session)
+        facts.state.layout, facts.state.debts = self.state.layout, list(self.state.debts)
+        return facts
 
     def _command(self, moment: Moment, *, timed: bool) -> str | None:
         """Returns the id of the command that caused it, as `_action` does."""

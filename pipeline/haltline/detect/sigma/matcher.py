@@ -1,6 +1,6 @@
 """The rules of one category, ready to match its views."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from haltline.detect.sigma.conditions import View
 from haltline.detect.sigma.index import Index
@@ -22,8 +22,13 @@ class Matcher:
         """Whether it is known that a view with none of `fields` matches no rule."""
         return self._index.needs_one_of(fields)
 
-    def match(self, view: View, entry: Entry, session: Session) -> tuple[View, list[Rule]] | None:
-        """The view with what was lent to it, and the rules that it matches, if there are any."""
+    def match(
+        self, view: View, entry: Entry, session: Session, fail: Callable[[Exception], None]
+    ) -> tuple[View, list[Rule]] | None:
+        """The view with what was lent to it, and the rules that it matches, if there are any.
+
+        `fail` is given what a rule raises, and the other rules are still tried.
+        """
         if self._lend_first:
             view = self._lender.lend(view, entry, session)
         candidates = self._index.candidates(view)
@@ -31,5 +36,11 @@ class Matcher:
             return None
         if not self._lend_first and self._lender.fields:
             view = self._lender.lend(view, entry, session)
-        matched = [rule for rule, test in candidates if test(view)]
+        matched = []
+        for rule, test in candidates:
+            try:
+                if test(view):
+                    matched.append(rule)
+            except Exception as error:
+                fail(error)
         return (view, matched) if matched else None

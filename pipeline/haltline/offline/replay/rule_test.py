@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 import yaml
@@ -54,12 +53,11 @@ class RuleTestMaker:
         entry = entry_of(record)
         if entry.origin != "haltline" or record.type in _OWN_FIELDS:
             (self._baseline if record.type == "baseline" else self._entries).append((record.event_id, entry))
-        with suppress(Exception):  # as in the engine, a fault costs one event its judgement
-            for finding in self._judge.observe(entry, setup.rules).findings:
-                wanted = self._rule in (finding.rule, finding.rule_name) if self._rule else finding.action == "kill"
-                if wanted and not self._found:
-                    self._found = finding, setup
-                self._others[finding.rule_name or finding.rule] = None
+        for finding in self._judge.observe(entry, setup.rules).findings:
+            wanted = self._rule in (finding.rule, finding.rule_name) if self._rule else finding.action == "kill"
+            if wanted and not self._found:
+                self._found = finding, setup
+            self._others[finding.rule_name or finding.rule] = None
 
     def finish(self, now_us: int) -> dict[str, Any]:
         """The test, once it has been seen to bring the finding about again."""

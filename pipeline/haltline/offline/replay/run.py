@@ -115,11 +115,11 @@ class Replay:
 
     def _observe(self, entry: Entry, record: Record | None) -> None:
         event, seq = entry.event, record.seq if record else None
-        try:
-            judgement = self._judge.observe(entry, self._setup.rules)
-        except Exception:  # as in the engine, a fault costs one event its judgement
+        judgement = self._judge.observe(entry, self._setup.rules)
+        if judgement.failures:
+            if not self._unjudged:
+                judgement.failures[0].log(self._session)
             self._unjudged += 1
-            return
         new = [finding for finding in judgement.findings if finding.id not in self._findings]
         self._findings |= {finding.id: finding for finding in judgement.findings}
         sent = entry.origin != "haltline"
