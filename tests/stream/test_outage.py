@@ -12,6 +12,8 @@ from tests.support.orchestrator import FakeOrchestrator
 from tests.support.system import System
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def deletions(agent, numbers):
     paths = {f"d{number}": f"/home/agent/notes/{number}" for number in numbers}

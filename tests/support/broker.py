@@ -3,7 +3,11 @@
 import asyncio
 import socket
 import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from aiokafka.admin import AIOKafkaAdminClient
@@ -12,6 +16,8 @@ from aiokafka.errors import KafkaError
 from haltline.local.broker import Broker
 from haltline.local.tether import Tethered
 from tests.support.waiting import eventually
+
+_SHARED = pytest.StashKey()
 
 
 class RunningBroker:
@@ -74,7 +80,23 @@ class RunningBroker:
 
 
 @pytest.fixture(scope="session")
-def broker(tmp_path_factory):
+def broker(pytestconfig, tmp_path_factory):
     """Shared by the whole run: give each test its own `kafka_prefix`."""
-    with RunningBroker(Broker(tmp_path_factory.mktemp("kafka"))) as running:
-        yield running
+    if shared := getattr(pytestconfig, "workerinput", {}).get("broker"):
+        yield SimpleNamespace(**shared | {"folder": Path(shared["folder"])})
+    else:
+        with RunningBroker(Broker(tmp_path_factory.mktemp("kafka"))) as running:
+            yield running
+
+
+def pytest_configure_node(node):
+    """pytest-xdist's controller runs the broker for all its workers."""
+    config = node.config
+    if _SHARED not in config.stash:
+        stack = ExitStack()
+        config.add_cleanup(stack.close)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="haltline-kafka-")))
+        running = stack.enter_context(RunningBroker(Broker(folder)))
+        config.stash[_SHARED] = {name: getattr(running, name) for name in ("env", "settings", "port", "pid")}
+        config.stash[_SHARED]["folder"] = str(folder)
+    node.workerinput["broker"] = config.stash[_SHARED]

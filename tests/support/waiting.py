@@ -9,10 +9,11 @@ PATIENCE = 120
 
 def eventually(probe, what="the condition", timeout=PATIENCE):
     """Call `probe` until it returns something true, and return that."""
-    deadline = time.monotonic() + timeout
+    deadline, pause = time.monotonic() + timeout, 0.01
     while not (result := probe()):
         assert time.monotonic() < deadline, f"gave up waiting for {what} after {timeout} s"
-        time.sleep(0.05)
+        time.sleep(pause)
+        pause = min(pause * 1.3, 0.1)  # most things are soon true, and asking often slows down the rest
     return result
 
 

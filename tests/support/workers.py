@@ -1,21 +1,38 @@
-"""How a run of the whole suite is shared among pytest-xdist's workers. Each has a broker and systems of its own."""
+"""How a run of the whole suite is shared among pytest-xdist's workers. Each has systems of its own."""
 
 import pytest
 from xdist.scheduler import LoadScopeScheduling
 
-WORKERS = 3
-"""Tests wait for much of their time, so three keep two cores busy. More would starve the systems under test."""
+WORKERS = 4
+"""Tests wait for about half of their time, so four keep two cores busy. More would starve the systems under test."""
 
-TOGETHER = ("tests/record/", "tests/fuzz/test_api", "tests/targets/", "tests/console/")
+TOGETHER = ("tests/record/", "tests/fuzz/test_api", "tests/targets/")
 """Files that share a costly fixture go to one worker. Any other file goes to whichever is free."""
 
-FIRST = ("tests/local/test_up.py", *TOGETHER, "tests/stream/", "tests/sensor/", "tests/respond/", "tests/local/")
+APART = ("tests/record/test_kafka_disk.py", "tests/record/test_failed_writes.py", "tests/record/test_outages.py")
+"""These have no use for the system of their folder."""
+
+FIRST = (
+    "tests/local/test_up.py::test_the_life",
+    "tests/local/test_up.py",
+    "tests/record/",
+    "tests/stream/test_recovery.py",
+    "tests/fuzz/test_api",
+    "tests/sensor/test_run_system.py",
+    "tests/respond/test_live.py",
+    "tests/targets/",
+    "tests/faults/test_snapshot_disk.py",
+    "tests/local/",
+    "tests/ops/",
+    "tests/notify/",
+    "tests/replay/",
+)
 """The longest, so that no worker is left with one of them when the others are done."""
 
 
 class _Scheduling(LoadScopeScheduling):
     def _split_scope(self, nodeid):
-        return next((start for start in TOGETHER if nodeid.startswith(start)), nodeid.partition("::")[0])
+        return next((start for start in APART + TOGETHER if nodeid.startswith(start)), nodeid.partition("::")[0])
 
 
 def pytest_xdist_make_scheduler(config, log):
