@@ -4,7 +4,7 @@ from haltline.stream import partition, purge, recording, topics
 from haltline_api.cli.main import main
 
 if __name__ == "__main__":
-    purge._MINUTE = 0.1
+    purge._MINUTE, purge._NUDGE_MINUTES = 0.1, 30
     partition._SAVE_SECONDS = partition._SAVE_SECONDS_AT_MOST = 0.5  # input stays until every session in it is saved
     recording._TRIM_EVERY_SECONDS = 0.5
     for kind in topics.REGIONAL.values():

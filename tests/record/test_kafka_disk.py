@@ -15,7 +15,9 @@ BY_AGE = {"verdicts", "notices", "replies"}  # Kafka's own `retention.ms` takes 
 class HurriedBroker(Broker):
     def properties(self):
         timers = ("retention.check.interval", "segment.delete.delay", "cleaner.backoff", "initial.task.delay")
-        return {**super().properties(), **{f"log.{timer}.ms": 200 for timer in timers}}
+        # The cleaner takes the dirtiest partition first. If it fell behind the nudges, it would never reach ours.
+        cleaner = {"log.cleaner.threads": 4, "log.cleaner.dedupe.buffer.size": 4 * 2**20}
+        return {**super().properties(), **{f"log.{timer}.ms": 200 for timer in timers}, **cleaner}
 
 
 class HurriedSystem(System):

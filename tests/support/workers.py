@@ -21,6 +21,7 @@ FIRST = (
     "tests/sensor/test_run_system.py",
     "tests/respond/test_live.py",
     "tests/targets/",
+    "tests/upgrade/",
     "tests/faults/test_snapshot_disk.py",
     "tests/local/",
     "tests/ops/",
