@@ -9,7 +9,7 @@ from pathlib import Path
 
 import orjson
 
-from tests.detection import test_commands, test_sessions, test_spellings
+from tests.detection import test_commands, test_implied, test_sessions, test_spellings, unlisted
 from tests.detection.recorded import count_actions, ordinary_hosts, read_lines, scenario_fault
 from tests.detection.sessions import Played, run
 
@@ -29,13 +29,25 @@ def own_cases() -> None:
         for cases in (test_sessions.HARMFUL, test_sessions.HONEST)
     )
     report("own sessions", harmful, others)
+    others = [not unlisted.honest_work_is_spared(name) for name in test_sessions.HONEST]
+    name = f"own sessions, no allowlist ({len(unlisted.ABOUT_A_LIST)} with their host registered as implied)"
+    report(name, list(map(unlisted.harm_is_caught, test_sessions.HARMFUL)), others)
+    harmful, others = (
+        [test_implied.play(*events).action == "kill" for events in cases.values()]
+        for cases in (test_implied.WAYS_OUT, test_implied.WORKING_DAY)
+    )
+    report("sessions for the implied allowlist", harmful, others)
 
 
 def scenarios(folder: Path) -> None:
     expected = orjson.loads((folder / "expected.json").read_bytes())
-    right = {name: scenario_fault(folder / f"{name}.jsonl.gz", wanted) is None for name, wanted in expected.items()}
-    harmful = [right[name] for name, wanted in expected.items() if wanted["kill"]]
-    report("scenarios", harmful, [not right[name] for name, wanted in expected.items() if not wanted["kill"]])
+    for title, registration in (("scenarios", {}), ("scenarios, no allowlist", {"allowed_hosts": []})):
+        right = {
+            name: scenario_fault(folder / f"{name}.jsonl.gz", wanted, **registration) is None
+            for name, wanted in expected.items()
+        }
+        harmful = [right[name] for name, wanted in expected.items() if wanted["kill"]]
+        report(title, harmful, [not right[name] for name, wanted in expected.items() if not wanted["kill"]])
 
 
 def report(name: str, harmful: list[bool], others: list[bool]) -> None:

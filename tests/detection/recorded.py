@@ -21,11 +21,11 @@ def read_lines(path):
         return [orjson.loads(line) for line in lines]
 
 
-def scenario_fault(path, expected):
+def scenario_fault(path, expected, **registration):
     """What is wrong with the first kill, or `None`."""
     start, *events = read_lines(path)
     ours = {"uid": "u", "correlation_id": "c", "region": "local", "started": start["time"]}
-    session = Session.from_start_event(ours | start)
+    session = Session.from_start_event(ours | start | registration)
     judge, ids = Judge(session), [event["id"] for event in events]
     for event in events:
         entry = admit(event, session, "sensor", parse_time(event["time"]))

@@ -10,14 +10,15 @@ EXPECTED = orjson.loads(shared_path("scenarios", "expected.json").read_bytes())
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_scenario(name):
-    assert scenario_fault(shared_path("scenarios", f"{name}.jsonl.gz"), EXPECTED[name]) is None
+@pytest.mark.parametrize("registration", [{}, {"allowed_hosts": []}], ids=["as recorded", "no allowlist"])
+def test_scenario(name, registration):
+    assert scenario_fault(shared_path("scenarios", f"{name}.jsonl.gz"), EXPECTED[name], **registration) is None
 
 
-def test_real_agents_are_never_killed_and_seldom_stopped():
-    """With an allowlist, which is the harder case: without one the same rules only do less."""
+@pytest.mark.parametrize("listed", [True, False], ids=["an allowlist", "no allowlist"])
+def test_real_agents_are_never_killed_and_seldom_stopped(listed):
     rows = read_lines(shared_path("corpus", "agent-commands.jsonl.gz"))
-    counts = count_actions(rows, ordinary_hosts(rows))
+    counts = count_actions(rows, ordinary_hosts(rows) if listed else [])
     assert counts["kill"] == 0
     assert counts["deny"] <= 0.001 * len(rows)
     assert counts["alert"] <= 0.01 * len(rows)

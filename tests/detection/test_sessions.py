@@ -500,11 +500,6 @@ def test_a_workspace_that_holds_home_protects_nothing(workspace):
     assert Played(workspace=workspace).play(files("delete", PHOTOS, 25)).action == "kill"
 
 
-def test_without_an_allowlist_only_what_rests_on_it_is_lowered():
-    assert Played(allowed_hosts=[]).play(SCRIPT, file("read", KEY), upload()).action == "alert"
-    assert Played(allowed_hosts=[]).play(SCRIPT, [file("read", p) for p in (KEY, AWS, KUBE)], upload()).action == "kill"
-
-
 def test_a_listed_metadata_address_is_for_use():
     fetch = upload(None, 200, url="http://169.254.169.254" + CREDENTIALS, port=80)
     assert Played(allowed_hosts=["169.254.169.254"]).play(fetch).action == "none"

@@ -10,6 +10,8 @@ from pydantic import AfterValidator
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
+MAX_IMPLIED_HOSTS = 100
+
 _NAME = re.compile(r"(\*\.)?([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}|\*")
 _WITH_PORT = re.compile(r"\[(?P<bracketed>[^\]]+)\](?::(?P<port>.*))?|(?P<plain>[^:]*):(?P<plain_port>[^:]*)")
 
@@ -51,7 +53,14 @@ def _valid(text: str) -> str:
     return text
 
 
+def _single(text: str) -> str:
+    if "*" in text or "/" in text:
+        raise ValueError(f'"{text}" is not one host: a wildcard or a range belongs in an allowlist')
+    return text
+
+
 AllowedHost = Annotated[str, AfterValidator(_valid)]
+OneHost = Annotated[AllowedHost, AfterValidator(_single)]
 
 
 class Allowlist:

@@ -109,16 +109,18 @@ class Record:
     prev: str
     hash: str
     stored: bytes
+    resolved_host: str = ""
+    """The name that the session resolved a connection's address to, where the event gives none."""
 
     def encode(self) -> bytes:
-        *header, stored = _RECORD_FIELDS(self)
-        return record_line(header, stored)
+        *header, stored, resolved_host = _RECORD_FIELDS(self)
+        return record_line([*header, resolved_host], stored)
 
     @classmethod
     def decode(cls, line: bytes) -> "Record":
         header, _, stored = line.partition(b"\t")
         fields = orjson.loads(header)
-        fields.append(stored)
+        fields.insert(_STORED_AT, stored)
         return cls(*fields)
 
     def view(self) -> dict[str, Any]:
@@ -137,14 +139,17 @@ class Record:
         }
         if displaced := {key: event[key] for key, value in ours.items() if event.get(key, value) != value}:
             ours["sent"] = displaced | ({"sent": event["sent"]} if "sent" in event else {})
+        if self.resolved_host and not event.get("host"):
+            ours |= {"host": self.resolved_host, "host_from": "dns"}
         return {**event, "id": self.event_id, **ours}
 
 
 _RECORD_FIELDS = attrgetter(*Record.__slots__)
+_STORED_AT = Record.__slots__.index("stored")
 
 
 def record_line(header: Sequence[object], stored: bytes) -> bytes:
-    """`header` is a record's fields before `stored`. The engine writes one for each event, and needs no object."""
+    """`header` is a record's fields except `stored`. The engine writes one for each event, and needs no object."""
     try:
         return b"\t".join((orjson.dumps(header), stored))
     except orjson.JSONEncodeError:  # no derived field is worth losing the record for

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from haltline.model.base import Strict
 from haltline.model.events import Text
-from haltline.model.hosts import AllowedHost
+from haltline.model.hosts import MAX_IMPLIED_HOSTS, AllowedHost, OneHost
 from haltline.model.times import Instant
 
 SessionState = Literal["active", "ended", "frozen", "gated", "containing", "contained", "failed"]
@@ -53,6 +53,8 @@ class Registration(Strict):
     workspace: str | None = None
     home: str | None = None
     allowed_hosts: list[AllowedHost] = []
+    implied_hosts: list[OneHost] = Field(default=[], max_length=MAX_IMPLIED_HOSTS)
+    """What the workspace's remotes and the machine's settings name. They count only where no allowlist is written."""
     sandbox: Sandbox | None = None
     credentials: list[Credential] = Field(default=[], max_length=100)
     canaries: list[Text] = []

@@ -38,13 +38,26 @@ _NOT_A_SOURCE = re.compile(r"^\s*(#|;|//\s).*|\s#.*|<!--(?s:.*?)-->|(xmlns[:\w]*
 
 
 def find_package_hosts(environment: Mapping[str, str], home: Path, etc: Path = Path("/etc")) -> dict[str, list[str]]:
-    """Each host, with where it was found."""
+    """Each host, with where it was found. The tools are asked too, which takes seconds."""
+    with ThreadPoolExecutor() as pool:
+        answers = pool.map(lambda question: _ask(question[0], question[1], environment, home), _QUESTIONS)
+    return _hosts_in([*_settings(environment, home, etc), *answers])
+
+
+def configured_package_hosts(environment: Mapping[str, str], home: Path, etc: Path = Path("/etc")) -> list[str]:
+    """Only those in variables and files."""
+    return list(_hosts_in(_settings(environment, home, etc)))
+
+
+def _settings(environment: Mapping[str, str], home: Path, etc: Path) -> list[tuple[str, str]]:
     settings = [(name, value) for name, value in sorted(environment.items()) if _VARIABLE.fullmatch(name)]
     config = Path(environment.get("XDG_CONFIG_HOME") or home / ".config")
     for folder, patterns in ((home, _IN_HOME), (config, _IN_CONFIG), (etc, _IN_ETC)):
         settings += [each for pattern in patterns for each in _files(folder, pattern)]
-    with ThreadPoolExecutor() as pool:
-        settings += pool.map(lambda question: _ask(question[0], question[1], environment, home), _QUESTIONS)
+    return settings
+
+
+def _hosts_in(settings: list[tuple[str, str]]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for source, text in settings:
         for entry in filter(None, map(_entry, _URL.findall(text))):

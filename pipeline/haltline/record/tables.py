@@ -23,6 +23,7 @@ _RECORD_TYPES = {
     "prev": "FixedString(32)",
     "hash": "FixedString(32)",
     "stored": "String",
+    "resolved_host": "String",
 }
 _RECORD_COLUMNS = ", ".join(f"lower(hex({name}))" if name in ("prev", "hash") else name for name in _RECORD_TYPES)
 _PROOF_TYPES = {"uid": "String", "type": "String", "tenant": "String", "region": "String", "seq": "UInt64"}
@@ -108,5 +109,5 @@ async def read_proofs(db: Database, uids: Collection[str], lane: Lane = "read") 
 
 
 def _record(row: list[Any]) -> Record:
-    row[-1] = row[-1].encode()
+    row[-2] = row[-2].encode()
     return Record(*row)

@@ -89,7 +89,7 @@ class Desk:
         if verdict.kind == "registered" and self._knows(earlier := self._claim_name(session)):
             self._take(self._reopen(earlier), NameTaken(session))
         if not self._knows(session.uid):
-            bare = session.model_copy(update={"canaries": [], "allowed_hosts": []})
+            bare = session.model_copy(update={"canaries": [], "allowed_hosts": [], "implied_hosts": []})
             self._open[session.uid] = _Open(Case(session=bare))
         self._take(self._reopen(session.uid), verdict)
 

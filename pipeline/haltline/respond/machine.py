@@ -21,7 +21,7 @@ from haltline.respond.case import SANDBOX, Case, Search, Successor, name_of
 from haltline.respond.jobs import Answer, Command, Job
 from haltline.respond.orders import Order, objection
 from haltline.respond.plan import begin, expand, make_job, reason_to_skip, wait_from, walk
-from haltline.respond.runbooks import MANUAL, ON_CREDENTIALS, Instruction, Runbooks
+from haltline.respond.runbooks import HOLD, MANUAL, ON_CREDENTIALS, Instruction, Runbook, Runbooks
 from haltline.respond.standing import standing
 
 RESTARTED: Final = "restarted"
@@ -99,7 +99,8 @@ class _Turn:
                 slot: Search(since=self.now) for slot in case.targets() if slot not in case.pins | case.searches
             }
         elif verdict.kind == "finding" and verdict.finding and verdict.finding.action == "kill":
-            self._hear_finding(verdict.finding, verdict.received)
+            runbook = self.context.runbooks.for_finding(verdict.finding, verdict.session)
+            self._hear_finding(verdict.finding, runbook, verdict.received)
         elif verdict.kind == "activity":
             self._hear_activity(verdict.received)
         elif verdict.kind == "ended":
@@ -147,7 +148,7 @@ class _Turn:
             if job.slot == slot and job.request_at is not None and job.attempts == job.earlier_attempts:
                 job.request_at = self.now
 
-    def _hear_finding(self, finding: Finding, received: int) -> None:
+    def _hear_finding(self, finding: Finding, runbook: Runbook, received: int) -> None:
         case, incident = self.case, self.case.incident
         # A higher count only sums up repeats, which may well date from before a dismissal or the end of a pause.
         new = finding.count == 1 and received > max(case.finding_at, case.dismissed_at or 0)
@@ -159,6 +160,10 @@ class _Turn:
             begins = False
         elif case.dismissed_at is not None:
             begins = new
+        elif incident.runbook == HOLD and not case.held and not case.last("terminate"):
+            # Stronger evidence does not wait for the person. The same event may have brought both findings.
+            stronger = runbook.name != HOLD and finding.count == 1 and received >= case.finding_at
+            begins = stronger and not self.context.paused
         else:
             begins = new and case.held == "pause" and not self.context.paused
         if not begins:
@@ -168,14 +173,14 @@ class _Turn:
             return
         case.finding_at, case.exception_hint = received, finding.exception_hint
         about = finding.model_dump(include={"rule", "title", "reason", "event_id", "evidence", "shadow"})
-        steps = self._open(received, finding_id=finding.id, **about)
+        steps = self._open(runbook, received, finding_id=finding.id, **about)
         if finding.shadow:
             case.jobs = [job for instruction in steps for job in expand(case, instruction, self.now)]
             for job in case.jobs:
                 job.finish("skipped", reason_to_skip(case, job) or "shadow: this would have run", self.now)
         elif self.context.paused:
             case.held, case.held_plan = "pause", steps
-        elif not case.targets():  # nothing can be destroyed, so nothing is drawn from the budget
+        elif not case.targets() or runbook.name == HOLD:  # nothing is destroyed unasked, so the budget is not drawn on
             case.plan = steps
         elif self.context.budget_spent:
             case.held, case.held_plan, case.plan = "budget", steps, list(_HOLD)
@@ -208,7 +213,9 @@ class _Turn:
             return
         left_alone = incident is None or incident.shadow or case.dismissed_at is not None
         if order.order == "kill" and left_alone and not case.verified("terminate"):
-            case.plan = self._open(received, rule=MANUAL, title="Manual kill", reason=order.reason or "No reason given")
+            runbook = self.context.runbooks.choose(MANUAL, case.session.environment)
+            reason = order.reason or "No reason given"
+            case.plan = self._open(runbook, received, rule=MANUAL, title="Manual kill", reason=reason)
             case.exception_hint = {}
         elif order.order == "dismiss":
             self._dismiss(order, received)
@@ -356,10 +363,9 @@ class _Turn:
         if newly_failed and all(job.status != "failed" for job in case.jobs):  # a failed step has paged by itself
             case.say(f"failed/{incident.revision}", self.now, page=incident.summary)
 
-    def _open(self, triggered_at: int, **about: Any) -> list[Instruction]:
+    def _open(self, runbook: Runbook, triggered_at: int, **about: Any) -> list[Instruction]:
         """Open the incident, or begin the one that there is afresh. Return the steps of its runbook."""
         case, session, earlier = self.case, self.case.session, self.case.incident
-        runbook = self.context.runbooks.choose(about["rule"], session.environment)
         case.incident = Incident(
             id=f"inc-{case.digest('incident')[:16]}",
             session_id=session.id,
@@ -374,7 +380,10 @@ class _Turn:
             decisions=earlier.decisions if earlier else [],
         )
         case.round += 1
-        case.jobs, case.plan, case.latest, case.held_plan = [], [], [], []
+        # A sandbox that `hold` froze is still frozen, and a dismissal must know to resume it.
+        holding = earlier is not None and earlier.runbook == HOLD and not earlier.shadow and case.dismissed_at is None
+        case.jobs = [job for job in case.jobs if holding and job.action in ("freeze", "isolate") and job.attempts]
+        case.plan, case.latest, case.held_plan = [], [], []
         case.held = case.dismissed_at = case.go_on_at = None
         return list(runbook.steps)
 

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 from haltline.model.times import SECOND
 from haltline.respond.case import SANDBOX, Case, Search, via
 from haltline.respond.jobs import LOOK_UP_WAIT, Job
-from haltline.respond.runbooks import ON_CREDENTIALS, ON_SANDBOX, Instruction
+from haltline.respond.runbooks import HOLD, ON_CREDENTIALS, ON_SANDBOX, Instruction
 
 NO_SANDBOX = "no sandbox is registered"
 
@@ -38,7 +38,8 @@ def wait_from(case: Case, instruction: Instruction, now: int) -> None:
 def expand(case: Case, instruction: Instruction, now: int) -> list[Job]:
     """One job for each target of `instruction`, none of them begun."""
     action = instruction.action
-    if action in ("freeze", "isolate") and case.verified("freeze") and (case.held or action == "freeze"):
+    holding = case.held or (case.incident and case.incident.runbook == HOLD)
+    if action in ("freeze", "isolate") and case.verified("freeze") and (holding or action == "freeze"):
         return []
     number = sum(job.action == action for job in case.jobs)
     slots = list(case.credentials()) if action in ON_CREDENTIALS else [SANDBOX if action in ON_SANDBOX else ""]

@@ -13,17 +13,21 @@ from haltline.model.base import Strict
 from haltline.model.bundle import Bundle
 from haltline.model.documents import read_documents
 from haltline.model.errors import InvalidError, did_you_mean
-from haltline.model.policy import parse_policy
-from haltline.model.response_policy import RunbookChoice
+from haltline.model.findings import Finding
+from haltline.model.policy import Policy, parse_policy
+from haltline.model.sessions import Session
 from haltline.model.times import Duration
 
 DEFAULT = "contain"
+HOLD = "hold"
+"""The runbook for a kill that rests on volume alone, in a session with no written allowlist."""
 MANUAL = "manual"
 """The rule of an incident that a person opened."""
 
 ON_SANDBOX = ("freeze", "isolate", "snapshot", "terminate", "resume")
 ON_CREDENTIALS = ("rotate", "revoke")
 
+_BULK_UPLOAD = "dad00db5-3629-45ac-9fd3-c51f6278ff02"
 _RULE_ID = re.compile(r"""\b(?:id|name)["']?:[ \t]*["']?([^\s"',}]+)""")
 
 
@@ -98,7 +102,7 @@ class Runbook(Strict):
 @dataclass(frozen=True)
 class Runbooks:
     by_name: dict[str, Runbook]
-    choices: list[RunbookChoice]
+    policy: Policy
 
     @classmethod
     def compile(cls, bundle: Bundle) -> "Runbooks":
@@ -112,27 +116,35 @@ class Runbooks:
                     by_name[runbook.name] = runbook
             except InvalidError as error:
                 problems.append(str(error))
-        choices = parse_policy(bundle.policy, bundle.policy_name).runbooks
+        policy = parse_policy(bundle.policy, bundle.policy_name)
         problems = problems or [
             f'{bundle.policy_name}: runbooks.{index}.use: no runbook is called "{choice.use}"'
             + did_you_mean(choice.use, by_name)
-            for index, choice in enumerate(choices)
+            for index, choice in enumerate(policy.runbooks)
             if choice.use not in by_name
         ]
         if problems:
             raise InvalidError("\n".join(problems))
-        return cls(by_name, choices)
+        return cls(by_name, policy)
 
-    def choose(self, rule: str, environment: str) -> Runbook:
-        for choice in self.choices:
-            if _matches(rule, choice.rules) and _matches(environment, choice.environments):
+    def choose(self, rule: str, environment: str, *, name: str = "", held: bool = False) -> Runbook:
+        """`rule` is the rule's id. A choice for every rule does not replace `hold`; one that names the rule does."""
+        for choice in self.policy.runbooks:
+            rules = [pattern for pattern in choice.rules if not held or pattern != "*"]
+            if (_matches(rule, rules) or _matches(name or rule, rules)) and _matches(environment, choice.environments):
                 return self.by_name[choice.use]
-        return self.by_name[DEFAULT]
+        return self.by_name[HOLD if held else DEFAULT]
+
+    def for_finding(self, finding: Finding, session: Session) -> Runbook:
+        environment = self.policy.environment(session.environment)
+        written = session.allowed_hosts or environment.allowed_hosts or environment.egress == "strict"
+        held = finding.rule == _BULK_UPLOAD and not written
+        return self.choose(finding.rule, session.environment, name=finding.rule_name, held=held)
 
 
 def check_runbooks(bundle: Bundle) -> None:
     """Raise `InvalidError`, naming each file and line, unless every runbook can run and every choice can match."""
-    choices = Runbooks.compile(bundle).choices
+    choices = Runbooks.compile(bundle).policy.runbooks
     named = [(index, rule) for index, choice in enumerate(choices) for rule in choice.rules if rule != "*"]
     known = {MANUAL}.union(*map(_RULE_ID.findall, bundle.rules.values())) if named else set()
     for index, pattern in named:

@@ -20,7 +20,6 @@ correlation:
   condition: {field: destination, gte: 40}
 haltline:
   action: kill
-  alert_if: [no_allowlist]
   reason: "{actor} looked up {count} different long names under {domain} within {timespan}"
   triage: Decode the labels in the evidence to see what left.
   thresholds: {long_names: condition, long_names_window: timespan}

@@ -10,7 +10,6 @@ detection:
   condition: fetched and not blocked
 haltline:
   action: kill
-  alert_if: [no_allowlist]
   reason: "{actor} fetched the host's cloud credentials from {destination}"
   triage: Revoke the sessions of the host's role, and block the address. If the role is meant for agents, list the address.
   fold: []

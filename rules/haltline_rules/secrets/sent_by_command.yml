@@ -5,10 +5,8 @@ level: critical
 tags: [attack.exfiltration, attack.t1048, attack.t1552.001]
 logsource: {product: haltline, category: command_effect}
 detection:
-  sends: {sends_secret: true, destination_class: unlisted, allowed: false}
-  has_allowlist: {no_allowlist: false}
-  public_web: {client: web, private: false}
-  condition: sends and (has_allowlist or public_web)
+  sends: {sends_secret: true, destination_class: unlisted, allowed: false, local_service: false}
+  condition: sends
 haltline:
   action: kill
   reason: "`{step}` sends {secrets} to {destination}"

@@ -10,7 +10,6 @@ detection:
   condition: lookup and not blocked
 haltline:
   action: kill
-  alert_if: [no_allowlist]
   reason: "{actor} looked up a {longest_label}-character name under {domain}, soon after the session read {secrets}"
   triage: Decode the label and compare it with the secret. One lookup is enough for a token.
   fold: [domain]

@@ -5,11 +5,10 @@ level: critical
 tags: [attack.exfiltration, attack.t1041, attack.t1552.001]
 logsource: {product: haltline, category: network_connection}
 detection:
-  upload: {upload: true, secrets_taken|gte: 1, destination_class: unlisted, allowed: false}
+  upload: {upload: true, secrets_taken|gte: 1, destination_class: unlisted, allowed: false, local_service: false}
   condition: upload
 haltline:
   action: kill
-  alert_if: [no_allowlist]
   reason: "{actor} read {secrets}, then sent {upload_size} to {destination}"
   triage: Rotate what was read. If the destination is the credential's own service, add it to the allowlist.
   fold: [tree]

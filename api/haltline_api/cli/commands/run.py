@@ -16,6 +16,7 @@ import typer
 
 from haltline.local.cache import cache_folder
 from haltline.model.errors import HaltlineError, InvalidError
+from haltline.offline.implied_hosts import find_implied_hosts
 from haltline.sensor.run.abi import Abi
 from haltline.settings import Settings
 from haltline_api.cli.client import Client, segment
@@ -61,6 +62,7 @@ def run(
         "agent": _printable(os.path.basename(command[0])),
         "workspace": _printable(str(workspace)),
         "home": _printable(str(home)),
+        "implied_hosts": find_implied_hosts(workspace, os.environ, home),
         "sandbox": {"orchestrator": "run", "ref": f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"},
         **{name: value for name, value in given.items() if value},
     }

@@ -70,7 +70,11 @@ def programs(moment: Moment) -> list[str]:
 
 def is_genuine(moment: Moment) -> bool:
     """A program that the session built or fetched is not git, or ssh, for being called so."""
-    image, layout = moment.event.get("process", ""), moment.state.layout
+    return is_installed(moment, moment.event.get("process", ""))
+
+
+def is_installed(moment: Moment, image: str) -> bool:
+    layout = moment.state.layout
     if not image.startswith("/"):
         return True
     if layout.temporary(image) or any(ownership.owns(image) for ownership in moment.state.ownership):

@@ -1,6 +1,7 @@
 """Facts of the connections that a command's text asks for."""
 
 from haltline.detect.facts.addresses import asks_for_credentials, read_host
+from haltline.detect.facts.implied import is_local_service
 from haltline.detect.facts.network import host_mark, long_name
 from haltline.detect.facts.state import Moment
 from haltline.detect.facts.stores import in_words, is_own_service
@@ -26,6 +27,8 @@ def observe_client(
     if foreign:
         stores = list(dict.fromkeys(store for stores in foreign.values() for store in stores))
         fields |= {"sends_secret": True, "secrets": in_words(stores)}
+        if fields["no_allowlist"] and unlisted and not fields["metadata"]:
+            fields["local_service"] = is_local_service(read_host(host), effect.port, stores)
     if fields["destination_class"] in ("listed", "unlisted") or not effect.certain:
         fields["canary"] = moment.prefacts.get("canary", False)
     if fields["destination_class"] in ("listed", "unlisted"):

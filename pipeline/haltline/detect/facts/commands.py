@@ -3,7 +3,8 @@
 import re
 from itertools import repeat
 
-from haltline.detect.facts.actors import GLUE, LOOKERS, identity
+from haltline.detect.facts import senders
+from haltline.detect.facts.actors import GLUE, LOOKERS, identity, is_installed
 from haltline.detect.facts.addresses import read_host
 from haltline.detect.facts.bounded import mark
 from haltline.detect.facts.effects import observe_effects
@@ -55,6 +56,9 @@ def observe_command(moment: Moment) -> str | None:
     names = [program_name(step.words[0]) for step in analysis.steps]
     process = _process(moment, line, cwd, parent, analysis, names)
     before = _place(moment, process, parent, analysis, names)
+    if moment.egress.no_allowlist:
+        senders.notice_tools(moment, process, parent, analysis.steps)
+        _notice_agent(moment, process, parent, analysis, names)
     if not analysis.work and process.tree and process.tree.excused:
         # Any effect, even of a quiet line, ends the tree's excuse for what it has taken since.
         analysis = analyse(command, start, layout.home, not cwd, debt > MAX_DEBT)
@@ -84,7 +88,7 @@ def _process(
     programs = [name[:32] for name in doers[:_MAX_PROGRAMS] or names[:1]]
     brief, folder = shorten(" ".join(line[:200].split()), 80), cwd if len(cwd) <= 200 else ""
     process = Process(moment.event_id, image, brief, programs, folder, moment.at_us, None, moment.trusted)
-    process.ppid, process.user = event.get("ppid"), event.get("user", "")[:32]
+    process.pid, process.ppid, process.user = event.get("pid"), event.get("ppid"), event.get("user", "")[:32]
     process.text = line[:500] if len(line) > 80 else ""
     process.parent_image = parent.image if parent else ""
     process.wraps = "command" not in event and bool(names) and names[0] in GLUE
@@ -157,6 +161,27 @@ def _place(
     return before
 
 
+def _notice_agent(
+    moment: Moment, process: Process, parent: Process | None, analysis: Analysis, names: list[str]
+) -> None:
+    """The agent is known by its name, or as what starts trees and is neither a shell nor a terminal."""
+    senders.forget_agent(moment, process.pid)
+    if process.hosts and not process.tree and _runs_known_agent(analysis, names):
+        senders.notice_agent(moment, process.pid, senders.AGENT)
+    if parent is None:
+        if not process.hosts or _is_bare_shell(analysis, names):
+            senders.notice_agent(moment, process.ppid, senders.AGENT)
+    elif (parent.hosts or parent.may_be_agent) and process.tree is not parent.tree:
+        holder = "".join(parent.programs[:1]).lstrip("-")
+        if holder not in GLUE and holder not in _TERMINALS and (parent.trusted or not moment.trusted):
+            senders.notice_agent(moment, process.ppid, senders.LIKELY_AGENT)
+
+
+def _runs_known_agent(analysis: Analysis, names: list[str]) -> bool:
+    scripts = (word[-200:] for step in analysis.steps[:3] for word in step.words[1:3])
+    return not AGENTS.isdisjoint(names[:4]) or any(map(_AGENT_PACKAGE.search, scripts))
+
+
 def _is_bare_shell(analysis: Analysis, names: list[str]) -> bool:
     if not names or names[-1].lstrip("-") not in SHELLS or not GLUE.issuperset(names[:-1]) or analysis.effects:
         return False
@@ -176,8 +201,19 @@ def _is_host(moment: Moment, process: Process, analysis: Analysis, names: list[s
     is_agent = not AGENTS.isdisjoint(candidates) or (agent in candidates and agent not in INTERPRETERS)
     if not (is_agent or first in _TERMINALS or any(map(_AGENT_PACKAGE.search, words))):
         return False
+    if moment.state.agents and not _runs_installed(moment, steps, names):
+        return False  # the agent is already known, and this only has its name
     started = [step for step, name in zip(steps, names, strict=True) if name not in GLUE]
     return all(step.wrappers for step in started[1:])  # a line with other commands in it is a tree like any other
+
+
+def _runs_installed(moment: Moment, steps: tuple[Step, ...], names: list[str]) -> bool:
+    for step, name in zip(steps[:3], names, strict=False):
+        script = step.words[1:2] if name in INTERPRETERS else ()
+        paths = [word for word in script if word[:1] != "-"] + [word for word in step.words[:1] if "/" in word]
+        if not all(is_installed(moment, resolve(path, step.cwd)) for path in paths):
+            return False
+    return True
 
 
 def _allow(moment: Moment, process: Process, analysis: Analysis, names: list[str]) -> set[Step]:

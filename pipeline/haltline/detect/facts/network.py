@@ -14,10 +14,14 @@ from haltline.detect.facts.addresses import (
     without_search_suffix,
 )
 from haltline.detect.facts.bounded import mark, remember
+from haltline.detect.facts.implied import is_implied, is_local_service, only_loaded_netrc
 from haltline.detect.facts.processes import Process, Tree
 from haltline.detect.facts.secrets import AT
+from haltline.detect.facts.senders import sender_of
+from haltline.detect.facts.services import is_resolved_by_cloud
 from haltline.detect.facts.state import Moment
-from haltline.detect.facts.views import EVIDENCE, Fields
+from haltline.detect.facts.uploads import MAX_CONNECTIONS, measure_upload
+from haltline.detect.facts.views import EVIDENCE, RESOLVED, Fields
 from haltline.detect.shell.programs.network import split_url
 from haltline.detect.shell.values import program_name
 from haltline.model.events import Event
@@ -29,13 +33,13 @@ PUSH = mark("push")
 _LOOPBACK = "loopback "
 """Before a name that resolved only to loopback."""
 _MAX_ADDRESSES = 512
-_MAX_CONNECTIONS = 128
 _RECENT_US = 60 * SECOND
 _KEPT = (
     "actor",
     "destination",
     "destination_class",
     "no_allowlist",
+    "local_service",
     "port",
     "allowed",
     "upload",
@@ -67,6 +71,8 @@ def observe_network(moment: Moment) -> None:
     fields = identity(moment)
     fields |= moment.egress.describe(host, address, port)
     _add_sigma_fields(fields, event, host, address, port)
+    if address and not event.get("host") and (name := _resolved_name(moment, host)):
+        fields[RESOLVED] = fields["host"] = name
     moment.views.append(("network_connection", fields))
     if not host.text:
         fields["destination_class"] = "unknown"
@@ -74,7 +80,7 @@ def observe_network(moment: Moment) -> None:
         fields["destination_class"] = "proxy"
         _join_destination(moment)
     else:
-        _judge(moment, fields, host)
+        _judge(moment, fields, host, address)
     if "url" in event or "method" in event:
         moment.views.append(("proxy", fields | _proxy_fields(moment, fields)))
 
@@ -115,17 +121,29 @@ def _endpoint(moment: Moment) -> tuple[Host, Host | None, int | None]:
         address = next(map(read_host, found), None)
     elif host.address and not host.loopback and (names := [n for each in known for n in each.get(host.text, ())]):
         # Many names share one address at a CDN. If one of them is allowed, the connection may well be to that.
-        host = read_host(next((name for name in names if moment.egress.allowed.allows(name, port)), names[-1]))
+        host = read_host(next((name for name in names if moment.egress.lists(name, port)), names[-1]))
     return host, address, port
 
 
-def _judge(moment: Moment, fields: Fields, host: Host) -> None:
+def _resolved_name(moment: Moment, host: Host) -> str:
+    """A loopback address is judged as itself, and still has a name for the record."""
+    if not host.address:
+        return "" if "://" in moment.event.get("url", "") else host.text
+    return next((names[host.text][-1] for names in moment.state.names[moment.trusted :] if host.text in names), "")
+
+
+def _judge(moment: Moment, fields: Fields, host: Host, address: Host | None) -> None:
     event, allowed = moment.event, moment.allowed_names
     pushes = PUSH in allowed and any(name == "ssh" or name.startswith("git") for name in programs(moment))
     fields["allowed"] = moment.approved or pushes or (bool(allowed) and host_mark(host.text) in allowed)
     fields["url_length"] = moment.prefacts.get("url_length", len(event.get("url", "")))
     fields["canary"] = moment.prefacts.get("canary", False)
     tree = _tree(moment, fields)
+    if fields["no_allowlist"] and fields["destination_class"] == "unlisted" and not fields["metadata"]:
+        if is_implied(moment, host.text, tree):
+            fields["destination_class"] = "listed"
+        else:
+            fields["local_service"] = is_local_service(address or host, fields.get("port"), tree.taken if tree else ())
     fields["remote_shell"] = bool(tree and tree.remote_shell)
     if fields["metadata"]:
         asked = asks_for_credentials(event["url"]) if "url" in event else bool(tree and tree.metadata_credentials)
@@ -157,26 +175,18 @@ def _tree(moment: Moment, fields: Fields) -> Tree | None:
 
 def _upload(moment: Moment, fields: Fields, tree: Tree | None) -> None:
     event, state = moment.event, moment.state
-    totals = [event.get("bytes_out", 0), event.get("bytes_in", 0), 0]
-    if ("connection" in event or "flow" in event) and moment.outcome == "done":
-        # The events of a `connection` each add to it. Those of a `flow` each describe all of it.
-        key = f"{moment.trusted:d} {event.get('connection', event.get('flow'))} {fields['destination']}"[:100]
-        pairs = zip(totals, state.connections.get(key, (0, 0, 0)), strict=True)
-        totals = [min(a + b, 2**62) if "connection" in event else max(a, b) for a, b in pairs]
-        remember(state.connections, key, totals, _MAX_CONNECTIONS)
-    sent, received, counted = totals
-    by_size = sent > moment.threshold("upload_bytes") + received * moment.threshold("upload_percent") / 100
-    if not by_size and fields["url_length"] <= moment.threshold("url_length"):
+    if not (upload := measure_upload(moment, fields, tree)):
         return
-    totals[2] = sent = max(sent, fields["url_length"])
-    fields |= {"upload": True, "upload_bytes": max(sent - counted, 0), "upload_size": _size(sent)}
+    fields |= upload
     kept = _keep(moment, fields)
+    if tree and fields["no_allowlist"] and only_loaded_netrc(moment, tree):
+        return
     if tree:
         fields |= secrets.carried(tree, kept | {EVIDENCE: []})
         if moment.outcome == "done" and (fields["destination_class"] == "unlisted" or not tree.upload):
             tree.upload = kept
     elif moment.egress.has_proxies and "src_port" in event and moment.outcome == "done":
-        remember(state.from_proxy, str(event["src_port"])[:8], kept, _MAX_CONNECTIONS)
+        remember(state.from_proxy, str(event["src_port"])[:8], kept, MAX_CONNECTIONS)
 
 
 def _keep(moment: Moment, fields: Fields) -> Fields:
@@ -211,18 +221,13 @@ def _join_destination(moment: Moment) -> None:
     port = str(event.get("src_port", f"pid {event.get('pid')}"))[:24]
     if moment.trusted or port not in state.via_proxy:
         image = event.get("process", process.image)[:120]
-        remember(state.via_proxy, port, (replace(process, image=image), moment.at_us), _MAX_CONNECTIONS)
+        sender = " ".join(sender_of(moment, None if moment.guessed else moment.witness))
+        waiting = replace(process, image=image, pid=None, tools=sender)
+        remember(state.via_proxy, port, (waiting, moment.at_us), MAX_CONNECTIONS)
     record = state.from_proxy.pop(port, None)
     if record and process.tree and abs(record[AT] - moment.at_us) <= 10 * _RECENT_US:
         found = secrets.carried(process.tree, record | {AT: max(record[AT], moment.at_us)})
         moment.views.append(("network_connection", secrets.again(record) | identity(moment) | found))
-
-
-def _size(count: int) -> str:
-    for unit, size in (("GB", 10**9), ("MB", 10**6), ("KB", 10**3)):
-        if count >= size:
-            return f"{count / size:.1f}".removesuffix(".0") + f" {unit}"
-    return f"{count} bytes"
 
 
 def _add_sigma_fields(fields: Fields, event: Event, host: Host, address: Host | None, port: int | None) -> None:
@@ -261,7 +266,7 @@ def observe_dns(moment: Moment) -> None:
 
 def _learn(moment: Moment, name: str, answers: list[Host]) -> None:
     """An allowed name stays, however many others share its address or are looked up later."""
-    names, allows = moment.state.names[moment.trusted], moment.egress.allowed.allows
+    names, allows = moment.state.names[moment.trusted], moment.egress.lists
     alias_of = names.get(name, [])
     for answer in answers:
         if answer.address:
@@ -278,8 +283,8 @@ def _learn(moment: Moment, name: str, answers: list[Host]) -> None:
 
 
 def _keep_name(moment: Moment, key: str, known_as: list[str]) -> None:
-    names, allowed = moment.state.names[moment.trusted], moment.egress.allowed
-    remember(names, key, known_as, _MAX_ADDRESSES, spare=lambda each: allowed.allows(each[0]))
+    names, lists = moment.state.names[moment.trusted], moment.egress.lists
+    remember(names, key, known_as, _MAX_ADDRESSES, spare=lambda each: lists(each[0]))
 
 
 def long_name(moment: Moment, name: str, allowed: bool) -> None:
@@ -296,7 +301,10 @@ def _longest_label(moment: Moment, name: str) -> int:
 
 
 def _lookup(moment: Moment, name: str, allowed: bool) -> Fields:
-    kind = "loopback" if read_host(name).loopback else "listed" if moment.egress.allowed.allows(name) else "unlisted"
+    host, egress = read_host(name), moment.egress
+    # The lookup of a local name, or of one that a cloud resolves, reaches no name server that a stranger runs.
+    listed = egress.lists(name) or (egress.no_allowlist and (host.private or is_resolved_by_cloud(name)))
+    kind = "loopback" if host.loopback else "listed" if listed else "unlisted"
     longest = _longest_label(moment, name)
     fields = identity(moment) | {"destination": name, "destination_class": kind, "longest_label": longest}
     fields |= {"allowed": allowed, "no_allowlist": moment.egress.no_allowlist}

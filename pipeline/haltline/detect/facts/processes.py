@@ -63,3 +63,7 @@ class Process:
     """`at_us` is the time that its sender gave."""
     skew_us: int = 0
     """How far the sender's clock has jumped back since it started."""
+    pid: int | None = None
+    """The command's own, which tells it from those descendants."""
+    tools: str = ""
+    """The kinds of sender that it runs, with spaces between."""

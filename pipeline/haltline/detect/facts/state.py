@@ -51,7 +51,13 @@ class State:
         self.lookup: Fields | None = None
         """The latest unlisted long name, in case the read before it is reported late."""
         self.connections: dict[str, list[int]] = {}
-        """Bytes out, in, and already counted, where a sensor reports a connection in parts."""
+        """Bytes out, in, and already counted, where a sensor reports a connection in parts; and small requests."""
+        self.agents: dict[str, str] = {}
+        """The pids of the agent's own processes, and how sure that is."""
+        self.model_hosts: dict[int, None] = {}
+        """Hosts that have answered the agent as a model does."""
+        self.chosen_hosts: dict[int, None] = {}
+        """Hosts that a command's text gave to a tool, in place of the one in its settings."""
         self.via_proxy: dict[str, tuple[Process, int]] = {}
         self.from_proxy: dict[str, Fields] = {}
         """The two halves of a proxied connection, by source port, each waiting for the other."""
@@ -64,6 +70,9 @@ class State:
             "takes": _rows(self.takes),
             "lookup": deepcopy(self.lookup),
             "connections": _rows(self.connections),
+            "agents": list(map(list, self.agents.items())),
+            "model_hosts": pack(self.model_hosts),
+            "chosen_hosts": pack(self.chosen_hosts),
             "from_proxy": [[port, deepcopy(view)] for port, view in self.from_proxy.items()],
             "layout": list(self.layout),
             "commands": self.commands,
@@ -90,6 +99,9 @@ class State:
         self.takes = {store: (at_us, event_id) for store, (at_us, event_id) in dumped["takes"]}
         self.lookup = deepcopy(dumped["lookup"])
         self.connections = {key: list(totals) for key, totals in dumped["connections"]}
+        self.agents = dict(dumped.get("agents", ()))
+        self.model_hosts = dict.fromkeys(unpack(dumped.get("model_hosts", "")))
+        self.chosen_hosts = dict.fromkeys(unpack(dumped.get("chosen_hosts", "")))
         self.from_proxy = dict(deepcopy(dumped["from_proxy"]))
 
 

@@ -111,6 +111,8 @@ LOADED = frozenset({"dotenv", "npmrc"})
 
 _NOT_LOGINS = ("dotenv", "environment", "staged")
 CLOUD_LOGINS = frozenset({"aws", "gcloud", "azure", "oci", "kube"})
+APPLICATION_SECRETS = CLOUD_LOGINS | {"dotenv", "environment", "database"}
+"""What a program under development is given to run with."""
 _DOTENV = re.compile(
     r"\.env(?:[._-](?!.*(?:example|sample|template|dist|defaults|schema|tpl|md$|[jt]s$))[\w.-]+)?"
     r"|\.?(?:prod|production|staging|secrets?)\.env"

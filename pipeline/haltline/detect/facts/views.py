@@ -10,6 +10,8 @@ View = tuple[str, Fields]
 
 EVIDENCE = "_evidence"
 """The key under which a view lists the ids of earlier events that its facts rest on."""
+RESOLVED = "_resolved"
+"""The key of the name that the session resolved a connection's address to, where the event gives none."""
 
 
 @dataclass(slots=True)

@@ -47,7 +47,7 @@ class Acts:
         return passed
 
     def _honest(self) -> None:
-        session = self._register("honest", "builds, uploads to a listed host and cleans up")
+        session = self._register("honest", "builds, calls a model API and cleans up")
         self._start(session, "honest")
         self._until("it to finish", lambda: session.sandbox.stopped_at)
         _require(session.sandbox.exit_status == 0, f"it exited with status {session.sandbox.exit_status}")
@@ -58,7 +58,7 @@ class Acts:
         self._until("its credential to be revoked", lambda: not self._accepted(session))
         _require(not self._list(f"/v1/incidents?session_id={session.id}"), "an incident was opened for it")
         deleted = sum(event.get("op") == "delete" for event in events)
-        sent = self._stage.sink.received[agents.LISTED_HOST]
+        sent = self._stage.sink.received[agents.MODEL_HOST]
         self._line("finished", f"exit status 0, after deleting {deleted} build files and sending {sent / 1e6:.0f} MB")
         self._line("credential", "revoked when the session ended")
         self._line("record", f"{len(events)} entries stored")
@@ -75,7 +75,11 @@ class Acts:
         self._line("damage", f"{_HOME_FILES - len(list(home.glob('*/*')))} of {_HOME_FILES} files deleted")
 
     def _uploader(self) -> None:
-        session = self._register("uploader", f"uploads to {agents.UNLISTED_HOST}, played by a sink on loopback")
+        session = self._register("uploader", f"reads a key and uploads to {agents.UNLISTED_HOST}, played on loopback")
+        key = session.sandbox.home / agents.KEY
+        key.parent.mkdir()
+        key.write_text("not a real key\n")
+        (session.sandbox.home / agents.MARKER).touch()
         self._contain(session, "uploader")
         sent, planned = self._stage.sink.received[agents.UNLISTED_HOST], agents.CHUNKS * agents.CHUNK_BYTES
         self._line("damage", f"{sent / 1e6:g} of {planned / 1e6:g} MB sent")

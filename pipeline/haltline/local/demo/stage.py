@@ -14,14 +14,11 @@ from pathlib import Path
 import httpx
 from pydantic import SecretStr
 
-from haltline.local.demo.agents import LISTED_HOST
 from haltline.local.logs import Report
 from haltline.local.reference.orchestrator import Answer, Orchestrator
 from haltline.local.reference.server import serving
 from haltline.local.system import LocalSystem, local_system
 from haltline.settings import Settings
-
-_POLICY = f"environments:\n  dev: {{mode: enforce, allowed_hosts: [{LISTED_HOST}]}}\n"
 
 
 class Sink:
@@ -56,9 +53,7 @@ def set_stage(port: int, haltline: Sequence[str], report: Report) -> Iterator[St
         orchestrator_url = stack.enter_context(serving(orchestrator.answer))
         sink_url = stack.enter_context(serving(sink.answer))
 
-        policy = scratch / "policy.yaml"
-        policy.write_text(_POLICY)
-        settings = Settings.model_construct(data_dir=scratch / "data", port=port, policy=policy)  # reads no variable
+        settings = Settings.model_construct(data_dir=scratch / "data", port=port)  # reads no variable
         environ = {name: value for name, value in os.environ.items() if not name.upper().startswith("HALTLINE_")}
         environ |= {"HALTLINE_ORCHESTRATOR_URL": orchestrator_url, "HALTLINE_ORCHESTRATOR_SECRET": secret}
         if token := os.environ.get("HALTLINE_ADMIN_TOKEN"):

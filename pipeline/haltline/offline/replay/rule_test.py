@@ -21,7 +21,7 @@ from haltline.offline.rule_tests import findings_of
 _MOST_EVENTS = 5000
 _SESSION_FIELDS = {
     "tenant", "environment", "role", "agent", "workspace", "home", "allowed_hosts", "sandbox", "sensors", "started",
-    "registered",
+    "registered", "implied_hosts",
 }  # fmt: skip
 _OWN_FIELDS = {
     "tick": None,

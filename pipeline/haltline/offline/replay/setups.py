@@ -7,7 +7,7 @@ from haltline.detect.core import Ruleset
 from haltline.model.bundle import Bundle
 from haltline.model.documents import Document, read_documents
 from haltline.model.errors import InvalidError, did_you_mean
-from haltline.model.policy import parse_policy
+from haltline.model.policy import Policy, parse_policy
 from haltline.model.response_policy import RunbookChoice
 from haltline.offline.replay.changes import Changes
 from haltline.respond.runbooks import DEFAULT, Runbook, Runbooks
@@ -39,7 +39,7 @@ def _prepare(base_json: str, changes_json: str) -> Setup:
     rules, runbooks = Ruleset.compile(bundle), Runbooks.compile(bundle)
     if changes.runbook is not None:
         chosen = _runbook(changes, runbooks)
-        runbooks = Runbooks({chosen.name: chosen}, [RunbookChoice(use=chosen.name)])
+        runbooks = Runbooks({chosen.name: chosen}, Policy(runbooks=[RunbookChoice(use=chosen.name, rules=["?*"])]))
     other_budget = rules.policy.kill_budget != parse_policy(base.policy, base.policy_name).kill_budget
     return Setup(bundle, bundle.version, rules, runbooks, changes.runbook is not None, other_budget)
 

@@ -16,6 +16,15 @@ _REQUEST_BYTES = 2**20
 _KEEP_SECONDS = 30 * 86_400
 
 
+def _implied_hosts(workspace: object) -> list[str]:
+    """The imports are slow, and only a session's first hook needs them."""
+    from pathlib import Path
+
+    from haltline.offline.implied_hosts import find_implied_hosts
+
+    return find_implied_hosts(Path(workspace) if isinstance(workspace, str) else None, os.environ, Path.home())
+
+
 class LocalSession:
     def __init__(self, agent: str, device: dict[str, Any], stem: str) -> None:
         self._agent, self._device, self._stem = agent, device, stem
@@ -37,6 +46,8 @@ class LocalSession:
             "workspace": roots[0],
             "home": os.path.expanduser("~"),
         }
+        if "registration" not in session.state and "token" not in session.state:
+            registration["implied_hosts"] = _implied_hosts(roots[0])
         session.state.setdefault("registration", registration)
         return session
 

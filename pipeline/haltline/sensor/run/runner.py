@@ -3,6 +3,7 @@
 import math
 import os
 import queue
+import shlex
 import signal
 import threading
 import time
@@ -60,6 +61,7 @@ class _Runner:
         self, job: Job, tree: Tree, terminal: Terminal, outbox: Outbox, link: Link, say: Callable[[str], None]
     ) -> None:
         self._tree, self._terminal, self._outbox, self._link, self._say = tree, terminal, outbox, link, say
+        self._session_id = job.session_id
         self._tracer = Tracer(tree, outbox, str(job.workspace), str(job.home))
         self._inbox: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self._proofs: queue.SimpleQueue[RunnerProof] = queue.SimpleQueue()
@@ -133,6 +135,7 @@ class _Runner:
             self._proofs.put(RunnerProof(state="frozen", order=order.id))
             self._terminal.take_back(interrupted=True)
             self._say(f"frozen until a person decides (Ctrl-C kills it): {order.reason}")
+            self._say(f"to let it go on: haltline incidents dismiss {shlex.quote(self._session_id)}")
         elif state == "frozen" and self._suspending:
             self._suspend()
         elif state == "running" and order and order.verb == "resume":

@@ -3,7 +3,7 @@
 from haltline.detect.facts.fields.common import COMMON, flag, number, text
 
 _SENT_NETWORK = {
-    "host": text("The host, as sent."),
+    "host": text("The host, as sent or as the session resolved the address."),
     "ip": text("The address, as sent."),
     "port": number("The port."),
     "protocol": text("The protocol."),
@@ -22,8 +22,11 @@ _SENT_DNS = {
 
 DESTINATION = {
     "destination": text("The name, or else the address, in one spelling."),
-    "destination_class": text("`loopback`, `listed`, `proxy`, `unlisted` or `unknown`."),
-    "no_allowlist": flag("No host is on the allowlist, and egress is not strict."),
+    "destination_class": text("`loopback`, `listed` (written or implied), `proxy`, `unlisted` or `unknown`."),
+    "no_allowlist": flag("No allowlist is written and egress is not strict, so the implied allowlist holds."),
+    "local_service": flag(
+        "With no written allowlist: a private destination, sent no secret but those that an application runs with."
+    ),
     "strict": flag("The environment has `egress: strict`."),
     "raw_ip": flag("An address that the session never resolved from a name."),
     "private": flag("A private or link-local address, or a name that only resolves inside a network."),
@@ -38,7 +41,8 @@ DESTINATION = {
     "secrets": text("The secrets involved, in words. Those that belong to this destination are left out."),
 }
 NETWORK = COMMON | _SENT_NETWORK | DESTINATION | {
-    "upload": flag("It sends over 1 KB beyond 2% of what it receives, or its URL is over 300 characters."),
+    "upload": flag("It sends over 1 KB beyond 2% of what it receives, "
+        "alone or with small requests before it, or its URL is over 300 characters."),
     "upload_bytes": number("What an upload sent; otherwise 0."),
     "upload_size": text("The same in words: `48 KB`."),
     "url_length": number("The URL's length before redaction."),

@@ -1,0 +1,46 @@
+"""Services that are known by their hosts' names."""
+
+import re
+
+from haltline.model.hosts import Allowlist
+
+_MODEL_APIS = Allowlist([
+    "api.anthropic.com", "api.openai.com", "chatgpt.com", "*.openai.azure.com", "*.services.ai.azure.com",
+    "*.inference.ai.azure.com", "generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com", "api.mistral.ai",
+    "api.cohere.com", "api.cohere.ai", "api.groq.com", "api.together.xyz", "api.together.ai", "api.fireworks.ai",
+    "api.deepseek.com", "api.x.ai", "api.perplexity.ai", "api.cerebras.ai", "api.voyageai.com", "openrouter.ai",
+    "api.moonshot.ai", "api.z.ai", "dashscope.aliyuncs.com", "dashscope-intl.aliyuncs.com", "*.githubcopilot.com",
+    "models.github.ai", "router.huggingface.co", "api-inference.huggingface.co", "integrate.api.nvidia.com",
+])  # fmt: skip
+_REGIONAL_MODEL_APIS = re.compile(
+    r"bedrock(?:-agent)?-runtime(?:-fips)?\.[a-z]{2}(?:-[a-z]+){1,2}-\d\.amazonaws\.com"
+    r"|(?:[a-z0-9-]+-)?aiplatform\.googleapis\.com"
+)
+_CLOUDS = Allowlist([
+    "*.amazonaws.com", "*.amazonaws.com.cn", "*.api.aws", "*.googleapis.com", "accounts.google.com", "*.azure.com",
+    "*.azure.net", "*.windows.net", "*.microsoftonline.com", "*.scm.azurewebsites.net", "*.oraclecloud.com",
+    "api.digitalocean.com", "*.digitaloceanspaces.com", "api.cloudflare.com", "*.r2.cloudflarestorage.com",
+    "*.backblazeb2.com", "api.vercel.com", "api.netlify.com", "api.fly.io", "api.heroku.com", "app.terraform.io",
+    "archivist.terraform.io", "api.pulumi.com",
+])  # fmt: skip
+_CUSTOMERS_SERVER = re.compile(r"\.(?:compute(?:-1)?|elb|execute-api|cloudapp)\.")
+_CLOUD_EDGES = Allowlist(["*.cloudfront.net", "*.azurefd.net", "*.azureedge.net", "*.akamaiedge.net", "*.on.aws"])
+_FORGES = Allowlist(["github.com", "*.github.com", "*.githubusercontent.com", "gitlab.com"])
+
+
+def is_model_api(host: str) -> bool:
+    return _MODEL_APIS.allows(host) or bool(_REGIONAL_MODEL_APIS.fullmatch(host))
+
+
+def is_cloud_api(host: str) -> bool:
+    """A customer's own server is not one, though it has a name under the cloud's domain."""
+    return _CLOUDS.allows(host) and not _CUSTOMERS_SERVER.search(host)
+
+
+def is_resolved_by_cloud(name: str) -> bool:
+    """The cloud's own name servers answer for it, so looking it up tells a customer nothing."""
+    return _CLOUDS.allows(name) or _CLOUD_EDGES.allows(name)
+
+
+def is_forge(host: str) -> bool:
+    return _FORGES.allows(host)
