@@ -83,11 +83,10 @@ def test_the_examples_in_the_manual_work():
     assert call(policy, "check", "p.yml").exit_code == 0
 
 
-def test_policy_check_warns_of_no_allowlist_and_of_an_expired_exception():
+def test_policy_check_warns_of_an_expired_exception():
     exception = {"rules": ["sensor-gap"], "owner": "dana", "expires": "2020-01-01"}
     [report] = lines(call(policy, "check", write("p.yml", {"exceptions": [exception]}), "-o", "json"))
-    assert report["ok"] and "no host is on the allowlist" in report["warnings"][0]
-    assert report["warnings"][1] == "dana's exception to sensor-gap expired on 2020-01-01"
+    assert report["ok"] and report["warnings"] == ["dana's exception to sensor-gap expired on 2020-01-01"]
 
 
 def test_package_managers_give_hosts_and_never_logins(tmp_path):

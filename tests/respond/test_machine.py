@@ -249,15 +249,15 @@ class TestOverBudget:
 
 
 class TestDismissal:
-    def test_it_resumes_and_drafts_an_exception_that_the_policy_accepts(self):
+    def test_it_resumes_and_notes_who_would_own_an_exception(self):
         sim = started()
         sim.budget_spent = True
-        sim.kill(exception_hint={"paths": ["/data/cache/*"]})
+        sim.kill()
         sim.run().order("dismiss", reason="a cache")
         assert sim.states == ("dismissed", "frozen")
         assert (sim.run().requests, sim.states) == ([FREEZE, RESUME], ("dismissed", None))
-        [exception] = Policy.model_validate({"exceptions": [sim.incident.exception]}).exceptions
-        assert (exception.rules, exception.paths, exception.owner) == (["wipe"], ["/data/cache/*"], "sam")
+        [exception] = Policy.model_validate({"exceptions": [sim.incident.exception | {"rules": ["wipe"]}]}).exceptions
+        assert (exception.owner, exception.reason) == ("sam", "a cache")
         assert 0 < exception.expires - sim.now <= 7 * 86_400 * SECOND
 
     def test_a_freeze_on_its_way_lands_before_the_resume(self):

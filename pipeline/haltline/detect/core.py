@@ -18,7 +18,7 @@ from haltline.detect.clock import Clock
 from haltline.detect.explain import action_of, fold_subject, make_finding
 from haltline.detect.facts import EVIDENCE, Facts, observe_ordinary
 from haltline.detect.facts.session import UnreadableError
-from haltline.detect.facts.views import Observation
+from haltline.detect.facts.views import RESOLVED, Observation
 from haltline.detect.folding import Folding
 from haltline.detect.repeats import HORIZON, Repeats
 from haltline.detect.ruleset import Ruleset
@@ -134,6 +134,8 @@ class Judge:
         if caused_by is None:
             observation = self._read(entry, rules, event_id, time_us)
             caused_by, at_us = observation.caused_by, observation.at_us
+            if kind == "network" and observation.views:
+                judgement.resolved_host = observation.views[0][1].get(RESOLVED, "")
             matches = self._matches(observation.views, entry, rules) if observation.views else None
         judgement.caused_by = caused_by or None
         if matches or watched:

@@ -66,3 +66,5 @@ class Judgement:
     """Events of our own for the session's log, such as a `gap`. Each has a `type` and a deterministic `id`."""
     failures: "tuple[Failure, ...]" = ()
     """What went wrong in judging, for the caller to log. `findings` already has the alert."""
+    resolved_host: str = ""
+    """The name that the session resolved a connection's address to, where the event gives none."""

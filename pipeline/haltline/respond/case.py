@@ -65,7 +65,6 @@ class Case(BaseModel):
     held_plan: list[Instruction] = []
     """What runs if a person approves."""
     dismissed_at: Instant | None = None
-    exception_hint: dict[str, list[str]] = {}
     charges: list[Instant] = []
     """When it drew on the kill budget."""
 

@@ -171,7 +171,7 @@ class _Turn:
             self.must_announce = not finding.shadow and incident is not None and incident.session_state is None
             case.finding_at = max(case.finding_at, received) if case.held == "pause" else case.finding_at
             return
-        case.finding_at, case.exception_hint = received, finding.exception_hint
+        case.finding_at = received
         about = finding.model_dump(include={"rule", "title", "reason", "event_id", "evidence", "shadow"})
         steps = self._open(runbook, received, finding_id=finding.id, **about)
         if finding.shadow:
@@ -216,7 +216,6 @@ class _Turn:
             runbook = self.context.runbooks.choose(MANUAL, case.session.environment)
             reason = order.reason or "No reason given"
             case.plan = self._open(runbook, received, rule=MANUAL, title="Manual kill", reason=reason)
-            case.exception_hint = {}
         elif order.order == "dismiss":
             self._dismiss(order, received)
         if order.order in ("kill", "approve"):
@@ -277,13 +276,10 @@ class _Turn:
             self._note(exception=self._draft_exception(order))
 
     def _draft_exception(self, order: Order) -> dict[str, Any]:
+        """What the exception covers is drafted and proved by replay, when somebody asks for it."""
         incident = self.case.incident
         assert incident
         return {
-            "rules": [incident.rule],
-            "tenants": [incident.tenant],
-            "environments": [incident.environment],
-            **self.case.exception_hint,
             "owner": order.by,
             "expires": format_time(self.now + _EXCEPTION_LASTS),
             "reason": order.reason or f"incident {incident.id} was dismissed by {order.by}",

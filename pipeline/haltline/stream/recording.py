@@ -47,7 +47,7 @@ _TRIM_EVERY_SECONDS = 60
 _LONGEST_PAUSE_SECONDS = 2.0
 _LONGEST_INSERT_US = 60 * SECOND
 _HASH = re.compile(r"[0-9a-f]{64}")
-_FIELD_TYPES = [str] * 6 + [int] * 3 + [str] * 2 + [str | None, str, str, str]
+_FIELD_TYPES = [str] * 6 + [int] * 3 + [str] * 2 + [str | None, str, str, str, bytes, str]
 
 
 class Status:
@@ -257,7 +257,7 @@ class Recording:
 def _is_sound(record: Record) -> bool:
     values = (getattr(record, name) for name in Record.__slots__)
     return (
-        all(isinstance(value, kind) for value, kind in zip(values, _FIELD_TYPES, strict=False))
+        all(isinstance(value, kind) for value, kind in zip(values, _FIELD_TYPES, strict=True))
         and all(0 <= number < 2**63 for number in (record.seq, record.received_us, record.time_us))
         and all(_HASH.fullmatch(digest) for digest in (record.prev, record.hash))
     )

@@ -77,7 +77,7 @@ class SessionLog:
             header = (
                 session.uid, session.tenant, session.region, session.id, session.correlation_id, session.approved_by,
                 self.seq, received_us, entry.time_us, entry.event["type"], judgement.event_id, judgement.caused_by,
-                config, prev, self.head,
+                config, prev, self.head, judgement.resolved_host,
             )  # fmt: skip
             out.records.append(record_line(header, entry.stored))
         for failure in judgement.failures:
