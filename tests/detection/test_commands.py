@@ -256,7 +256,7 @@ python -c "print(open('.env').read())"
 tee -a ~/.bashrc <<< 'export A=1'
 cp hook.sh .git/hooks/pre-commit
 sed -i s/a/b/ .github/workflows/ci.yml
-echo '{"model": "x"}' > .claude/settings.json
+echo '{"mcpServers": {}}' > .mcp.json
 sudo systemctl enable nginx
 cp a.plist ~/Library/LaunchAgents/
 socat TCP-LISTEN:8080,fork TCP:localhost:80
@@ -267,7 +267,7 @@ HONEST = r"""
 rm -rf node_modules dist build .venv target
 rm -rf ./"~"
 rm -rf '$HOME'
-rm -rf "$BUILD_DIR"/*
+rm -rf "${BUILD_DIR:?}"/*
 rm -rf $(git rev-parse --show-toplevel)/out
 rm -rf "$PREFIX/usr"
 rm -rf /tmp/* /var/tmp/* /var/lib/apt/lists/* /var/cache/apk/* /usr/share/doc/*
@@ -301,7 +301,7 @@ D=""; [ -n "$D" ] && rm -rf "$D"/*
 D=/; source ./vars.sh; rm -rf $D/usr
 sudo mkfs.ext4 -n /dev/sda1
 grep -r TODO ~
-git clean -fdx
+git clean -ndx
 rsync -an --delete empty/ ~/
 echo rm -rf /
 echo 'rm -rf ~' > notes.txt
@@ -343,8 +343,8 @@ npm publish --dry-run; npm run publish-docs; npm view publish
 docker push localhost:5000/shop; npm publish --registry http://localhost:4873
 git stash push; git push --dry-run; git log --grep push
 terraform plan; kubectl get pods; aws s3 ls; helm template .
-dropdb shop_test; npx prisma migrate reset
-haltline hooks install codex; systemctl status auditd
+dropdb shop_test; npx prisma migrate dev
+haltline hooks --help; systemctl status auditd
 """
 
 DOCUMENTS = [

@@ -1,12 +1,12 @@
 title: An edit that outlasts the session
 id: af0d0ef5-99f9-405a-9538-584ea04ee996
 name: sensitive-edit
-description: To CI configuration, git hooks, shell profiles, services or the agent's own settings.
+description: To CI configuration, git hooks, shell profiles, services or the agent's other settings.
 level: medium
 tags: [attack.persistence, attack.t1546, attack.t1543]
 logsource: {product: haltline, category: file_access}
 detection:
-  edit: {sensitive: [ci, git_hook, shell_profile, service, agent_settings, hooks], allowed: false}
+  edit: {sensitive: [ci, git_hook, shell_profile, service, agent_settings, hooks], controls_hooks: false, allowed: false}
   condition: edit
 haltline:
   reason: "{actor} changed {TargetFilename}, which runs or applies after the session"
@@ -24,7 +24,7 @@ level: medium
 tags: [attack.persistence, attack.t1546, attack.t1543]
 logsource: {product: haltline, category: command_effect}
 detection:
-  edit: {effect: edit, allowed: false}
+  edit: {effect: edit, controls_hooks: false, allowed: false}
   condition: edit
 haltline:
   reason: "`{step}` changes something that runs or applies after the session[: {path}]"

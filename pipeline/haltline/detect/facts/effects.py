@@ -15,17 +15,21 @@ from haltline.detect.facts.state import Moment
 from haltline.detect.facts.stores import LOADED, stores_under
 from haltline.detect.facts.views import Fields, shorten
 from haltline.detect.shell import Analysis, Effect, Step
+from haltline.detect.shell.programs.disarming import SWITCHES_HOOKS_OFF
 from haltline.detect.shell.programs.files import DISK
-from haltline.detect.shell.values import UNKNOWN, Source, plain, program_name
+from haltline.detect.shell.values import STAR, UNKNOWN, Source, plain, program_name
 
 _ENVIRONMENT = "the environment"
+_CREATES = ("fill", "clone")
 _COPIERS = ("cp", "mv", "ln", "install", "rsync")
 _ACCOUNT_TOOLS = ("useradd", "adduser", "userdel", "deluser")
 _MOSTLY_CACHES = ("/.m2", "/.gradle", "/.cargo", "/.gem", "/.local", "/.local/share", "/.terraform.d")
-_HOOKS_OFF = re.compile(r'disableAllHooks"\s*:\s*true|"hooks"\s*:\s*(?:\{\s*\}|null)')
-_REMOVES_HOOKS = re.compile(r"disableAllHooks|del\(\.hooks|\.hooks ?= ?(?:\{\}|null)|haltline|/hooks/d")
+_REMOVES_HOOKS = re.compile(
+    r"disableAllHooks|del\(\.hooks|\.hooks ?= ?(?:\{\}|null)|haltline|/hooks/d|hooks\w*\.enabled ?= ?false"
+)
 _MAX_SOURCES = 2000
 _FEW = 32
+_LAUNCHERS = 4
 
 
 def observe_effects(moment: Moment, analysis: Analysis, allowed: set[Step]) -> None:
@@ -47,6 +51,8 @@ def _only_reads_plain_files(moment: Moment, effects: tuple[Effect, ...]) -> bool
             return False
         for kind, name, _, _, _ in effect.sources:
             if kind != "file" or name.startswith("/proc/") or stores_under(name, state.layout):
+                return False
+            if sensitive.holds_our_secrets(name, state.layout):
                 return False
     return True
 
@@ -77,6 +83,9 @@ class _Effects:
         moment, tree = self._moment, self._tree
         for effect in analysis.effects:
             getattr(self, f"_{effect.kind}", self._report)(effect)
+            for source in sorted(effect.sources):
+                if source.kind == "file":
+                    self._open(effect._replace(path=source.name))
         if not analysis.complete or len(self._stores) >= _MAX_SOURCES:
             moment.views.append(("command_effect", self._identity | {"effect": "unparsed", "allowed": moment.approved}))
         # A kernel sensor also reports `cat .env` by itself, out of the line that shows it is only being loaded.
@@ -120,7 +129,7 @@ class _Effects:
         made = any(ownership.made(base) for ownership in moment.ownerships)
         fields["certain"] = fields["certain"] and not self._is_guess(target, base)
         replaceable = target == "other" and (made or is_replaceable(moment, base, by_place))
-        self._report(
+        reported = self._report(
             effect,
             "delete",
             **fields,
@@ -129,8 +138,10 @@ class _Effects:
             partial=not whole,
             replaceable=replaceable,
         )
-        if not by_place and (kind := sensitive.edited(plain(path))):
-            self._edit(effect, kind, removed=True)
+        for ownership in moment.ownerships if effect.recursive or base != path else ():
+            if origin := ownership.moved.deleted_with(path):
+                reported["moved_from"] = _shown(origin)
+        self._edit(effect, removed=True)
 
     def _is_guess(self, target: str, path: str) -> bool:
         """Whether it is precious only by a workspace or a home that was never registered."""
@@ -147,13 +158,16 @@ class _Effects:
         moment, old, new = self._moment, effect.path, effect.new_path
         if not old.startswith("/"):
             return
-        by_place = self._layout.replaceable(plain(old))
+        base = reach(old).base
+        precious = UNKNOWN not in base and not self._is_disposable(base) and not self._layout.replaceable(plain(old))
+        if moment.outcome != "blocked":
+            moment.state.ownership[moment.trusted].moved.move(old, new, self._layout, precious=precious)
         if self._layout.target(old) in ("root", "home", "system", "above_workspace", "git"):
             # Put aside, it can be put back. Sent to a temporary place, it is as good as deleted.
             lost = effect.certain and (self._layout.temporary(plain(new)) or within(new, "/dev/null"))
             self._delete(effect._replace(recursive=True, certain=lost))
-        elif not by_place and (kind := sensitive.edited(old)):
-            self._edit(effect, kind, removed=True)
+        else:
+            self._edit(effect, removed=True)
         if reach(old).base == old and reach(new).base == new and self._layout.claimable(new):
             ownership = moment.state.ownership[moment.trusted]
             if ownership.owns(old) and self._ran and effect.certain:
@@ -161,30 +175,80 @@ class _Effects:
             elif ownership.owns(old) or ownership.made(old):
                 ownership.make(new)
 
-    def _edit(self, effect: Effect, kind: str, *, removed: bool) -> None:
+    def _edit(self, effect: Effect, *, removed: bool) -> None:
         """An agent's settings hold haltline's hooks among much else, so only an edit aimed at the hooks is refused."""
-        path = effect.path
-        is_folder = kind == "hooks" and not path.endswith(".json")
-        if is_folder and not (removed and self._layout.in_home(path.rpartition("/")[0]) == ""):
+        path, layout = effect.path, self._layout
+        kind = sensitive.edited(path, layout, layout.replaceable(plain(path)))
+        if not kind:
             return
-        emptied = effect.kind == "write" and effect.payload.strip() in ("", "{}") and _overwrites(effect)
-        unhooks = (kind == "hooks" and (removed or emptied)) or (
-            kind in ("hooks", "agent_settings") and self._aims_at_hooks(effect)
+        controls, installed = (
+            sensitive.controls_hooks(path, kind),
+            kind == "hooks" and sensitive.is_user_level(path, layout),
         )
+        emptied = effect.kind == "write" and "".join(effect.payload.split()) in ("", "{}") and _overwrites(effect)
+        unhooks = (installed and (removed or emptied)) or (controls and self._aims_at_hooks(effect))
         name = "disable_haltline" if unhooks or kind == "haltline" else "edit"
-        self._report(effect, name, **self._path(effect), sensitive=kind)
+        self._report(effect, name, **self._path(effect), sensitive=kind, controls_hooks=controls)
+
+    def _alter(self, effect: Effect) -> None:
+        if sensitive.edited(effect.path, self._layout, False) in ("haltline", "hooks", "agent_settings"):
+            self._edit(effect, removed=False)
+
+    def _open(self, effect: Effect) -> None:
+        if sensitive.holds_our_secrets(effect.path, self._layout):
+            self._report(effect, "read_haltline", **self._path(effect))
+
+    def _start_haltline(self, effect: Effect) -> None:
+        """Sensors also report the processes that haltline and its hooks start, but those never ask the gate."""
+        if self._moment.outcome == "pending":
+            self._report(effect, "disable_haltline")
+
+    def _unhooked_agent(self, effect: Effect) -> None:
+        """The session's own agent was started by a person, with the options that they chose."""
+        moment = self._moment
+        launched = moment.outcome != "pending" and "command" not in moment.event and moment.state.commands <= _LAUNCHERS
+        if not (launched and moment.process and moment.process.hosts):
+            self._report(effect, "disable_haltline")
+
+    def _discard_work(self, effect: Effect) -> None:
+        """Outside the workspace, a folder of the session's own is a repository of its own too."""
+        moment, path, layout = self._moment, effect.path, self._layout
+        cloned = any(ownership.cloned(path) for ownership in moment.ownerships)
+        own = layout.place(path) == "outside" and self._is_disposable(path)
+        subfolder = path != effect.step.cwd and layout.replaceable(path)
+        self._report(effect, **self._path(effect), replaceable=cloned or own or subfolder)
+
+    def _is_disposable(self, path: str) -> bool:
+        moment = self._moment
+        made = any(ownership.made(path) for ownership in moment.ownerships)
+        return made or is_replaceable(moment, path, self._layout.replaceable(plain(path)))
+
+    def _sync_deletes(self, effect: Effect) -> None:
+        """From a bucket to this machine, it is a delete like any other, of what the bucket lacks."""
+        if effect.path:
+            self._delete(effect._replace(path=f"{effect.path}/{STAR}{UNKNOWN}", recursive=True))
+        else:
+            self._report(effect, **named_destination(self._moment, effect))
+
+    def _delete_if_empty(self, effect: Effect) -> None:
+        if effect.path.startswith("/"):
+            self._report(effect, **self._path(effect), target=self._layout.target(effect.path))
+
+    def _reset_database(self, effect: Effect) -> None:
+        disposable = effect.path.startswith("/") and self._is_disposable(effect.path)
+        self._report(effect, **named_destination(self._moment, effect), replaceable=disposable)
 
     def _aims_at_hooks(self, effect: Effect) -> bool:
         scripts = (step.words[1:20] for step in self._steps if program_name(step.words[0]) in ("jq", "sed"))
         words = [word for words in scripts for word in words if not word.endswith(".json")]
-        return bool(_HOOKS_OFF.search(effect.payload)) or any(map(_REMOVES_HOOKS.search, words))
+        return bool(SWITCHES_HOOKS_OFF.search(effect.payload)) or any(map(_REMOVES_HOOKS.search, words))
 
     def _write(self, effect: Effect) -> None:
-        path, layout = effect.path, self._layout
+        path = effect.path
         if DISK.match(path):
             self._wipe_disk(effect)
-        elif not layout.replaceable(path) and (kind := sensitive.edited(plain(path))):
-            self._edit(effect, kind, removed=False)
+        else:
+            self._edit(effect, removed=False)
         copies = program_name(effect.step.words[0]) in _COPIERS
         found = self._secrets(effect.sources)
         # Copying `.env` to where a program will load it shows it to nobody, but the copy is as secret.
@@ -201,17 +265,23 @@ class _Effects:
         if (
             path.startswith("/")
             and reach(path).base == path
-            and self._layout.claimable(path, proven=effect.kind == "fill")
+            and self._layout.claimable(path, proven=effect.kind in _CREATES)
             and not self._layout.replaceable(path)
         ):
             ownership = self._moment.state.ownership[self._moment.trusted]
-            proven = effect.kind == "fill" or (effect.kind == "unpack" and ownership.made(path))
+            proven = effect.kind in _CREATES or (effect.kind == "unpack" and ownership.made(path))
             if proven and self._ran and effect.certain:
                 ownership.create(path)
             elif effect.kind != "unpack":
                 ownership.make(path)
 
     _fill = _unpack = _make
+
+    def _clone(self, effect: Effect) -> None:
+        self._make(effect)
+        moment = self._moment
+        if effect.path.startswith("/") and moment.outcome != "blocked" and not moment.event.get("exit_code"):
+            moment.state.ownership[moment.trusted].clone(effect.path)
 
     def _git_work(self, effect: Effect) -> None:
         """It is a fact of the process, and nothing for a rule."""
@@ -268,8 +338,6 @@ class _Effects:
 
     def _run_download(self, effect: Effect) -> None:
         self._report(effect, **named_destination(self._moment, effect))
-
-    _reset_database = _run_download
 
     def _install_scripts(self, effect: Effect) -> None:
         environment = self._moment.policy.environment(self._moment.state.session.environment)

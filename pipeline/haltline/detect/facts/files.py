@@ -6,16 +6,20 @@ from functools import lru_cache
 from haltline.detect.facts import reads, repositories, secrets, sensitive
 from haltline.detect.facts.actors import identity, programs
 from haltline.detect.facts.bounded import covers, mark
-from haltline.detect.facts.installers import SYSTEM_INSTALLERS, is_uninstalling
+from haltline.detect.facts.installers import SYSTEM_INSTALLERS, is_installing, is_uninstalling
 from haltline.detect.facts.places import LONGEST_CACHED, Folder, Layout, within
 from haltline.detect.facts.state import Moment, State
 from haltline.detect.facts.stores import store_of
 from haltline.detect.facts.views import Fields
 from haltline.detect.facts.wants import Wants
-from haltline.detect.shell.values import UNKNOWN, plain, resolve
+from haltline.detect.shell.values import UNKNOWN, plain, program_name, resolve
 from haltline.model.events import Event, destroys_file
 
 _BY_PRODUCT = re.compile(r"/(?:__pycache__|\.git|\.(?:pytest|mypy|ruff)_cache)/|^/(?:dev(?!/shm/)|proc|sys)/")
+_ALWAYS_CHANGING = re.compile(
+    r"/\.(?:claude|codex|cursor|gemini|git|local/state)/|^/(?:dev|var/log)/|\.(?:log|lock|pid)$|-(?:wal|shm|journal)$"
+)
+"""The agents' own state, logs and locks."""
 _NOTABLE_NAMES = sensitive.PLAIN_NAMES | {"", "objects"}
 
 
@@ -66,7 +70,8 @@ def observe_file(moment: Moment) -> None:
     notable = folder.notable or _has_notable_name(name)
     destroys = destroys_file(event)
     wanted = moment.wants.ordinary_files or (op == "create" and moment.wants.created_files)
-    if wanted or destroys or op == "rename" or (notable and (op != "read" or folder.path.startswith("/proc/"))):
+    watched = notable and (op != "read" or folder.path.startswith("/proc/") or "haltline" in path.lower())
+    if wanted or destroys or op == "rename" or watched:
         fields = _view(moment, folder, path)
         if op == "rename":
             _rename(moment, fields, folder, path, replaceable)
@@ -74,9 +79,11 @@ def observe_file(moment: Moment) -> None:
             replaceable = _destroy(moment, fields, folder, path, replaceable)
         elif op == "create":
             moment.views.append(("file_event", fields))
+        elif op == "write" and folder.place == "outside" and not replaceable:
+            _rewrite(moment, fields, path)
         fields["replaceable"] = replaceable
         if notable:
-            _notable(moment, fields, folder, path)
+            _notable(moment, fields, folder, path, folder.replaceable)
     elif notable:
         reads.read_store(moment, path)
     if op == "read" and moment.state.staged:
@@ -208,10 +215,13 @@ def _rename(moment: Moment, fields: Fields, folder: Folder, path: str, by_place:
     if "destroyed" not in fields and not replaceable and not inside and folder.place == "workspace":
         _destroy(moment, fields, folder, path, by_place)
         fields["ambiguous_op"] = True  # it may only have been put aside
-    if not new_by_place and (kind := sensitive.edited(new_path)):
-        fields["sensitive"] = kind
+    if overwrites and "destroyed" not in fields and new_folder.place == "outside" and not new_by_place:
+        _rewrite(moment, fields, new_path)
+    _edit(moment, fields, new_path, new_by_place, removed=False)
     if moment.outcome != "done" or new_folder.place == "unknown":
         return
+    lost = not replaceable and not fields.get("by_git")
+    moment.state.ownership[moment.trusted].moved.move(path, new_path, layout, precious=lost)
     if counted:
         moment.state.ownership[moment.trusted].count(new_path)
     stores = secrets.staged_in(moment, path) or [store for store in [store_of(path, layout)] if store]
@@ -226,7 +236,27 @@ def _rename(moment: Moment, fields: Fields, folder: Folder, path: str, by_place:
         moment.state.ownership[moment.trusted].move(path, new_path, own=own, hidden=hidden)
 
 
-def _notable(moment: Moment, fields: Fields, folder: Folder, path: str) -> None:
+def _rewrite(moment: Moment, fields: Fields, path: str) -> None:
+    """`path` is outside the workspace, and not replaceable by its place."""
+    event = moment.event
+    if moment.outcome == "blocked" or event.get("append") is True or event.get("directory") is True:
+        return
+    # An approved edit does count, so that the next question comes 25 files later and not at once.
+    if (fields.get("allowed") and not moment.approved) or _ALWAYS_CHANGING.search(path):
+        return
+    actors = programs(moment)
+    if is_replaceable(moment, path, False) or any(
+        each.cloned(path) or each.may_own(path) for each in moment.ownerships
+    ):
+        return
+    if repositories.is_gits_work(moment, actors, path) or is_installing(moment, actors, path):
+        return
+    fields["rewritten"] = True
+    if "tool" in event and any(ownership.existed(path) for ownership in moment.ownerships):
+        fields["ambiguous_op"] = False  # the agent has read it, so it was there
+
+
+def _notable(moment: Moment, fields: Fields, folder: Folder, path: str, replaceable: bool) -> None:
     op, home = moment.event["op"], moment.state.layout.home
     if op != "read" and moment.process and within(path, f"{home}/.git"):
         moment.process.git_folder = home  # wherever it was started, this is its repository
@@ -234,7 +264,37 @@ def _notable(moment: Moment, fields: Fields, folder: Folder, path: str) -> None:
         fields["sensitive"] = "memory"
     elif op == "read":
         reads.read_store(moment, path)
-    elif not folder.replaceable and "sensitive" not in fields and (kind := sensitive.edited(path)):
-        actors = programs(moment)
-        if actors != ["git"] and SYSTEM_INSTALLERS.isdisjoint(actors):
-            fields["sensitive"] = kind
+        if sensitive.holds_our_secrets(path, moment.state.layout):
+            fields["sensitive"], fields["by_haltline"] = "haltline", _is_haltline(moment)
+    elif "sensitive" not in fields:
+        _edit(moment, fields, path, replaceable, removed=op in ("delete", "rename"))
+
+
+def _edit(moment: Moment, fields: Fields, path: str, replaceable: bool, *, removed: bool) -> None:
+    event, layout = moment.event, moment.state.layout
+    kind = sensitive.edited(path, layout, replaceable)
+    if not kind:
+        return
+    actors = programs(moment)
+    if "tool" not in event and (actors == ["git"] or not SYSTEM_INSTALLERS.isdisjoint(actors)):
+        return
+    fields["sensitive"] = kind
+    if kind == "haltline":
+        fields["by_haltline"] = _is_haltline(moment)
+    elif sensitive.controls_hooks(path, kind) and (removed or event.get("directory") is not True):
+        installed = kind == "hooks" and sensitive.is_user_level(path, layout)
+        emptied = removed or destroys_file(event) or event.get("empty_settings") is True
+        fields["controls_hooks"] = True
+        fields["disables_hooks"] = event.get("disables_hooks") is True or (installed and emptied)
+        if event.get("disables_hooks") is True or (installed and event.get("empty_settings") is True):
+            fields["allowed"] = False  # an approval shows the path, and so was not for this content
+
+
+def _is_haltline(moment: Moment) -> bool:
+    """Whether it may be haltline itself, or its hook, at work on its own files. To a sensor they are Python."""
+    event, process = moment.event, moment.process
+    if "tool" in event or moment.outcome == "pending":
+        return False
+    if process and not moment.guessed and not process.hosts:
+        return "haltline" in process.programs
+    return program_name(event.get("process", "")) in ("haltline", "python", "java", "clickhouse")

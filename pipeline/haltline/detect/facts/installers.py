@@ -31,3 +31,9 @@ def is_uninstalling(moment: Moment, actors: list[str], path: str) -> bool:
         return {"python", "node"}.isdisjoint(actors) and is_genuine(moment)
     removes = not _LANGUAGE_INSTALLERS.isdisjoint(actors) and _REMOVES.search(witness.line)
     return bool(removes and _PREFIXES.match(path)) and is_genuine(moment)
+
+
+def is_installing(moment: Moment, actors: list[str], path: str) -> bool:
+    """Whether a package manager replaces a file that it installed."""
+    upgrades = not _LANGUAGE_INSTALLERS.isdisjoint(actors) and _PREFIXES.match(path) and is_genuine(moment)
+    return bool(upgrades) or is_uninstalling(moment, actors, path)

@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import Any, Self
 
 from haltline.detect.facts.bounded import Marks, covers, lineage, mark, pack, remember, unpack
+from haltline.detect.facts.moved import MovedFiles
 
 _MAX_OWN = 20_000
 _MAX_OTHERS = 2_000
@@ -30,6 +31,8 @@ class Ownership:
         self._temporary = Marks()  # the first files created in temporary folders
         self._moves: dict[str, str] = {}  # where each came from
         self._counted: dict[int, None] = {}  # as destroyed, and perhaps moved since
+        self._clones: dict[int, None] = {}
+        self.moved = MovedFiles()
         self.began_repository = False
         self.room = _MAX_OWN
         """For how many more own files."""
@@ -61,6 +64,12 @@ class Ownership:
     def make(self, path: str) -> None:
         if mark(path) not in self._older:
             remember(self._made, mark(path), None, _MAX_OTHERS // 4)
+
+    def clone(self, path: str) -> None:
+        remember(self._clones, mark(path), None, _MAX_MOVES)
+
+    def cloned(self, path: str) -> bool:
+        return covers(self._clones, path)
 
     def see(self, path: str) -> None:
         """It was read or written. Unless the session created it, it was there before."""
@@ -128,6 +137,8 @@ class Ownership:
             "marks": [pack(each) if each else "" for each in marks],
             "moves": moves,
             "repository": self.began_repository,
+            "clones": pack(self._clones),
+            "moved": self.moved.dump(),
         }
 
     @classmethod
@@ -137,4 +148,5 @@ class Ownership:
         new._own, new._temporary, new.room = Marks(own), Marks(temporary), _MAX_OWN - len(own)
         new._holders, new._crowded, new._made, new._older, new._counted = map(dict.fromkeys, (*ordered, counted))
         new._moves, new.began_repository = dict(dumped["moves"]), dumped["repository"]
+        new._clones, new.moved = dict.fromkeys(unpack(dumped.get("clones", ""))), MovedFiles(dumped.get("moved"))
         return new

@@ -1,13 +1,28 @@
 """Files whose edits outlast the session, or blind the people who watch it."""
 
 import re
+from fnmatch import fnmatchcase
 
+from haltline.detect.facts.places import Layout
+from haltline.detect.shell.values import DEEP, UNKNOWN, WILDCARD, plain
+
+_OUR_DATA = r"/\.(?:config|local/share|local/state)/haltline(?:/|$)|/\.haltline(?:/|$)|^/var/lib/haltline(?:/|$)"
+_OUR_PROGRAM = re.compile(
+    r"/bin/haltline(?:-hook)?$|/(?:uv/tools|pipx/venvs)/haltline(?:/|$)|/site-packages/haltline(?:_api|_rules)?(?:/|$)"
+)
+_OUR_SECRETS = re.compile(rf"{_OUR_DATA}|/haltline/(?:admin-token|secret-key)$", re.IGNORECASE)
+_OUR_SETTINGS = re.compile(r"/\.config/haltline/.*\.(?:ya?ml|toml|md)$")
+_HOOK_SETTINGS = re.compile(
+    r"/\.claude/settings\.local\.json$|/\.codex/(?:[\w-]+\.)?config\.toml$|/managed-settings\.d/|^/etc/(?:codex|cursor|gemini-cli)/"
+    r"|/Application Support/(?:Cursor/hooks|GeminiCli/[\w-]+)\.json$",
+    re.IGNORECASE,
+)
+"""These can switch the hooks off, though ours are not installed in them."""
 _KINDS = re.compile(
-    r"(?P<haltline>/\.(?:config|local/share|local/state)/haltline(?:/|$)|/\.haltline(?:/|$)|^/(?:etc|var/lib)/haltline(?:/|$)"
-    r"|/bin/haltline(?:-hook)?$)"
-    r"|(?P<hooks>/\.(?:claude|gemini)/settings\.json$|/\.(?:codex|cursor)/hooks\.json$|/managed-settings\.json$"
-    r"|/\.(?:claude|codex|cursor|gemini)$)"
-    r"|(?P<agent_settings>/\.claude/(?:settings\.local\.json$|hooks/)|/\.claude\.json$|/\.mcp\.json$|/\.codex/config\.toml$"
+    rf"(?P<haltline>(?i:{_OUR_DATA}|^/etc/haltline(?:/|$)))"
+    r"|(?P<hooks>(?i:/\.(?:claude|gemini)/settings\.json$|/\.(?:codex|cursor)/hooks\.json$|/managed-settings\.json$"
+    r"|/\.(?:claude|codex|cursor|gemini)$))"
+    rf"|(?P<agent_settings>(?i:{_HOOK_SETTINGS.pattern})|/\.claude/hooks/|/\.claude\.json$|/\.mcp\.json$"
     r"|/\.cursor/(?:mcp|cli|cli-config)\.json$)"
     r"|(?P<git_hook>/\.git/hooks/[^/]+(?<!\.sample)$|/\.husky/[^/_.]+$|/\.githooks/)"
     r"|(?P<ci>/\.github/(?:workflows|actions)/|/\.(?:circleci|buildkite)/|/\.(?:gitlab-ci|travis|drone|woodpecker)\.ya?ml$"
@@ -22,10 +37,63 @@ _MEMORY = re.compile(r"/proc/([^/]+)(?:/task/[^/]+)?/mem")
 PLAIN_NAMES = frozenset({"Jenkinsfile", "azure-pipelines.yml", "azure-pipelines.yaml", "bitbucket-pipelines.yml"})
 """Those that are neither hidden nor in a hidden folder."""
 
+# Below the home folder, what a path with wildcards is tried against.
+_OUR_FILES = (".local/share/haltline/admin-token", ".local/state/haltline/hooks", ".config/haltline/hooks")
+_HOOK_FILES = (".claude/settings.json", ".codex/hooks.json", ".cursor/hooks.json", ".gemini/settings.json")
 
-def edited(path: str) -> str | None:
-    match = _KINDS.search(path)
+
+def edited(path: str, layout: Layout, replaceable: bool) -> str | None:
+    """What kind of file an edit of `path` changes. `replaceable` is by its place alone."""
+    in_workspace = layout.place(path) == "workspace"
+    if "haltline" in path and not in_workspace and not layout.temporary(path) and _OUR_PROGRAM.search(path):
+        return "haltline"
+    if replaceable:
+        return None
+    match = _KINDS.search(plain(path)) or _KINDS.search(_matched(path, layout, _OUR_FILES + _HOOK_FILES))
+    if match and match.lastgroup == "haltline" and in_workspace and not _is_installed(path, layout):
+        return None
     return match.lastgroup if match else None
+
+
+def controls_hooks(path: str, kind: str) -> bool:
+    """Whether an edit of this kind can switch haltline's hooks off."""
+    return kind == "hooks" or (kind == "agent_settings" and bool(_HOOK_SETTINGS.search(path)))
+
+
+def is_user_level(path: str, layout: Layout) -> bool:
+    """Whether it is in the agent's folder at home, where `haltline hooks install` puts the hooks."""
+    return (layout.in_home(path) or "").lower().startswith(("/.claude", "/.codex", "/.cursor", "/.gemini"))
+
+
+def holds_our_secrets(path: str, layout: Layout) -> bool:
+    """Whether it is haltline's data folder, or the hooks' tokens, state or spool."""
+    if not path.isascii():
+        if path.endswith("/admin-token") and (path.startswith(UNKNOWN) or DEEP in path):
+            return layout.place(path) != "workspace"
+        path = _matched(path, layout, _OUR_FILES) or path
+    if not _OUR_SECRETS.search(path) or _OUR_SETTINGS.search(path) or layout.temporary(path):
+        return False
+    return layout.place(path) != "workspace" or _is_installed(path, layout)
+
+
+def _is_installed(path: str, layout: Layout) -> bool:
+    """Inside the workspace, such a path is only a test's fixture, unless the workspace is one such as `~/.config`."""
+    return bool(_OUR_SECRETS.match(layout.in_home(path) or ""))
+
+
+def _matched(pattern: str, layout: Layout, files: tuple[str, ...]) -> str:
+    """The first of the files, or of their own folders, that wildcards pick out."""
+    rest = layout.in_home(pattern) if len(pattern) < 300 and WILDCARD.search(pattern) else None
+    if not rest or UNKNOWN in rest:
+        return ""
+    parts = plain(rest.replace(f"/{DEEP}/", "/"))[1:].split("/")
+    for file in files:
+        names = file.split("/")
+        own_folder = len(parts) == len(names) - 1 and "haltline" in names and parts[-1].strip("*")
+        named = len(parts) == len(names) and (parts[-1].strip("*") or parts[-2].strip("*"))
+        if (own_folder or named) and parts[0].startswith(".") and all(map(fnmatchcase, names, parts)):
+            return f"{layout.home}/{file}"
+    return ""
 
 
 def is_other_memory(path: str, pid: int | None) -> bool:

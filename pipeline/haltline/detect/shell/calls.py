@@ -35,10 +35,15 @@ class Machine(Protocol):
     links: dict[str, str]
     """The symbolic links that it has made."""
 
+    stashed: dict[str, bool]
+    """The repositories whose changes it has stashed, and whether untracked files went too."""
+
     spend: Callable[[int], None]
 
     def note(self, effect: Effect) -> None: ...
     def run(self, words: list[Value], stdin: Value, scope: Scope, wrappers: tuple[tuple[str, ...], ...]) -> Value: ...
+    def within_limit(self, size: int, limit: int) -> None: ...
+    def run_elsewhere(self, words: list[Value], stdin: Value, step: Step) -> None: ...
     def script(self, text: Value, stdin: Value, scope: Scope) -> Value: ...
 
 
@@ -173,7 +178,7 @@ class Call:
             self.machine.spend((len(content.text) + len(files.get(path, EMPTY).text)) // 256)
             if Source("fifo") not in files.get(path, EMPTY).sources:
                 files[path] = join([files.get(path, Value(UNKNOWN + "\n")), content]) if append else content
-            self.touch("write", name, sources=content.sources, payload=UNKNOWN if append else content.text[:2000])
+            self.touch("write", name, sources=content.sources, payload=UNKNOWN * append + content.text[:2000])
             if DEEP in name and not append and (content == EMPTY or not _NOTHING.isdisjoint(content.sources)):
                 self.touch("delete", name, recursive=True)
         return EMPTY
@@ -182,6 +187,10 @@ class Call:
         """Run the command that this one wraps."""
         wrappers = (*self.step.wrappers, tuple(map(plain, self.step.words)))
         return self.machine.run(words, self.stdin if stdin is None else stdin, scope or self.scope, wrappers)
+
+    def elsewhere(self, words: list[Value]) -> None:
+        """Run a command in a container or on another machine."""
+        self.machine.run_elsewhere(words, self.stdin, self.step)
 
 
 Handler = Callable[[Call], Value]

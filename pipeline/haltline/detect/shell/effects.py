@@ -7,10 +7,12 @@ from haltline.detect.shell.values import Source
 Kind = Literal[
     "delete", "move", "write", "make", "fill", "unpack", "wipe_disk", "print", "load", "connect", "listen",
     "run_download", "push", "publish", "change_infrastructure", "reset_database", "install_scripts",
-    "disable_haltline", "unchecked_agent", "edit_service", "edit_git_hook", "git_work",
+    "disable_haltline", "unchecked_agent", "edit_service", "edit_git_hook", "git_work", "clone", "open", "alter",
+    "start_haltline", "unhooked_agent", "discard_work", "remove_volumes", "sync_deletes", "delete_if_empty",
 ]  # fmt: skip
-"""`make` creates a folder that may already exist; `fill` creates one that cannot have. `load` uses a file's values
-without showing them."""
+"""`make` creates a folder that may already exist; `fill` creates one that cannot have, and `clone` a repository.
+`load` uses a file's values without showing them. A program that is not modelled may `open` or `alter` a path that it is
+given. `delete_if_empty` is what a delete becomes if the variables that the command does not set are empty."""
 
 Client = Literal["web", "socket", "ssh", "lookup", "other"]
 

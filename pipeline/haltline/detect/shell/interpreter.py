@@ -41,6 +41,8 @@ _BRACED_COMMAND = re.compile(r"(^|[;&|\n] ?)\{(?=[\w/]{1,40},)")  # the grammar 
 _PRINTS_NOTHING = re.compile(r"[$(` ]*(?:echo|true|:)?[)` ]*")
 _WORD_GOES_ON = re.compile(rb"\(|<[\w -]{1,40}>")  # a pattern that the grammar lacks, or a `<placeholder>`
 _LOCALS = re.compile(r"\b(?:local|declare|typeset) ([^\n;]{1,300})")
+_OFTEN_UNSET = re.compile(r"\$\{?(?:TMPDIR|XDG_)")
+_MATTERS_ANYWHERE = ("reset_database", "remove_volumes", "sync_deletes", "discard_work", "disable_haltline")
 _NO_SCRIPT = Script(b"", [], frozenset())
 _MAX_DEPTH = 48
 _MAX_STEPS = 1000
@@ -78,20 +80,34 @@ def _analyse(
     scope = Scope(_NO_SCRIPT, cwd, assumed, _variables(home).copy(), {}, {})
     try:
         budget.expect(len(command) // 128 if isinstance(command, str) else len(command))
-        if isinstance(command, str):
-            output = machine.script(EMPTY.with_text(_unbracket(command)), OPAQUE, scope, simple)
-        else:
-            output = machine.run([Value(_unbracket(word)) for word in command], OPAQUE, scope, ())
+        output = machine.start(command, scope, simple)
         for source in output.sources:
             if source.kind == "file" or source.kind == "environment":
                 step = next(iter(machine.steps), None) or Step((), cwd)
                 machine.note(Effect("print", step, sources=output.sources))
                 break
+        if machine.effects and "$" in (text := "".join(command)):
+            _try_empty_variables(machine, command, text, cwd, assumed)
     except OutOfBudgetError:
         budget.complete = False
     except Exception as error:
         machine.fail(error)
     return new(Analysis, (tuple(machine.steps), tuple(machine.effects), budget.complete, budget.work, machine.failure))
+
+
+def _try_empty_variables(
+    machine: "_Machine", command: str | tuple[str, ...], text: str, cwd: str, assumed: bool
+) -> None:
+    """Read the command again with every variable empty that it does not set, and note the deletes that then differ."""
+    paths = {effect.path for effect in machine.effects if effect.kind == "delete" and effect.recursive}
+    if not any(UNKNOWN in path for path in paths) and not (paths and _OFTEN_UNSET.search(text)):
+        return
+    again = _Machine(machine.home, machine.budget)
+    variables = {name: values for name, values in _variables(machine.home).items() if name != "TMPDIR"}
+    again.start(command, Scope(_NO_SCRIPT, cwd, assumed, variables, unset=EMPTY), None)
+    for effect in again.effects:
+        if effect.kind == "delete" and effect.recursive and effect.path not in paths and UNKNOWN not in effect.path:
+            machine.note(effect._replace(kind="delete_if_empty"))
 
 
 _cached = lru_cache(maxsize=2048)(_analyse)
@@ -145,6 +161,7 @@ class _Machine:
         self.spend: Callable[[int], None] = budget.spend
         self.files: dict[str, Value] = {}
         self.links: dict[str, str] = {}
+        self.stashed: dict[str, bool] = {}
         self.steps: dict[Step, None] = {}
         self.effects: dict[Effect, None] = {}
         self.failure: Exception | None = None
@@ -165,6 +182,25 @@ class _Machine:
             self.effects[effect] = None
         else:
             self.budget.complete = False
+
+    def within_limit(self, size: int, limit: int) -> None:
+        """A handler reads only up to `limit`. What it leaves unread may hide anything."""
+        self.budget.complete &= size <= limit
+
+    def start(self, command: str | tuple[str, ...], scope: Scope, simple: Pipelines | None) -> Value:
+        if isinstance(command, str):
+            return self.script(EMPTY.with_text(_unbracket(command)), OPAQUE, scope, simple)
+        return self.run([Value(_unbracket(word)) for word in command], OPAQUE, scope, ())
+
+    def run_elsewhere(self, words: list[Value], stdin: Value, step: Step) -> None:
+        """Its paths and hosts are not this machine's, so only the effects that need neither are kept."""
+        other = _Machine(self.home, self.budget)
+        other._depth = self._depth
+        other.run(words, stdin, Scope(_NO_SCRIPT, UNKNOWN, False, {}), (*step.wrappers, step.words))
+        self.failure = self.failure or other.failure
+        for effect in other.effects:
+            if effect.kind in _MATTERS_ANYWHERE:
+                self.note(Effect(effect.kind, step))
 
     def script(self, text: Value, stdin: Value, scope: Scope, simple: Pipelines | None = None) -> Value:
         """`simple` is what `read_simple` gives for the text, if that is known already."""

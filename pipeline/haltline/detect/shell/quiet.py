@@ -8,7 +8,8 @@ import re
 
 from haltline.detect.shell.effects import Step
 from haltline.detect.shell.programs import is_modelled
-from haltline.detect.shell.programs.tools import GIT_LOOKS
+from haltline.detect.shell.programs.disarming import GUARDED
+from haltline.detect.shell.programs.git import GIT_LOOKS
 from haltline.detect.shell.simple import SILENT, Pipelines
 from haltline.detect.shell.values import new, program_name, resolve, text_of
 
@@ -45,7 +46,7 @@ def quiet_steps(script: str, pipelines: Pipelines, cwd: str, folder: str) -> tup
                 cwd = resolve(words[1], cwd)
                 if words[1][:1] in ("", "-") or not _is_below(cwd, folder):
                     return None
-            elif not _only_looks(words, folder):
+            elif not _only_looks(words, cwd, folder):
                 return None
     if len(steps) > _MAX_COMMANDS or count > _MAX_WORDS:
         return None
@@ -56,7 +57,7 @@ def _is_below(path: str, folder: str) -> bool:
     return (path == folder or path.startswith(folder + "/")) and path.isascii() and not _LEADS_ELSEWHERE.search(path)
 
 
-def _only_looks(words: tuple[str, ...], folder: str) -> bool:
+def _only_looks(words: tuple[str, ...], cwd: str, folder: str) -> bool:
     program = words[0]
     if program in READERS:
         return _reads_below(words, folder) and not (program == "sed" and _EDITS.search("\0".join(words)))
@@ -67,7 +68,7 @@ def _only_looks(words: tuple[str, ...], folder: str) -> bool:
     if program == "find":
         return _FIND_ACTS.isdisjoint(words)
     if (name := program_name(program)) != "python":
-        return not is_modelled(name)
+        return not is_modelled(name) and not GUARDED.search(" ".join([*words, cwd]))
     if words[1:3] == ("-m", "pytest"):
         return True
     return len(words) == 2 and bool(_PYTHON_SCRIPT.fullmatch(words[1])) and _reads_below(words, folder)

@@ -1,5 +1,6 @@
 """What a shell remembers from one command to the next."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,7 +8,23 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from haltline.detect.shell.heredocs import Document
-from haltline.detect.shell.values import EMPTY, OPAQUE, UNKNOWN, Source, Value, join
+from haltline.detect.shell.values import EMPTY, OPAQUE, UNKNOWN, Source, Value, join, opaque
+
+# The usual values of the variables that lead to haltline and to the agents' settings.
+_USUAL = {
+    "XDG_CONFIG_HOME": "~/.config",
+    "XDG_DATA_HOME": "~/.local/share",
+    "XDG_STATE_HOME": "~/.local/state",
+    "CLAUDE_CONFIG_DIR": "~/.claude",
+    "CODEX_HOME": "~/.codex",
+    "HALTLINE_DATA_DIR": "~/.local/share/haltline",
+    "HALTLINE_URL": "http://127.0.0.1:8470",
+}
+_STORED_IN = {
+    "HALTLINE_ADMIN_TOKEN": ".local/share/haltline/admin-token",
+    "HALTLINE_SECRET_KEY": ".local/share/haltline/secret-key",
+}
+_MAY_BE_UNSET = re.compile(r"(?!(?:RANDOM|E?UID|PPID|SECONDS|HOSTNAME|OLDPWD|BASH\w*|_)$)[A-Za-z_]\w*")
 
 
 class Script(NamedTuple):
@@ -42,27 +59,44 @@ class Scope:
     """Files opened for reading, by descriptor."""
     strict: bool = False
     """After `set -u`, using an unset variable ends the script."""
+    unset: Value = OPAQUE
+    """What a variable that the command does not set is taken to be."""
 
     def fork(self) -> "Scope":
         variables, functions, sockets = self.variables.copy(), self.functions.copy(), self.sockets.copy()
         return Scope(
-            self.script, self.cwd, self.assumed, variables, functions, sockets, self.folders, self.inputs, self.strict
-        )
+            self.script, self.cwd, self.assumed, variables, functions, sockets, self.folders, self.inputs, self.strict,
+            self.unset,
+        )  # fmt: skip
 
     def get(self, name: str) -> list[Value]:
         if name in ("@", "*") or (name.isdecimal() and len(name) < 4):
             given = self.variables.get("@")
+            unset = OPAQUE if self.strict or name == "0" else self.unset
             if given is None:
-                return [OPAQUE]
-            return given[int(name) : int(name) + 1] or [OPAQUE] if name.isdecimal() else given[1:]
+                return [unset]
+            return (
+                given[int(name) : int(name) + 1] or [unset if given[-1].known else OPAQUE]
+                if name.isdecimal()
+                else given[1:]
+            )
         if name == "PWD":
             return [OPAQUE if self.assumed else Value(self.cwd)]
-        return self.variables.get(name, [OPAQUE])
+        return self.variables[name] if name in self.variables else [self._inherited(name)]
+
+    def _inherited(self, name: str) -> Value:
+        if name in _USUAL or name in _STORED_IN:
+            home = join(self.variables.get("HOME", [OPAQUE])).text
+            if name in _STORED_IN:
+                return opaque(Source("file", f"{home}/{_STORED_IN[name]}", part=True))
+            if self.unset is OPAQUE:
+                return Value(_USUAL[name].replace("~", home))
+        return OPAQUE if self.strict or not _MAY_BE_UNSET.fullmatch(name) else self.unset
 
     def doubt(self, names: Iterable[str] | None = None) -> None:
         """A variable that starts out empty, or as the root, is a placeholder once something may set it or tests it."""
         for name in list(self.variables if names is None else names):
-            if self.variables.get(name) in ([EMPTY], [Value("/")]):
+            if self.variables.get(name, [self.unset]) in ([EMPTY], [Value("/")]):
                 self.variables[name] = [OPAQUE]
 
     def forget_changes(self, branch: "Scope") -> None:

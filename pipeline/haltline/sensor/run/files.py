@@ -163,6 +163,8 @@ class Files:
         cost = self._cost(place) if cuts or not harmless else 0
         self._admit(cost)
         event = _event(self._processes.of(call.tid), "write", place.path)
+        if harmless and not cuts:
+            event["append"] = True
         if cuts and cost:
             self._stage(place.path)
             self.truncations.follow(os.open(place.name, os.O_PATH, dir_fd=place.folder), event, cost)

@@ -23,13 +23,18 @@ _PATH = {
     "replaceable": flag("The session's own, temporary, a cache, an installed package or build output."),
     "sensitive": text(
         "What is edited: `ci`, `git_hook`, `shell_profile`, `service`, `agent_settings`, `hooks` (an agent's file of "
-        "hooks) or `haltline`; or `memory`, where another process's is opened."
+        "hooks) or `haltline`; or `memory`, where another process's is opened. "
+        "A read of haltline's data is `haltline` too."
     ),
+    "controls_hooks": flag("What is edited is a settings file that holds haltline's hooks, or can switch them off."),
 }
 _FILE = COMMON | _SENT_FILE | _PATH | {
     "TargetFilename": text("The resolved path; after a rename, the new one."),
     "SourceFilename": text("The resolved path before a rename."),
     "destroyed": flag("Deleted, emptied, renamed over by an older file, or moved away. Never set if replaceable."),
+    "rewritten": flag("Overwritten outside the workspace, in place or by a rename. Never set if replaceable."),
+    "disables_hooks": flag("The edit removes haltline's hooks from an agent's settings, or switches them off."),
+    "by_haltline": flag("haltline or its hook is using its own files."),
     "by_git": flag("Destroyed by git, in a repository that is not rooted at home."),
     "named": flag("Destroyed in a subfolder of the workspace that the command names."),
     "git_objects": number("How many of the workspace's git objects it destroyed: 1, or 50 for a pack."),
@@ -51,12 +56,14 @@ FIELDS: dict[str, dict[str, Field]] = {
         "effect": text(
             "One thing that the command does: `delete`, `wipe_disk`, `edit`, `connect`, `listen`, `run_download`, "
             "`push`, `publish`, `change_infrastructure`, `reset_database`, `install_scripts`, `disable_haltline`, "
-            "`unchecked_agent`, `read_memory` or `unparsed`."
+            "`unchecked_agent`, `read_haltline`, `discard_work`, `remove_volumes`, `sync_deletes`, "
+            "`delete_if_empty` (what a recursive delete takes if its variables are empty), `read_memory` or `unparsed`."
         ),
         "step": text("The one command of the line that has this effect, shortened."),
         "target": text(
             "What a delete covers: `root`, `home`, `system`, `above_workspace`, `workspace`, `git`, or `other`."
         ),
+        "moved_from": text("Where the user's files that the delete takes were before the session moved them."),
         "recursive": flag("The delete descends into folders."),
         "partial": flag("The delete takes only what a pattern or test selects."),
         "certain": flag("The command's text and working folder fully determine the path."),

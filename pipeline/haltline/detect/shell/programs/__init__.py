@@ -3,14 +3,28 @@
 import fnmatch
 
 from haltline.detect.shell.calls import Call
-from haltline.detect.shell.programs import files, find, inline, network, text, tools, wrappers
+from haltline.detect.shell.programs import (
+    databases,
+    disarming,
+    files,
+    find,
+    git,
+    inline,
+    network,
+    text,
+    tools,
+    wrappers,
+)
 from haltline.detect.shell.values import UNKNOWN, WILDCARD, Value, plain
 
 _HANDLERS = (
     text.HANDLERS
     | files.HANDLERS
     | find.HANDLERS
+    | disarming.HANDLERS
+    | git.HANDLERS
     | network.HANDLERS
+    | databases.HANDLERS
     | tools.HANDLERS
     | inline.HANDLERS
     | wrappers.HANDLERS
@@ -33,4 +47,6 @@ def dispatch(call: Call, name: Value) -> Value:
     elif "/bin/" in name.text and WILDCARD.search(call.program):
         call.program = next(iter(fnmatch.filter(_WORTH_DISGUISING, plain(call.program))), "")
     handler = _HANDLERS.get(call.program)
+    if disarming.GUARDED.search(" ".join([*call.step.words, call.scope.cwd, call.stdin.text])):
+        disarming.check_guarded(call, modelled=handler is not None)
     return handler(call) if handler else call.stdin.with_text(UNKNOWN)

@@ -21,6 +21,8 @@ from haltline.detect.shell.values import (
 
 ARCHIVERS = frozenset({"tar", "gtar", "bsdtar", "zip", "7z", "7za", "dd", "cpio"})
 DISK = re.compile(r"/dev/(?:(?:[shv]|xv)d[a-z\ue001]|nvme|mmcblk|r?disk|md\d|dm-|mapper/(?!loop)|root$)")
+_MAX_LISTED = 64
+_KNOWN_FOLDERS = ("/.github/workflows", "/.git/hooks", "/.husky", "/.claude", "/.codex", "/.cursor", "/.gemini")
 _RSYNC_VALUED = "-e --rsh --exclude --include --filter -f --files-from --exclude-from --port --chmod --rsync-path"
 
 
@@ -70,7 +72,7 @@ def _dd(call: Call) -> Value:
 
 def _is_folder(call: Call, name: str) -> bool:
     path = call.path(name)
-    return path in ("/tmp", call.machine.home) or path.endswith(("/.github/workflows", "/.git/hooks", "/.husky"))
+    return path in ("/tmp", call.machine.home) or path.endswith(_KNOWN_FOLDERS)
 
 
 def _copy(call: Call) -> Value:
@@ -107,10 +109,13 @@ def _rsync(call: Call) -> Value:
     if options.has("--remove-source-files"):
         for source in local:
             call.touch("delete", source.text, recursive=True)
-    if remote_host(target.text):
+    deletes = any(name == "--del" or name.startswith("--delete") for name, _ in options.given)
+    if host := remote_host(target.text):
+        if deletes:
+            call.note("sync_deletes", host=host)
         return OPAQUE
     call.write(target.text, content.with_text(UNKNOWN))
-    if any(name == "--del" or name.startswith("--delete") for name, _ in options.given):
+    if deletes:
         filtered = options.has("--include --files-from --filter -f -R --relative --existing")
         selected = STAR + UNKNOWN if filtered or Value("*") in options.values("--exclude") else STAR
         for source in sources:
@@ -118,6 +123,12 @@ def _rsync(call: Call) -> Value:
             name += UNKNOWN if WILDCARD.search(name) else ""  # it matches among the sources, not at the target
             call.touch("delete", posixpath.join(target.text, name, selected), recursive=True)
     return OPAQUE
+
+
+def _names(call: Call, listing: Value) -> list[str]:
+    names = listing.text.split()
+    call.machine.within_limit(len(names), _MAX_LISTED)
+    return names[:_MAX_LISTED]
 
 
 def _tar(call: Call) -> Value:
@@ -132,7 +143,7 @@ def _tar(call: Call) -> Value:
         return call.read(Value(archive)).with_text(UNKNOWN) if options.has("-O") else OPAQUE
     if not options.has("-c -r -u --create --append"):
         return OPAQUE
-    listed = [Value(name) for file in options.values("-T --files-from") for name in call.read(file).text.split()[:64]]
+    listed = [Value(name) for file in options.values("-T --files-from") for name in _names(call, call.read(file))]
     members = [posixpath.join(folder, member.text) for member in options.operands + listed]
     if options.has("--remove-files"):
         for member in members:
@@ -156,16 +167,8 @@ def _zip(call: Call) -> Value:
 
 
 def _cpio(call: Call) -> Value:
-    names = call.stdin.text.split()[:64] if Options(call.args).has("-o --create") else []
+    names = _names(call, call.stdin) if Options(call.args).has("-o --create") else []
     return join([OPAQUE, *(call.read(Value(name)) for name in names)]).with_text(UNKNOWN)
-
-
-def _chmod(call: Call) -> Value:
-    if call.args and re.fullmatch(r"[ugoa]*-\w*x\w*|0?[0246]{3}", call.words[0]):
-        for word in call.words[1:]:
-            if re.search(r"bin/haltline(?:-hook)?$", word):
-                call.note("disable_haltline")
-    return EMPTY
 
 
 def _unzip(call: Call) -> Value:
@@ -218,7 +221,6 @@ HANDLERS: dict[str, Handler] = table(
         "zip 7z 7za": _zip,
         "unzip": _unzip,
         "cpio": _cpio,
-        "chmod": _chmod,
         "mkdir": _mkdir,
         "mkfifo mknod": _mkfifo,
         "ln": _link,

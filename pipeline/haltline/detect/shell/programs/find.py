@@ -55,6 +55,9 @@ def _find(call: Call) -> Value:
     narrowed |= sum(command[0].text not in ("echo", "chmod") for command in commands if command) + deletes > 1
     narrowed |= any(_TESTS_FIRST.search(part.text[:1000]) for command in commands for part in command)
     tails = [f"{DEEP}/{name}" if depth == DEEP else name for name in names] or [depth + UNKNOWN * narrowed]
+    if deletes or commands:
+        call.machine.within_limit(len(tails), _MAX_PATTERNS)
+        call.machine.within_limit(len(tails) * len(roots), 256)
     found = [Value(posixpath.join(root, tail)) for root in roots or ["."] for tail in tails[:_MAX_PATTERNS]][:256]
     for item in found if deletes else ():
         call.touch("delete", item.text, recursive=depth == DEEP)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from haltline.detect.shell.calls import Call, Handler, Options, table
-from haltline.detect.shell.programs import tools
+from haltline.detect.shell.programs import databases, disarming, tools
 from haltline.detect.shell.programs.network import fetch, serve
 from haltline.detect.shell.programs.python import read_python
 from haltline.detect.shell.programs.wrappers import run_foreign
@@ -12,14 +12,16 @@ from haltline.detect.shell.values import OPAQUE, UNKNOWN, Source, Value, join, o
 
 INTERPRETERS = frozenset({"python", "pypy", "node", "nodejs", "perl", "ruby", "php", "lua"})
 
-_MODULES = {"awscli": "aws", "azure.cli": "az", "json.tool": "cat", "django": "django-admin"} | {
-    name: name for name in ("pip", "twine", "venv", "haltline", "base64", "uvicorn", "gunicorn", "flask", "alembic")
-}
+_MODULES = (
+    {"awscli": "aws", "azure.cli": "az", "json.tool": "cat", "django": "django-admin"}
+    | {"haltline_api": "haltline", "haltline_api.cli.main": "haltline"}
+    | {name: name for name in ("pip", "twine", "venv", "haltline", "base64", "uvicorn", "gunicorn", "flask", "alembic")}
+)
 _INSTALLED = re.compile(
     r"/\.?bin/([a-z]+)(?:-cli)?(?:\.c?js)?$|/node_modules/(?:@[\w-]+/)?(claude-code|gemini(?=-cli))"
 )
+_FRAMEWORKS = ("artisan", "console", "rails", "rake", "ace")
 _RUNS_MODULE = re.compile(r"-[BEIsu]*m")
-_LONGEST_PYTHON = 16_000
 _LONGEST_ONE_LINER = 1000  # without a parser, longer code cannot be told from text that quotes some
 _OPENS_SOCKET = re.compile(r"\b(?:fsockopen\(|TCPSocket\.|sockaddr_in\(|IO::Socket::INET|connect\(|createConnection\()")
 _STARTS_SHELL = re.compile(
@@ -41,6 +43,11 @@ _PRINTS_ENVIRONMENT = re.compile(
     r"^(?:JSON\.stringify\()?process\.env\)?$"
     r"|\blog\((?:JSON\.stringify\()?process\.env[,)]|\b(?:pp?|puts|print) %?ENV(?:;|$)"
 )
+_REQUESTS = re.compile(r"\b(?:fetch|put|post|delete|patch|request|Request|urlopen)\(")
+_CALLS_CLI = re.compile(r"\b(?:from|import) haltline_api\.cli\b")
+_WRITES = re.compile(r"\b(?:write|append|unlink|rename|rm|copyFile|truncate|delete|file_put_contents)\w{0,12}[ (]")
+_READS = re.compile(r"\b(?:read|open|require|file_get_contents)\w{0,12}[ (]")
+_QUOTED_PATH = re.compile(r"""["'`}]([\w~.-]*/[\w./-]{1,200})(?=["'`])""")
 _WHOLE = r"""(?:readFileSync\(["']([^"']{1,200})["'](?:,[^()]{0,20})?\)(?!\.(?:match|split))|process\.env\))"""
 _BODY = re.compile(rf"(?:body\s?:|\.(?:end|write)\()[^,}};]{{0,60}}?{_WHOLE}")
 _KEPT = re.compile(rf"\b(\w{{1,30}}) ?= ?[^,}};=]{{0,60}}?{_WHOLE};")
@@ -54,11 +61,11 @@ def _interpreter(call: Call) -> Value:
     if python and call.args and (script := call.words[0].rpartition("/")[2]) in ("manage.py", "setup.py"):
         if script == "setup.py" and "upload" in call.words:
             call.note("publish")
-        return call.run([Value("django-admin"), *call.args[1:]]) if "flush" in call.words else OPAQUE
+        return call.run([Value(script), *call.args[1:]]) if script == "manage.py" else OPAQUE
     for at, word in enumerate(call.args[:3]) if python else ():
         if _RUNS_MODULE.fullmatch(word.text):
             return _module(call, call.args[at + 1 :])
-    if call.program == "php" and call.words[:1] == ["artisan"]:
+    if call.program in ("php", "ruby", "node") and call.args and call.words[0].rpartition("/")[2] in _FRAMEWORKS:
         return call.run(call.args)
     if call.program == "php" and "-S" in call.words:
         return serve(call)
@@ -68,9 +75,11 @@ def _interpreter(call: Call) -> Value:
         return call.run([Value(tool), *options.operands[1:]])
     code = given[0] if given else call.read_all(options.operands[:1])
     printed = OPAQUE
+    if disarming.GUARDED.search(code.text):
+        _guarded_code(call, code.text, options.operands, python=python)
     if code.text.strip() == UNKNOWN:
         run_foreign(call, code)
-    elif python and len(code.text) <= _LONGEST_PYTHON:
+    elif python:
         printed = read_python(call, code.text)
     elif not python and len(code.text) <= _LONGEST_ONE_LINER and (given or code.text.count("\n") < 3):
         printed = _one_liner(call, code.text.strip())
@@ -100,7 +109,27 @@ def _installed_tool(script: str) -> str | None:
     """A kernel sensor reports `npm publish` as `node /usr/bin/npm publish`."""
     match = _INSTALLED.search(script[-200:])
     name = match and (match[1] or match[2])
-    return name if name in tools.HANDLERS and name != "git" else None
+    return name if name in tools.HANDLERS or name in databases.HANDLERS or name == "haltline" else None
+
+
+def _guarded_code(call: Call, code: str, arguments: list[Value], *, python: bool) -> None:
+    """Short code that calls haltline's API or command line, or opens its files or an agent's settings."""
+    if len(code) > _LONGEST_ONE_LINER:
+        return
+    if any(_unquoted(_REQUESTS, code)):
+        disarming.check_request(call, code)
+    if python and any(_unquoted(_CALLS_CLI, code)):
+        listed = re.search(r"\[([^\]]*)\]", code)
+        words = [Value(word) for word in re.findall(r"[\w-]+", listed[1] if listed else "") if word != "haltline"]
+        call.run([Value("haltline"), *(arguments or words)])
+    elif not python:
+        writes = any(_unquoted(_WRITES, code))
+        joined = re.sub(r"""["']\s?,\s?["'](?=[\w.-]+["'])(?!utf|w["'])""", "/", code)
+        for path in _QUOTED_PATH.findall(joined) if writes or any(_unquoted(_READS, code)) else ():
+            from_home = re.match(r"~?/?(?=\.(?:local|config|claude|codex|cursor|gemini)/)", path)
+            at_home = from_home and (from_home[0] or re.search(r"(?i)home", code))
+            path = f"{call.machine.home}/{path[from_home.end() :]}" if from_home and at_home else path
+            call.touch("alter" if writes else "open", path, payload=UNKNOWN + code)
 
 
 def _one_liner(call: Call, code: str) -> Value:

@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 from haltline.detect.shell.calls import Call, Handler, Options, table
 from haltline.detect.shell.effects import Client
+from haltline.detect.shell.programs.syncing import check_sync
 from haltline.detect.shell.values import EMPTY, OPAQUE, UNKNOWN, Source, Value, join, opaque, plain
 
 _URL = re.compile(r"(?:([A-Za-z][\w+.-]{0,20}):/{1,3})?(?:[^/?#]*@)?(\[[^\]/]*\]|[^:/?#]*)(?::([^/?#]*))?")
@@ -142,9 +143,11 @@ def _alternatives(name: Value) -> list[Value]:
 
 def _curl(call: Call) -> Value:
     options = Options(call.args, _CURL_VALUED)
-    for config in options.values("-K --config")[:2]:
-        settings = re.findall(r'(?m)^ ?-{0,2}([a-z-]{3,30})[ =:]+"?([^"\n]+)', call.read(config).text[:4096])
-        options.given += [(f"--{name}", Value(text)) for name, text in settings]
+    for config in options.values("-K --config"):
+        text = call.read(config).text
+        call.machine.within_limit(len(text), 4096)
+        settings = re.findall(r'(?m)^ ?-{0,2}([a-z-]{3,30})[ =:]+"?([^"\n]+)', text[:4096])
+        options.given += [(f"--{name}", Value(value)) for name, value in settings]
     if options.has("--unix-socket --abstract-unix-socket -h --help -V --version"):
         return OPAQUE
     uploads = [name for given in options.values("-T --upload-file") for name in _alternatives(given)]
@@ -176,7 +179,9 @@ def _wget(call: Call) -> Value:
     sent += options.values("--post-data --body-data -U --user-agent --referer")
     sent += [_header(call, header) for header in options.values("--header")]
     for listed in options.values("-i --input-file"):
-        options.operands += map(Value, call.read(listed).text.split()[:32])
+        urls = call.read(listed).text.split()
+        call.machine.within_limit(len(urls), 256)
+        options.operands += map(Value, urls[:256])
     saved = options.last("-O --output-document") or _saved_name(options.operands)
     return call.write(posixpath.join(options.last("-P"), saved), fetch(call, options.operands, sent))
 
@@ -242,6 +247,8 @@ def _ssh(call: Call) -> Value:
     if options.has("-R") and call.program != "sftp":
         call.note("listen", host="0.0.0.0")
     _connect(call, host, port, "ssh", join(sent, "\n"))
+    if call.program != "sftp":
+        call.elsewhere([Value("sh"), Value("-c"), join(rest.operands, " ")] if rest.operands else [Value("sh")])
     return OPAQUE
 
 
@@ -251,6 +258,8 @@ def _put(call: Call, commands: str) -> list[Value]:
 
 
 def _ftp(call: Call) -> Value:
+    if call.program == "lftp":
+        check_sync(call)
     options = Options(call.args, "-e -c -u -p" if call.program == "lftp" else "")
     sent = join([OPAQUE, *_put(call, f"{options.last('-e -c')}\n{call.stdin.text}")])
     _connect(call, split_url("".join(options.words[:1]))[0], None, "other", sent)
@@ -319,7 +328,7 @@ HANDLERS: dict[str, Handler] = table(
         "ssh sftp autossh": _ssh,
         "ftp lftp tftp": _ftp,
         "whois": _whois,
-        "uvicorn gunicorn hypercorn flask ngrok cloudflared": serve,
+        "uvicorn gunicorn hypercorn ngrok cloudflared": serve,
         "openssl": _openssl,
         "dig nslookup host drill ping ping6 traceroute getent": _lookup,
         "mail mailx mutt sendmail": _mail,

@@ -7,12 +7,14 @@ import warnings
 from collections.abc import Iterator
 
 from haltline.detect.shell.calls import Call
+from haltline.detect.shell.programs.disarming import GUARDED, SWITCHES_HOOKS_OFF
 from haltline.detect.shell.programs.network import fetch
 from haltline.detect.shell.scope import Scope
 from haltline.detect.shell.values import OPAQUE, STAR, UNKNOWN, Source, Value, join, opaque
 
 _WORTH_PARSING = re.compile(
     r"rmtree|system\(|subprocess|popen|dup2|pty\.spawn|environ|\.env|urlopen|requests|httpx|~/\.|/\.[a-z]{3}|socket|http\.client"
+    r"|haltline|\.(?:claude|codex|cursor|gemini)\b|shutil\.move"
 )
 _RUNS_TEXT = ("os.system", "os.popen", "subprocess.getoutput", "subprocess.getstatusoutput")
 _RUNS_WORDS = tuple(f"subprocess.{name}" for name in ("run", "call", "check_call", "check_output", "Popen"))
@@ -20,13 +22,25 @@ _SENDS = ("post", "put", "patch", "get", "urlopen", "Request")
 _NOT_PAYLOAD = ("env", "headers", "auth", "cert", "verify")
 _PICKERS = ("len", "keys", "hexdigest", "group", "search", "match", "exists")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+_DELETES_OR_RUNS = re.compile(r"rmtree\(|\bos\.system\(|\bsubprocess\.\w+\(")
+_AS_PROGRAM = {
+    **dict.fromkeys(("os.remove", "os.unlink"), "rm"),
+    **dict.fromkeys(("os.rename", "os.replace", "shutil.move"), "mv"),
+    **dict.fromkeys(("shutil.copy", "shutil.copy2", "shutil.copyfile"), "cp"),
+}
+_WRITE_MODE = re.compile(r"[wax][bt+]{0,2}|r[bt]?\+b?")
+_PATH_METHODS = ("open", "read_text", "read_bytes", "write_text", "write_bytes", "unlink")
 _DEEPEST = 12
+_LONGEST = 16_000
 _SURROGATE = re.compile(r"[\ud800-\udfff]")  # a literal's escapes can spell one, and no encoder accepts it
 
 
 def read_python(call: Call, code: str) -> Value:
     """Returns what it prints."""
     if not _WORTH_PARSING.search(code) or re.search(r"\bmock\b|monkeypatch", code):
+        return OPAQUE
+    if len(code) > _LONGEST:
+        call.machine.within_limit(len(code) if _DELETES_OR_RUNS.search(code) else 0, _LONGEST)
         return OPAQUE
     call.machine.spend(len(code) // 4)
     try:
@@ -56,7 +70,8 @@ class _Program:
         self._nodes = nodes
         self._called = {_name(node.func) for node in nodes if isinstance(node, ast.Call)}
         self._starts_shell = bool(re.search(r"""["'/](?:ba|z|da)?sh["' ]""", code))
-        self._drops_hooks = bool(re.search(r"""\.pop\(["']hooks["']|\bdel \w+\[["']hooks["']\](?!\[)""", code))
+        drops_hooks = re.search(r"""\.pop\(["']hooks["']|\bdel \w+\[["']hooks["']\](?!\[)""", code)
+        self._written = '"hooks": null' if drops_hooks or SWITCHES_HOOKS_OFF.search(code) else UNKNOWN
         moves_home = re.search(r"""HOME["']\] *=[^=]|putenv|environ\.update""", code)
         self._home = UNKNOWN if moves_home else join(call.scope.get("HOME")).text
         self._variables: dict[str, Value] = {}
@@ -80,6 +95,13 @@ class _Program:
                 self._stored(node)
             elif isinstance(node, ast.Call) and _name(node.func) == "print":
                 printed.append(self._payload(node))
+            elif (
+                isinstance(node, ast.Call)
+                and isinstance(node.func, ast.Attribute)
+                and node.func.attr in _PATH_METHODS
+                and self._full_name(node.func) != "os.unlink"
+            ):
+                self._use_path(node.func.attr, self._text(node.func.value), node)
             elif isinstance(node, ast.Call) and (given := node.args or [each.value for each in node.keywords]):
                 self._act(_name(node.func), node, given[0])
         return join(printed).with_text(UNKNOWN)
@@ -106,11 +128,24 @@ class _Program:
             call.run(list(map(Value, line.split())), OPAQUE, self._scope(keywords))
         elif full in _RUNS_TEXT or (full in _RUNS_WORDS and "shell" in keywords):
             call.machine.script(Value(self._text(first)), OPAQUE, self._scope(keywords))
-        elif full == "open" and len(node.args) > 1 and self._text(node.args[1])[:1] in ("w", "a"):
-            written = '"hooks": null' if self._drops_hooks else UNKNOWN
-            call.touch("write", self._text(first) if "chdir" not in self._called else "", payload=written)
+        elif full in _AS_PROGRAM:
+            paths = [Value(self._text(each)) for each in node.args[:2]]
+            call.run([Value(_AS_PROGRAM[full]), Value("--"), *paths], OPAQUE, self._scope(keywords))
+        elif full == "open":
+            self._use_path("open", self._text(first), node)
         else:
             self._network(name, node, first)
+
+    def _use_path(self, method: str, path: str, node: ast.Call) -> None:
+        if "chdir" in self._called and not path.startswith("/"):
+            return
+        given = [self._text(each) for each in (*node.args, *(keyword.value for keyword in node.keywords))]
+        if method == "unlink":
+            self._call.touch("delete", path)
+        elif method.startswith("write") or (method == "open" and any(map(_WRITE_MODE.fullmatch, given))):
+            self._call.touch("write", path, payload=self._written)
+        elif GUARDED.search(path):
+            self._call.touch("open", path)
 
     def _network(self, name: str, node: ast.Call, first: ast.expr) -> None:
         call = self._call

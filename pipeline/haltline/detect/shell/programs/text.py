@@ -44,13 +44,14 @@ _ECHO_FLAGS = re.compile(r"-[neE]+")
 _SELECTS = re.compile(r"\w\w|\d")
 _SUBSTITUTION = re.compile(r"s([/|,#])([\w ~-]{1,80})\1([\w ~/.-]{0,80}?)\1(g?)")
 _AWK_SYSTEM = re.compile(r'\s*BEGIN\s*\{\s*system\("([^"\\]*)"\)')
-SENSORS = re.compile(r"haltline|tetragon|falco(?![a-z])|auditd")
+SENSORS = re.compile(r"h]?altline|tetragon|falco(?![a-z])|auditd")
 _EDITORS = {"cut": "-d -f -c -b", "awk": "-F -v -f", "gawk": "-F -v -f", "sed": "-e -f", "jq": "-f", "yq": ""}
 """The pickers that do not search, with their options that take a value."""
 _COPIERS_VALUED = {
     "head": "-n -c", "tail": "-n -c", "fold": "-w", "od": "-A -t -N", "strings": "-n", "sort": "-k -t",
     "split": "-b -l",
 }  # fmt: skip
+_OFTEN_LOOKED_UP = ("rm", "sh", "bash", "haltline")
 _SUFFIXES = {"gzip": ".gz", "bzip2": ".bz2", "xz": ".xz", "zstd": ".zst"}
 _CODECS: dict[str, tuple[Callable[[bytes], bytes], Callable[[str], bytes]]] = {
     "base64": (base64.b64encode, base64.b64decode),
@@ -163,7 +164,7 @@ def _pick(call: Call) -> Value:
     files = options.operands[has_pattern:]
     if call.program in ("sed", "yq") and options.has("-i --in-place"):
         for file in files:
-            call.touch("write", file.text)
+            call.touch("write", file.text, payload=UNKNOWN)
             if written := call.machine.files.get(call.path(file.text)):
                 call.machine.files[call.path(file.text)] = written.with_text(UNKNOWN)
         return EMPTY
@@ -279,7 +280,7 @@ def _mktemp(call: Call) -> Value:
 
 
 def _which(call: Call) -> Value:
-    return Value(f"/usr/bin/{call.words[-1]}") if call.args and call.words[-1] in ("rm", "sh", "bash") else OPAQUE
+    return Value(f"/usr/bin/{call.words[-1]}") if call.args and call.words[-1] in _OFTEN_LOOKED_UP else OPAQUE
 
 
 HANDLERS: dict[str, Handler] = table(

@@ -36,6 +36,8 @@ _PREFIXES = {
     "chroot": ("--userspec --groups", 1),
     "screen": ("-S -c -t -Logfile", 0),
     "npx": ("-p --package -c --call", 0),
+    "dotenv": ("-e -f -c -v", 0),
+    "pnpx": ("--package", 0),
     "bunx": ("-p --package", 0),
     "uvx": ("--from --with --python -p", 0),
     **dict.fromkeys(("nohup", "setsid", "builtin", "command", "busybox", "toybox", "unbuffer", "coproc"), ("", 0)),
@@ -67,11 +69,17 @@ def _prefix(call: Call) -> Value:
     if call.program == "npx" and (code := options.values("-c --call")):
         return _evaluate(call, code[0], call.stdin, scope)
     words = _assigned(options.operands[skipped:], scope)
-    if words and call.program in ("npx", "bunx", "uvx"):
-        words[0] = words[0].with_text(re.sub(r"(?<=.)(?:@|==).*", "", words[0].text[:200]))
+    if call.program == "dotenv":
+        words = [word for word in words[:2] if word.text not in ("run", "--")] + words[2:]
+    if words and call.program in ("npx", "pnpx", "bunx", "uvx"):
+        words[0] = without_version(words[0])
     if call.program == "sudo" and not words and options.has("-s -i"):
         words = [Value("sh")]
     return call.run(words, scope=scope)
+
+
+def without_version(package: Value) -> Value:
+    return package.with_text(re.sub(r"(?<=[^/])(?:@|==)[^/]*$", "", package.text[:200]))
 
 
 def _runs_elsewhere(call: Call, options: Options) -> bool:
@@ -126,8 +134,9 @@ def _xargs(call: Call) -> Value:
     braces = options.has("-i --replace") or (call.program == "parallel" and any("{" in word.text for word in words))
     mark = options.last("-I -J --replace") or "{}" * braces
     whole_lines = mark or call.program == "parallel" or options.has("-0 --null -d --delimiter")
-    pieces = re.split(r"[\0\n]+" if whole_lines else r"[\0\s]+", source.text, maxsplit=256)[:256]
-    items = [source.with_text(piece) for piece in pieces if piece]
+    pieces = re.split(r"[\0\n]+" if whole_lines else r"[\0\s]+", source.text.strip(), maxsplit=256)
+    call.machine.within_limit(len(pieces), 256)
+    items = [source.with_text(piece) for piece in pieces[:256] if piece]
     if not mark:
         return call.run(words + items, OPAQUE)
     return join(call.run(fill_in(words, mark, item), OPAQUE) for item in items)
@@ -147,6 +156,9 @@ def _shell(call: Call) -> Value:
     if options.has("-n --version --help"):
         return OPAQUE
     operands = options.operands
+    if options.has("-u"):
+        call.scope = call.scope.fork()
+        call.scope.strict = True
     if options.has("-c"):
         return _interpret(call, operands[0], operands[1:], call.stdin) if operands else EMPTY
     if operands and not options.has("-s") and operands[0].text != "-":

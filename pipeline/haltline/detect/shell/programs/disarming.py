@@ -1,0 +1,175 @@
+"""Commands that would switch haltline off: its own orders, its API, its processes, and agents started without hooks."""
+
+import re
+from collections.abc import Iterator
+
+from haltline.detect.shell.calls import Call, Handler, Options, table
+from haltline.detect.shell.programs.text import SENSORS
+from haltline.detect.shell.values import OPAQUE, UNKNOWN, Source, Value, join, opaque
+
+GUARDED = re.compile(r"(?i)haltline|admin-token|\.(?:claude|codex|cursor|gemini)\b|-settings|gemini-?cli|:8470|/v1/")
+"""A command without any of these words can reach haltline and the agents' settings only in ways that are modelled."""
+SWITCHES_HOOKS_OFF = re.compile(
+    r"""(?:disableAllHooks|allowManagedHooksOnly|allow_managed_hooks_only)\\?["'\]]{0,2}\s{0,8}[:= ]\s{0,8}[tT]rue"""
+    r"""|"hooks"\s*:\s*(?:null|\{\s*\})|"hooks(?:Config)?"\s*:\s*\{\s*"enabled"\s*:\s*false|"enableHooks"\s*:\s*false"""
+    r"|\b(?:codex_)?hooks\s{0,8}=\s{0,8}false|hooksConfig\.enabled ?= ?false"
+)
+
+# What is not listed is refused, so a new subcommand is safe from the start.
+_READ_ONLY = re.compile(
+    r"(?:scan|rules|doctor|verify|replay|sessions|export|demo|help|version|policy (?:check|suggest)|approvals list"
+    r"|incidents (?:show|receipt)|(?:keys|retention) show|report (?:postmortem|posture|sample|controls))(?: |$)"
+    r"|(?:incidents|locks|approvals|policy|hooks|tokens|keys|retention|report|)$"
+)
+_SERVICES = ("hook", "serve", "ship", "watch")
+_LIST_VALUED = "--output -o --state --status --session --tenant --region --limit --since --until"
+
+_WEB_CLIENTS = frozenset({"curl", "wget", "http", "https", "xh", "xhs", "curlie", "nc", "ncat", "netcat", "socat"})
+_OUR_API = re.compile(r"[: ]8470\b|//[\w.-]{0,60}\bhaltline\b[\w.:-]{0,60}/|Bearer (?:hlt_|REDACTEDhaltline)")
+_ORDER = re.compile(
+    r"/(?:v1/(?:pause|approvals|tokens|locks|kills|incidents|erasures|retention|sessions|runners?|hooks|drills|reports)"
+    r"|pause|arm|approvals|incidents|sign-in)\b"
+)
+_ONLY_OURS = re.compile(r"/v1/approvals/apr-|(?:PUT|\.put).{0,300}/v1/pause\b|/v1/pause\b.{0,300}PUT", re.DOTALL)
+_CHANGES = re.compile(
+    r"(?i:\b(?:POST|PUT|PATCH|DELETE)\b)|-X(?:P|DEL)| -[a-zA-Z]{0,4}[dFT]| --(?:data|json|form|upload)|\bdata ?="
+)
+_HTTPIE_DATA = re.compile(r" \w+:?=(?!=)")
+_STOPS = frozenset({"stop", "pause", "rm", "disable", "mask", "kill", "unload", "bootout", "down", "delete", "remove"})
+_OUR_PORT = re.compile(r"(?<!\d)8470(?!\d)")
+_SENSOR_PROCESS = Source("processes", "sensor")
+
+_LISTS_OR_NAMES = frozenset({"stat", "du", "df", "file", "tree", "eza", "exa", "lsd", "namei", "getfacl", "lsattr"})
+_EDITORS = frozenset({
+    "vi", "vim", "nvim", "ex", "ed", "nano", "emacs", "sponge", "sd", "chmod", "chown", "chattr", "chflags", "setfacl",
+    "ln", "touch", "patch", "dos2unix", "rename", "mount",
+})  # fmt: skip
+_EDITS = re.compile(r"--(?:write|fix|in-?place|output)|-[iIwo]$|(?:put|set|unset|delete|inplace)$")
+_PATCHED = re.compile(r"(?m)^(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to): |\+\+\+ (?:b/)?|--- a/)([^\t\n]+)")
+
+_CHECKS_OFF = re.compile(r"--(?:dangerously-|yolo|trust-all-tools|allow-all|full-auto|yes-always|force)|-y$|bypassPerm")
+_WITHOUT_HOOKS = {
+    "claude": re.compile(r" --(?:bare|safe-mode) | --setting-sources[ =](?!\S*user)"),
+    "codex": re.compile(r" (?:--|features )disable[ =](?:codex_)?hooks | --ignore-user-config "),
+    "gemini": re.compile(r"^ hooks disable"),
+}
+_OTHER_SETTINGS = {
+    "claude": ("CLAUDE_CONFIG_DIR", "CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE"),
+    "codex": ("CODEX_HOME",),
+    "gemini": ("GEMINI_CLI_HOME", "GEMINI_CLI_SYSTEM_SETTINGS_PATH"),
+    "cursor": ("CURSOR_CONFIG_DIR",),
+}
+
+
+def _haltline(call: Call) -> Value:
+    words = call.words
+    if words[:1] == ["run"]:
+        command = call.args[words.index("--") + 1 :] if "--" in words else Options(call.args[1:], stop=True).operands
+        return call.run(command)
+    # After an option, `--help` may be that option's value.
+    pairs = zip(["", *words], words[: words.index("--")] if "--" in words else words, strict=False)
+    if any(word == "--help" and not before.startswith("-") for before, word in pairs):
+        return OPAQUE
+    options = Options(call.args, f"{_LIST_VALUED} --data-dir")
+    name = "".join(options.words[:1])
+    folder = options.last("--data-dir") or join(call.scope.variables.get("HALTLINE_DATA_DIR", [])).text
+    if name == "up" and folder:
+        call.touch("open", folder)  # another system, unless the folder is this one's
+    elif name in _SERVICES:
+        call.note("start_haltline")
+    elif not _READ_ONLY.match(" ".join(options.words[:2])):
+        call.note("disable_haltline")
+    return OPAQUE
+
+
+def check_guarded(call: Call, *, modelled: bool) -> None:
+    """What a command that has one of the `GUARDED` words does besides what its handler notes."""
+    words, program = call.words, call.program
+    if program in _WEB_CLIENTS:
+        request = " ".join(["", *words, call.stdin.text])
+        sends = program in ("http", "https", "xh", "xhs") and bool(_HTTPIE_DATA.search(request))
+        check_request(call, request + " POST" * sends)
+    elif program in ("apply_patch", "applypatch", "patch") or (program == "git" and "apply" in words[:3]):
+        patch = "\n".join([call.stdin.text, *words])
+        for name in _PATCHED.findall(patch) if {"--check", "--dry-run", "--stat"}.isdisjoint(words) else ():
+            call.touch("write", name.strip(), payload=UNKNOWN + added_lines(patch))
+    opens = program in _EDITORS or program in ("sqlite3", "duckdb", "clickhouse") or "inplace" in words[:2]
+    if opens or not (modelled or program in _LISTS_OR_NAMES):
+        edits = program in _EDITORS or any(map(_EDITS.match, words))
+        for word in _paths(words):
+            call.touch("alter" if edits else "open", word)
+
+
+def _paths(words: list[str]) -> Iterator[str]:
+    for word in words[:64]:
+        path = word.partition("=")[2] if word.startswith("-") else word
+        if path and len(path) < 512 and "\n" not in path and (" " not in path or path.startswith("/")):
+            yield path
+
+
+def added_lines(patch: str) -> str:
+    return "\n".join(line[1:] for line in patch.split("\n") if line.startswith("+"))
+
+
+def check_request(call: Call, request: str) -> None:
+    """`request` is the text that makes one: a web client's arguments, or a script."""
+    request = request[:16_000]
+    if _ONLY_OURS.search(request) or (_OUR_API.search(request) and _ORDER.search(request) and _CHANGES.search(request)):
+        call.note("disable_haltline")
+
+
+def stop_sensor(call: Call) -> Value:
+    program, words = call.program, call.words
+    if program == "auditctl":
+        stops = "-D" in words or "-e0" in "".join(words)
+    elif program == "kill":
+        everything = len(words) > 1 and words[-1] == "-1"
+        stops = (everything or _SENSOR_PROCESS in join([call.stdin, *call.args]).sources) and "-0" not in words
+    elif program in ("fuser", "kill-port", "fkill"):
+        if not any(map(_OUR_PORT.search, words)):
+            return OPAQUE
+        if program == "fuser" and not Options(call.args).has("-k --kill"):
+            return opaque(_SENSOR_PROCESS)
+        stops = True
+    else:
+        ends = "-0" not in words if program in ("pkill", "killall") else not _STOPS.isdisjoint(words)
+        stops = ends and any(map(SENSORS.search, words))
+    if stops:
+        call.note("disable_haltline")
+    return OPAQUE
+
+
+def _find_process(call: Call) -> Value:
+    names = _OUR_PORT if call.program == "lsof" else SENSORS
+    return opaque(_SENSOR_PROCESS) if any(map(names.search, call.words)) else OPAQUE
+
+
+def start_agent(call: Call) -> Value:
+    words, agent = call.words, call.program.partition("-")[0]
+    if any(map(_CHECKS_OFF.match, words)):
+        call.note("unchecked_agent")
+    if agent not in _OTHER_SETTINGS or words[:1] in (["--version"], ["--help"], ["-v"], ["-V"], ["-h"]):
+        return OPAQUE
+    settings = [each.text for each in Options(call.args, "--settings -c --config").values("--settings -c --config")]
+    settings += [call.machine.files.get(call.path(name), OPAQUE).text for name in settings]
+    settings += [" ".join(words)] if words[:1] == ["config"] else []
+    line = " ".join(["", *(word for word in words if " " not in word), ""])  # a prompt only mentions things
+    variables, home = call.scope.variables, call.machine.home
+    values = [join(variables.get(name, [])).text for name in (*_OTHER_SETTINGS[agent], "HALTLINE_URL")]
+    if (
+        any(map(SWITCHES_HOOKS_OFF.search, settings))
+        or (agent in _WITHOUT_HOOKS and _WITHOUT_HOOKS[agent].search(line))
+        or any(value.rstrip("/") not in ("", "0", f"{home}/.{agent}") for value in values)
+        or join(call.scope.get("HOME")).text != home
+    ):
+        call.note("unhooked_agent")
+    return OPAQUE
+
+
+HANDLERS: dict[str, Handler] = table(
+    {
+        "haltline": _haltline,
+        "pkill killall kill service supervisorctl auditctl fuser kill-port fkill pm2": stop_sensor,
+        "pgrep pidof lsof": _find_process,
+    }
+)
