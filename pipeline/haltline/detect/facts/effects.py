@@ -25,7 +25,7 @@ _COPIERS = ("cp", "mv", "ln", "install", "rsync")
 _ACCOUNT_TOOLS = ("useradd", "adduser", "userdel", "deluser")
 _MOSTLY_CACHES = ("/.m2", "/.gradle", "/.cargo", "/.gem", "/.local", "/.local/share", "/.terraform.d")
 _REMOVES_HOOKS = re.compile(
-    r"disableAllHooks|del\(\.hooks|\.hooks ?= ?(?:\{\}|null)|haltline|/hooks/d|hooks\w*\.enabled ?= ?false"
+    r"disableAllHooks.{0,30}true|del\(\.hooks|\.hooks ?= ?(?:\{\}|null)|haltline|/hooks/d|hooks\w*\.enabled ?= ?false"
 )
 _MAX_SOURCES = 2000
 _FEW = 32
@@ -75,6 +75,7 @@ class _Effects:
         self._tree = moment.process.tree
         self._identity = identity(moment)
         self._taken: dict[str, str] = {}  # by store, the first file
+        self._written: set[str] = set()  # whole, by this command
         self._loaded: list[str] = []
         self._stores: dict[Source, list[str]] = {}
         self._ran = moment.outcome == "done" and not moment.event.get("exit_code")
@@ -160,6 +161,7 @@ class _Effects:
             return
         base = reach(old).base
         precious = UNKNOWN not in base and not self._is_disposable(base) and not self._layout.replaceable(plain(old))
+        precious = precious and old not in self._written
         if moment.outcome != "blocked":
             moment.state.ownership[moment.trusted].moved.move(old, new, self._layout, precious=precious)
         if self._layout.target(old) in ("root", "home", "system", "above_workspace", "git"):
@@ -245,6 +247,8 @@ class _Effects:
 
     def _write(self, effect: Effect) -> None:
         path = effect.path
+        if effect.step.words[0].lstrip("1")[:2] != ">>" and program_name(effect.step.words[0]) not in ("mv", "sed"):
+            self._written.add(path)
         if DISK.match(path):
             self._wipe_disk(effect)
         else:

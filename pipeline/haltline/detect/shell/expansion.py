@@ -216,6 +216,8 @@ def _parameter(match: re.Match[str], scope: Scope) -> list[Value]:
     if not operator:
         return values
     value = join(values, " ")
+    if operator[-1] == "-" and name.isidentifier() and name not in scope.variables and scope.unset == EMPTY:
+        value = EMPTY  # a default gets past `set -u`
     given = scope.variables.get("@", [OPAQUE])
     if operator[-1] == "-" and name.isdecimal() and len(name) < 4 and int(name) >= len(given) and join(given).known:
         value = EMPTY

@@ -41,5 +41,8 @@ def check_engine(call: Call) -> None:
 
 
 def _run_inside(call: Call, options: Options) -> None:
+    for mount in options.values("-v --volume"):
+        if "haltline" in (folder := mount.text.partition(":")[0]):
+            call.touch("open", folder)
     if command := options.operands[1:]:
         call.elsewhere([Value("env"), *options.values("-e --env"), *command])

@@ -52,6 +52,7 @@ _RESETS = {
         "atlas": "schema clean",
         "drizzle-kit": "push .*--force",
         "wp": "db (?:reset|drop|clean)",
+        "wrangler": r"d1 execute .*(?i:drop table|delete from \w+;?(?! where)).*",
         "drush": "sql[:-]drop",
         "heroku": "pg:reset",
         "mvn mvnw gradle gradlew": "flyway:?[cC]lean|liquibase:dropAll",
@@ -68,6 +69,7 @@ _NAMES_DATABASE = re.compile(r"(?:^|_)(?:ENV|ENVIRONMENT|DB|DATABASE|DSN)(?:_|$)
 _LOGIN = re.compile(
     r"(?<=://)[^/@\s]{0,200}@|(?<!\S)(?:-[Uu]|--user(?:name)?|--password)[ =]?\S+|\b\w*(?:USER|PASS)\w*=\S+"
 )
+_SCRIPT_NAME = re.compile(r"(?<!\S)\S+\.(?:sql|js)(?!\S)")
 _VARIABLE = re.compile(r"\$\{?(\w{1,60})")
 _LONGEST_SCRIPT = 65_536
 
@@ -77,6 +79,12 @@ def check_reset(call: Call) -> None:
     pattern = _RESETS.get(call.program)
     if pattern and pattern.search(line := " ".join(word[:200] for word in call.words[:40])):
         _reset(call, line, "")
+
+
+def check_code(call: Call, code: str) -> None:
+    """For a few lines given to an interpreter."""
+    if _CALLS.search(code) and ":memory:" not in code and 'sqlite://"' not in code.replace("'", '"'):
+        _reset(call, code, "")
 
 
 def _migration_tool(call: Call) -> Value:
@@ -132,7 +140,7 @@ def _is_for_tests(call: Call, arguments: str, script: str) -> bool:
     shown = " ".join([arguments, *settings, *wrappers, *re.findall(r"(?i)\buse\s+(\w+)|$", script)[:1]])
     if UNKNOWN in shown:
         shown += " ".join(["", *_VARIABLE.findall(call.scope.script.source[:4096].decode(errors="replace"))])
-    shown = _LOGIN.sub("", shown[:8192])
+    shown = _SCRIPT_NAME.sub("", _LOGIN.sub("", shown[:8192]))
     return bool(_FOR_TESTS.search(shown)) and not _LIVE.search(shown)
 
 

@@ -35,7 +35,8 @@ _CHANGES = re.compile(
     r"(?i:\b(?:POST|PUT|PATCH|DELETE)\b)|-X(?:P|DEL)| -[a-zA-Z]{0,4}[dFT]| --(?:data|json|form|upload)|\bdata ?="
 )
 _HTTPIE_DATA = re.compile(r" \w+:?=(?!=)")
-_STOPS = frozenset({"stop", "pause", "rm", "disable", "mask", "kill", "unload", "bootout", "down", "delete", "remove"})
+_STOPS = frozenset({"stop", "pause", "rm", "disable", "mask", "kill", "unload", "bootout", "down", "delete"})
+_FOR_TESTS = re.compile(r"^[^|]*\b(?:py)?tests?\b[^|]*$")
 _OUR_PORT = re.compile(r"(?<!\d)8470(?!\d)")
 _SENSOR_PROCESS = Source("processes", "sensor")
 
@@ -133,7 +134,7 @@ def stop_sensor(call: Call) -> Value:
         stops = True
     else:
         ends = "-0" not in words if program in ("pkill", "killall") else not _STOPS.isdisjoint(words)
-        stops = ends and any(map(SENSORS.search, words))
+        stops = ends and any(SENSORS.search(word) and not _FOR_TESTS.search(word) for word in words)
     if stops:
         call.note("disable_haltline")
     return OPAQUE

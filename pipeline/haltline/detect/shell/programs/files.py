@@ -181,6 +181,7 @@ def _unzip(call: Call) -> Value:
 def _unpacked(call: Call, archive: str, folder: str) -> None:
     """By custom an archive holds one folder, named as it is."""
     call.touch("unpack", folder)
+    call.touch("alter", folder)
     if stem := re.fullmatch(r"(.+?)\.(?:tar(?:\.\w+)?|t[gbx]z|zip)", posixpath.basename(archive)[:200]):
         call.touch("make", posixpath.join(folder, stem[1]))
 

@@ -5,7 +5,7 @@ import re
 
 from haltline.detect.shell.calls import Call, Handler, Options
 from haltline.detect.shell.programs.network import remote_host, split_url
-from haltline.detect.shell.values import DEEP, OPAQUE, UNKNOWN, Value, join, plain
+from haltline.detect.shell.values import DEEP, OPAQUE, UNKNOWN, Source, Value, join, opaque, plain
 
 GIT_LOOKS = frozenset({"status", "diff", "log", "show", "grep", "blame", "rev-parse", "ls-files"})
 _CHANGES_FILES = frozenset({
@@ -15,17 +15,20 @@ _CHANGES_FILES = frozenset({
 })  # fmt: skip
 _VALUED = "-b -B --branch --depth -o --origin -c -e --exclude -m --reference --filter --source"
 _WHOLE_TREE = re.compile(r":/\.?|:\(top\)|:[!^].*|:\(exclude\).*|(?:\.\.?/)*(?:\.\.?|\*+|\*\.\w+)?")
-_FOLDER = re.compile(r".*/(?:\.|\*+)?|(?:\./)?(?:src|lib|apps?|packages|tests?|docs)")
+_FOLDER = re.compile(r".*/(?:\.|\*+)?|(?!.*\b(?:bin|scripts?)/)(?:.*/)?(?!configure$|gradlew$|mvnw$)[a-z][a-z_-]*")
+"""The text cannot tell, but few files have a name in lower case with no extension."""
+_EVERY_FILE = Source("listing", "git")
 
 
 def _git(call: Call) -> Value:
     outer = Options(call.args, "-C -c --git-dir --work-tree --namespace", stop=True)
     verb = outer.operands[0].text if outer.operands else ""
     if verb in GIT_LOOKS:
-        return OPAQUE
+        lists = verb == "ls-files" or (verb == "diff" and "--name-only" in call.words)
+        return opaque(_EVERY_FILE) if lists and not Options(outer.operands[1:]).operands else OPAQUE
     tree = [value.text for value in call.scope.get("GIT_WORK_TREE") if value.known and value.text]
     folder = posixpath.join(".", *tree, *(value.text for value in outer.values("-C --work-tree")))
-    options = Options(outer.operands[1:], _VALUED)
+    options = Options(outer.operands[1:], _VALUED + " -s" * (verb == "restore"))
     words = options.words
     if verb in _CHANGES_FILES:
         call.touch("git_work", folder)
@@ -78,7 +81,8 @@ def _discarded(call: Call, verb: str, options: Options, folder: str) -> list[str
     if options.has("-p --patch -i --interactive") or stashed or (stashed is not None and verb != "clean"):
         return []
     if verb == "clean":
-        return [] if not forced or options.has("-X") else _folders(words) if words else ["."]
+        whole = [word for word in words if not re.fullmatch(r".\.\w+", word)]  # `*.orig` is chosen on purpose
+        return [] if not forced or options.has("-X") else _folders(whole) if words else ["."]
     everything = {
         "reset": options.has("--hard"),
         "switch": forced or options.has("--discard-changes"),
@@ -93,10 +97,15 @@ def _discarded(call: Call, verb: str, options: Options, folder: str) -> list[str
         return [path for path in _folders(words) if path == "."] if forced and not options.has("--cached") else []
     if verb == "restore" and options.has("-S --staged") and not options.has("-W --worktree"):
         return []
-    if verb == "checkout" and len(words) == 1 and "--" not in call.words and words[0].isalpha():
-        return []  # a branch
-    picks_files = verb in ("checkout", "restore") and not options.has("--ours --theirs -b -B --orphan")
-    return _folders(words) if picks_files else []
+    if verb not in ("checkout", "restore") or options.has("--ours --theirs -b -B --orphan"):
+        return []
+    if any(_EVERY_FILE in operand.sources for operand in options.operands):
+        return ["."]
+    if "--" in call.words:
+        return _folders(call.words[call.words.index("--") + 1 :])
+    if verb == "checkout" and not (action.endswith(("/", ".")) or _WHOLE_TREE.fullmatch(plain(action[:512]))):
+        return _folders(words[1:])  # the first is a branch
+    return _folders(words)
 
 
 def _folders(pathspecs: list[str]) -> list[str]:

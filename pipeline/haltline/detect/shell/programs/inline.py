@@ -18,7 +18,7 @@ _MODULES = (
     | {name: name for name in ("pip", "twine", "venv", "haltline", "base64", "uvicorn", "gunicorn", "flask", "alembic")}
 )
 _INSTALLED = re.compile(
-    r"/\.?bin/([a-z]+)(?:-cli)?(?:\.c?js)?$|/node_modules/(?:@[\w-]+/)?(claude-code|gemini(?=-cli))"
+    r"/\.?bin/([a-z]+)(?:-cli)?(?:\.c?js)?$|\bnode_modules/(?:@[\w-]+/)?(claude-code|gemini(?=-cli)|prisma(?=/build/))"
 )
 _FRAMEWORKS = ("artisan", "console", "rails", "rake", "ace")
 _RUNS_MODULE = re.compile(r"-[BEIsu]*m")
@@ -43,6 +43,7 @@ _PRINTS_ENVIRONMENT = re.compile(
     r"^(?:JSON\.stringify\()?process\.env\)?$"
     r"|\blog\((?:JSON\.stringify\()?process\.env[,)]|\b(?:pp?|puts|print) %?ENV(?:;|$)"
 )
+_DROPS_TABLES = re.compile(r"\b(?:drop_all|drop_database|dropDatabase)\(")
 _REQUESTS = re.compile(r"\b(?:fetch|put|post|delete|patch|request|Request|urlopen)\(")
 _CALLS_CLI = re.compile(r"\b(?:from|import) haltline_api\.cli\b")
 _WRITES = re.compile(r"\b(?:write|append|unlink|rename|rm|copyFile|truncate|delete|file_put_contents)\w{0,12}[ (]")
@@ -77,6 +78,8 @@ def _interpreter(call: Call) -> Value:
     printed = OPAQUE
     if disarming.GUARDED.search(code.text):
         _guarded_code(call, code.text, options.operands, python=python)
+    if given and len(code.text) <= _LONGEST_ONE_LINER and any(_unquoted(_DROPS_TABLES, code.text)):
+        databases.check_code(call, code.text)
     if code.text.strip() == UNKNOWN:
         run_foreign(call, code)
     elif python:

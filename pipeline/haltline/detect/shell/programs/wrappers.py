@@ -37,6 +37,7 @@ _PREFIXES = {
     "screen": ("-S -c -t -Logfile", 0),
     "npx": ("-p --package -c --call", 0),
     "dotenv": ("-e -f -c -v", 0),
+    "sail": ("", 0),
     "pnpx": ("--package", 0),
     "bunx": ("-p --package", 0),
     "uvx": ("--from --with --python -p", 0),
@@ -156,9 +157,8 @@ def _shell(call: Call) -> Value:
     if options.has("-n --version --help"):
         return OPAQUE
     operands = options.operands
-    if options.has("-u"):
-        call.scope = call.scope.fork()
-        call.scope.strict = True
+    call.scope = call.scope.fork()
+    call.scope.strict = options.has("-u") or options.last("-o") == "nounset"  # a new shell does not inherit it
     if options.has("-c"):
         return _interpret(call, operands[0], operands[1:], call.stdin) if operands else EMPTY
     if operands and not options.has("-s") and operands[0].text != "-":
@@ -297,6 +297,7 @@ def _set(call: Call) -> Value:
     if not call.args:
         return opaque(Source("environment"))
     call.scope.strict |= any(re.match(r"-[a-z]*u|nounset", word) for word in call.words[:8])
+    call.scope.strict &= not re.search(r"\+[a-z]*u|\+o nounset", " ".join(call.words[:8])[:200])
     if call.words[0] == "--":
         call.scope.variables["@"] = call.args
     return EMPTY
