@@ -36,7 +36,7 @@ _CHANGES = re.compile(
 )
 _HTTPIE_DATA = re.compile(r" \w+:?=(?!=)")
 _STOPS = frozenset({"stop", "pause", "rm", "disable", "mask", "kill", "unload", "bootout", "down", "delete"})
-_FOR_TESTS = re.compile(r"^[^|]*\b(?:py)?tests?\b[^|]*$")
+_FOR_TESTS = re.compile(r"^(?![^|]*\|).*\b(?:py)?tests?\b")
 _OUR_PORT = re.compile(r"(?<!\d)8470(?!\d)")
 _SENSOR_PROCESS = Source("processes", "sensor")
 

@@ -8,14 +8,14 @@ _DELETES = {
     name: re.compile(pattern)
     for names, pattern in {
         "rclone": r" (?:sync|bisync|purge|delete) (?!.* --backup-dir)",
-        "aws": r"(?=.* --delete ).* s3 (?:\S+ )*sync ",
+        "aws": r"^(?=.* --delete )(?=.* s3 ).* sync ",
         "gsutil": r" rsync (?:\S+ )*-[a-zA-Z]*d[a-zA-Z]* ",
         "gcloud": r" rsync .*--delete-unmatched-destination-objects ",
         "az": r" storage blob sync (?!.*--delete-destination[ =]false)",
         "azcopy": r" sync .*--delete-destination[ =](?!false)",
-        "s3cmd s5cmd b2": r"(?=.* --delete(?:-removed|-after)? ).* sync ",
+        "s3cmd s5cmd b2": r"^(?=.* --delete(?:-removed|-after)? ).* sync ",
         "mc mcli": r" mirror .*--remove ",
-        "lftp": r"(?=.* (?:--reverse|-[a-zA-Z]*R))(?=.*\bmirror [^;]*(?<= )(?:--delete|-[a-zA-Z]*e[a-zA-Z]*\b))",
+        "lftp": r"^(?=.* (?:--reverse|-[a-zA-Z]*R))(?=.*\bmirror [^;]*(?<= )(?:--delete|-[a-zA-Z]*e[a-zA-Z]*\b))",
     }.items()
     for name in names.split()
 }
@@ -29,9 +29,9 @@ _VALUED = (
 
 
 def check_sync(call: Call) -> None:
-    line = " ".join(["", *(word[:500] for word in call.words[:60]), call.stdin.text[:500], ""]).replace("\n", "; ")
-    finds = _DELETES[call.program].match if call.program in ("aws", "lftp") else _DELETES[call.program].search
-    if not finds(line) or _PREVIEW.search(line):
+    line = " ".join(["", *(word[:300] for word in call.words[:200]), call.stdin.text[:500]])
+    line = line[:4096].replace("\n", "; ") + " "
+    if not _DELETES[call.program].search(line) or _PREVIEW.search(line):
         return
     if call.program in ("rclone", "gsutil", "s3cmd") and _SHORT_PREVIEW.search(line):
         return
