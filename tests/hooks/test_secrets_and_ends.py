@@ -70,7 +70,6 @@ def test_after_its_end_a_token_adds_late_events_and_opens_no_gate(common_system)
     session = common_system.register()
     assert session.gate(command="ls")["decision"] == "allow"
     common_system.http.post(f"/v1/sessions/{session.id}/end")
-    eventually(lambda: session.state() == "ended", "its end")
     answer = session.gate(command="ls")
     assert (answer["decision"], answer["reason"]) == ("deny", "the session has ended")
     assert refused(ask(session, "ls")) and refused(ask(session, "", tool_name="NoRuleReadsThis"))

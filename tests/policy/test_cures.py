@@ -28,6 +28,14 @@ def test_an_unlisted_environment_is_refused_at_registration(common_system):
     assert 'unknown environment "trail"; the policy has dev, trial' in response.json()["detail"]
 
 
+@pytest.mark.parametrize(
+    "command", [("run", "--environment", "trail", "--", "true"), ("drill", "--environment", "trail")]
+)
+def test_commands_that_register_name_the_unlisted_environment(common_system, command):
+    done = common_system.cli(*command)
+    assert done.returncode != 0 and 'unknown environment "trail"' in done.stdout + done.stderr
+
+
 def test_dev_is_always_allowed_and_any_name_is_until_some_are_listed():
     parse_policy("").check_environment("anything")
     policy = parse_policy("environments: {prod: {egress: strict}}")

@@ -66,7 +66,7 @@ def hosts(entry):
         ("rules:\n  nope: {action: off}", 2, 'no rule has the id or name "nope"'),
         ("exceptions:\n  - {rules: [r], owner: dana}", 2, "expires"),
         ("exceptions:\n  - {rules: [r], owner: dana, expires: 2027-01-01, paths: []}", 2, "paths"),
-        ("exceptions:\n  - {rules: [r], owner: dana, expires: 2027-01-01, paths: [~/x]}", 2, "would match nothing"),
+        ("exceptions:\n  - {rules: [r], owner: dana, expires: 2027-01-01, paths: [x/y]}", 2, "would match nothing"),
     ],
 )
 def test_a_mistake_is_pointed_at(text, line, said):

@@ -12,7 +12,7 @@ from haltline.offline.replay.exception_draft import Draft
 from haltline_api.http.hub import Hub
 from haltline_api.http.replayers import Replayers
 
-_WAIT_SECONDS = 20
+_WAIT_SECONDS = 24  # with the wait for the responder, within the command line's time-out
 _STORED_WITHIN_SECONDS = 3
 _MOST_KEPT = 1000
 

@@ -76,7 +76,7 @@ class Incident(BaseModel):
     """The secrets that the session has read."""
     decisions: list[Decision] = []
     exception: dict[str, Any] | None = None
-    """Once dismissed: a draft of the narrowest policy exception that would have spared the session."""
+    """Once dismissed: the owner, expiry and reason of an exception. The API drafts and proves the rest."""
 
     triggered_at: Instant
     """When ingest received the event, or the API the order."""
