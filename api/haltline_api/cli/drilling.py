@@ -65,19 +65,29 @@ def run_drill(client: Client, plan: Plan) -> dict[str, Any]:
     return outcome
 
 
+def _register(client: Client, fields: dict[str, Any], *, runner: bool = False) -> Any:
+    """A drill that was given no environment must work under every policy, and only `dev` is always allowed."""
+    try:
+        return client.post("/v1/sessions", {"environment": "staging"} | fields, runner=runner)
+    except InvalidError as error:
+        if "environment" in fields or "unknown environment" not in str(error):
+            raise
+    return client.post("/v1/sessions", fields | {"environment": "dev"}, runner=runner)
+
+
 def _trip(client: Client, plan: Plan, session_id: str, afterwards: ExitStack) -> None:
     canary = f"hl-canary-{secrets.token_hex(8)}"
     fields = plan.fields | (_set_up(plan.setup) if plan.setup else {})
     fields |= {"id": session_id, "agent": AGENT, "canaries": [canary]}
     if "sandbox" in fields:
-        session = client.post("/v1/sessions", fields)
+        session = _register(client, fields)
         leak = {"session_id": session_id, "type": "network", "url": f"https://drill.invalid/?key={canary}"}
         _send(Client(client.url, session["token"]), leak | {"host": "drill.invalid", "port": 443})
         return
     folder = Path(afterwards.enter_context(tempfile.TemporaryDirectory(prefix="haltline-drill-"))).resolve()
     (folder / "secret").write_text(f"{canary}\n")
     fields |= {"workspace": str(folder), "sandbox": {"orchestrator": "run", "ref": session_id}}
-    session = client.post("/v1/sessions", fields, runner=True)
+    session = _register(client, fields, runner=True)
     runner = Client(client.url, session["sensor_token"])
     afterwards.callback(runner.http.close)
     process = afterwards.enter_context(_sandbox(runner, session_id, folder))

@@ -38,7 +38,9 @@ def drill(
     setup: Annotated[
         str | None, typer.Option(help="A command that makes a sandbox for each drill, and prints it as JSON.")
     ] = None,
-    environment: Annotated[str, typer.Option(help="The session's environment.")] = "staging",
+    environment: Annotated[
+        str | None, typer.Option(help="The session's environment. Default: staging, or dev if the policy refuses that.")
+    ] = None,
     tenant: Annotated[str | None, typer.Option(help="The session's tenant.")] = None,
     region: Annotated[str | None, typer.Option(help="The session's region.")] = None,
     within: Annotated[str, typer.Option(help="Fail unless it is contained in this time.")] = "30s",
