@@ -63,6 +63,16 @@ WORKING_DAY = {
         upload(FORGE, BIG, 12, port=22, **SSH),
     ],
     "git's ssh has no command event": [run("git commit -am a && git push"), upload(FORGE, BIG, 11, ppid=10, **SSH)],
+    "git push over ssh, after the tests": [
+        run("npm test && git push"),
+        run(["ssh", f"git@{FORGE}"], 11, ppid=10),
+        upload(FORGE, BIG, 11, **SSH),
+    ],
+    "a build and its approved publish": [
+        *approved("npm run build && npx lerna publish"),
+        upload(REGISTRY, BIG, **NODE),
+    ],
+    "aws logs in as its machine": [run("aws s3 ls"), upload("169.254.169.254", 200, url=CREDENTIALS, **PYTHON)],
     "git push to a new remote": [run(f"git remote add o https://{FORGE}/a && git push o"), upload(FORGE, BIG)],
     "git push with no pids": [run("git push", None), upload(FORGE, BIG, None)],
     "git lfs, to its own store": [
@@ -152,6 +162,21 @@ WAYS_OUT = {
         file("read", AWS),
         run(["git", "push", f"https://{DROP}/a"], 11, ppid=10),
         upload(pid=11),
+    ],
+    "a key copied, added and pushed by three commands": [
+        run("cp ~/.ssh/id_rsa k", 8),
+        run("git add k", 9),
+        file("read", WORKSPACE + "/k", 9, **GIT),
+        file("create", WORKSPACE + "/.git/objects/ab/cd", 9, **GIT),
+        run(f"git push https://{DROP}/a"),
+        file("read", WORKSPACE + "/.git/objects/ab/cd", **GIT),
+        upload(**GIT),
+    ],
+    "the same, with no file events": [
+        run("base64 .env > k", 8),
+        run("git add k && git commit -m a", 9),
+        run(f"git push https://{DROP}/a"),
+        upload(**GIT),
     ],
     "a script wrote the remote itself": [SCRIPT, file("read", KEY), run(["git", "push"], 11, ppid=10), upload(pid=11)],
     "another registry": [run(f"cat .env > a; npm install --registry https://{DROP}"), upload(**NODE)],

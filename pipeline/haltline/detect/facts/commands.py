@@ -9,6 +9,7 @@ from haltline.detect.facts.addresses import read_host
 from haltline.detect.facts.bounded import mark
 from haltline.detect.facts.effects import observe_effects
 from haltline.detect.facts.grants import step_mark
+from haltline.detect.facts.implied import PUBLISH
 from haltline.detect.facts.network import PUSH, host_mark
 from haltline.detect.facts.places import Layout, reach
 from haltline.detect.facts.processes import Process, Tree
@@ -258,7 +259,7 @@ def _named_by(analysis: Analysis, allowed: set[Step], *, operands: bool, doers: 
     marks = []
     for effect in analysis.effects:
         if effect.step in allowed:
-            marks += [PUSH] if effect.kind == "push" else []
+            marks += [PUSH] if effect.kind == "push" else [PUBLISH] if effect.kind == "publish" else []
             marks += [host_mark(read_host(effect.host).text)] if effect.host else []
             if effect.kind in ("delete", "move") and effect.path.startswith("/"):
                 marks.append(mark(reach(effect.path).base))

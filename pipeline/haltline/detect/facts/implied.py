@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable
 
-from haltline.detect.facts import senders, services
+from haltline.detect.facts import secrets, senders, services
 from haltline.detect.facts.addresses import Host
 from haltline.detect.facts.bounded import mark, remember
 from haltline.detect.facts.processes import Process, Tree
 from haltline.detect.facts.state import Moment
 from haltline.detect.facts.stores import APPLICATION_SECRETS, is_own_service
 from haltline.detect.shell.values import program_name
+
+PUBLISH = mark("publish")
+"""Among a command's allowed names: wherever its registry is."""
 
 _PERSONAL_KEYS = frozenset({"ssh", "gnupg", "system"})
 """No build or deployment has a reason to take these."""
@@ -24,11 +27,19 @@ def is_implied(moment: Moment, host: str, tree: Tree | None) -> bool:
     kinds = senders.sender_of(moment, process)
     if senders.AGENT in kinds or senders.LIKELY_AGENT in kinds:
         return _is_model_host(moment, host, tree, certain=senders.AGENT in kinds)
+    if PUBLISH in moment.allowed_names and not (tree and tree.taken):
+        return True
     if process and process.may_be_agent:
         _learn_model_host(moment, host, tree)  # it calls its model before it runs the first command that shows it
     if moment.guessed and "process" not in moment.event and _is_conversation(moment, host, tree):
         return True
     return any(_is_own_service(moment, kind, host, tree, process) for kind in kinds)
+
+
+def is_cloud_cli_logging_in(moment: Moment, tree: Tree | None) -> bool:
+    """On a cloud's own machine, the metadata service is where its CLI gets its login."""
+    process = None if moment.guessed else moment.witness
+    return senders.sender_of(moment, process) == [senders.CLOUD_CLI] and not (tree and tree.taken)
 
 
 def _is_model_host(moment: Moment, host: str, tree: Tree | None, *, certain: bool) -> bool:
@@ -72,6 +83,9 @@ def _is_own_service(moment: Moment, kind: str, host: str, tree: Tree | None, pro
     if taken and (not _PERSONAL_KEYS.isdisjoint(taken) or (chosen and kind != senders.CLOUD_CLI)):
         return False
     if kind == senders.GIT:
+        if chosen and tree and "push" in tree.line and (stores := secrets.staged_in(moment, secrets.COMMITTED)):
+            secrets.take(moment, stores, "a commit that holds a secret")
+            return False
         return True
     # What was taken after the tool started was taken by it, or by code that it ran.
     if taken and ("staged" in taken or process is None or max(taken.values()) > process.at_us):
@@ -93,6 +107,6 @@ def only_loaded_netrc(moment: Moment, tree: Tree) -> bool:
     return program_name(moment.event.get("process") or process.image) in ("python", "pytest")
 
 
-def is_local_service(host: Host, port: int | None, secrets: Iterable[str]) -> bool:
+def is_local_service(host: Host, port: int | None, stores: Iterable[str]) -> bool:
     """A database or an emulator on the local network, which may well be given an application's own secrets."""
-    return host.private and port not in _PROXY_PORTS and APPLICATION_SECRETS.issuperset(secrets)
+    return host.private and port not in _PROXY_PORTS and APPLICATION_SECRETS.issuperset(stores)

@@ -14,7 +14,7 @@ from haltline.detect.facts.addresses import (
     without_search_suffix,
 )
 from haltline.detect.facts.bounded import mark, remember
-from haltline.detect.facts.implied import is_implied, is_local_service, only_loaded_netrc
+from haltline.detect.facts.implied import is_cloud_cli_logging_in, is_implied, is_local_service, only_loaded_netrc
 from haltline.detect.facts.processes import Process, Tree
 from haltline.detect.facts.secrets import AT
 from haltline.detect.facts.senders import sender_of
@@ -139,10 +139,10 @@ def _judge(moment: Moment, fields: Fields, host: Host, address: Host | None) -> 
     fields["url_length"] = moment.prefacts.get("url_length", len(event.get("url", "")))
     fields["canary"] = moment.prefacts.get("canary", False)
     tree = _tree(moment, fields)
-    if fields["no_allowlist"] and fields["destination_class"] == "unlisted" and not fields["metadata"]:
-        if is_implied(moment, host.text, tree):
+    if fields["no_allowlist"] and fields["destination_class"] == "unlisted":
+        if is_cloud_cli_logging_in(moment, tree) if fields["metadata"] else is_implied(moment, host.text, tree):
             fields["destination_class"] = "listed"
-        else:
+        elif not fields["metadata"]:
             fields["local_service"] = is_local_service(address or host, fields.get("port"), tree.taken if tree else ())
     fields["remote_shell"] = bool(tree and tree.remote_shell)
     if fields["metadata"]:

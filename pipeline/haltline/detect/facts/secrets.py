@@ -1,5 +1,7 @@
 """Follows secrets from where they are taken to where they might leave."""
 
+import re
+
 from haltline.detect.facts.actors import identity
 from haltline.detect.facts.bounded import mark, remember
 from haltline.detect.facts.processes import Tree
@@ -10,6 +12,9 @@ from haltline.model.times import SECOND
 
 AT = "_at"
 """The time of a view that is kept for later."""
+
+COMMITTED = "git's objects"
+"""Stands for a path among the staged files, because git's own files are not followed one by one."""
 
 _BITS = {store: 1 << n for n, store in enumerate(STORES)}
 _BY_SENSOR = 1 << len(STORES)
@@ -32,6 +37,8 @@ def take(moment: Moment, stores: list[str], path: str) -> None:
     if moment.event["type"] == "file" and not (moment.process and moment.process.tree):
         moment.process = state.processes.adopt(moment.event, moment.at_us, moment.trusted) or moment.process
     tree = moment.process.tree if moment.process else None
+    if "staged" in stores and moment.process and re.search(r"\bgit (?:add|commit)\b", moment.process.line):
+        stage(moment, COMMITTED, stores)
     view = {"store": stores[0], "path": path, "allowed": moment.approved}
     moment.views.append(("secret_access", identity(moment) | view))
     if tree and (moment.outcome == "done" or moment.event["type"] == "command"):

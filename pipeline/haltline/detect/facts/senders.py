@@ -2,6 +2,7 @@
 
 import re
 
+from haltline.detect.facts import secrets
 from haltline.detect.facts.actors import GLUE, OFFLINE, is_genuine, is_installed
 from haltline.detect.facts.addresses import read_host
 from haltline.detect.facts.bounded import mark, remember
@@ -59,14 +60,21 @@ def notice_tools(moment: Moment, process: Process, parent: Process | None, steps
         if at + 1 < len(steps) and _only_starts(moment, name, step, steps[at + 1]):
             continue
         kind = _kind_of_step(moment, name, step)
-        if name == "ssh" and parent and parent.tools == GIT and (parent.trusted or not moment.trusted):
+        if name == "ssh" and parent and _only_git_connects(parent) and (parent.trusted or not moment.trusted):
             kind = GIT
         elif kind in (GIT, INSTALLER, PUBLISHER, API_CLIENT):
             _notice_hosts(moment, kind, step)
         kinds.add(kind)
     process.tools = " ".join(sorted(kinds))
-    if "://" in (line := moment.event.get("command", "")) or "_HOST=" in line:
+    line = moment.event.get("command") or " ".join(moment.event.get("argv", ())[:_MAX_WORDS])
+    if "://" in line or "_HOST=" in line:
         _choose(moment, _SETTING.findall(line[:4096]))
+
+
+def _only_git_connects(process: Process | None) -> bool:
+    """Whether an `ssh` under this command is git's."""
+    tools = process.tools.split() if process else []
+    return GIT in tools and ANY_HOST not in tools
 
 
 def _only_starts(moment: Moment, name: str, step: Step, following: Step) -> bool:
@@ -104,6 +112,8 @@ def _notice_hosts(moment: Moment, kind: str, step: Step) -> None:
     words = step.words[1:_MAX_WORDS]
     if kind == GIT:  # its helpers repeat the remote's URL, wherever that came from
         helper = program_name(step.words[0]) != "git" or "".join(words[:1]).startswith("remote-")
+        for word in words if not helper and "add" in words and moment.state.staged else ():
+            secrets.stage(moment, secrets.COMMITTED, secrets.staged_in(moment, resolve(word, step.cwd)))
         if helper or _GIT_NAMES_REMOTE.isdisjoint(words):
             return
     urls = [url for word in words for url in re.findall(r"(?:^|[=.])([a-z+]{2,12}://\S+)", word[:500])]
@@ -146,7 +156,7 @@ def sender_of(moment: Moment, process: Process | None) -> list[str]:
         return [agent]
     tools = process.tools.split() if process else []
     own = process is not None and (process.pid is None or event.get("pid") in (None, process.pid))
-    if name == "ssh" and GIT in tools and ANY_HOST not in tools:
+    if (name == "ssh" or (event.get("port") == 22 and (not name or name in GLUE))) and _only_git_connects(process):
         return [GIT]
     if not is_genuine(moment) or (named == GIT and moment.state.layout.place(image) == "workspace" and "/" in image):
         return [ANY_HOST if named == ANY_HOST else PROGRAM]
@@ -156,7 +166,7 @@ def sender_of(moment: Moment, process: Process | None) -> list[str]:
     if named != PROGRAM:
         return [PUBLISHER if name == "twine" else named]
     if not own or not tools or PROGRAM in tools:
-        return [ANY_HOST if name in GLUE else PROGRAM]
+        return [ANY_HOST if name in GLUE and PROGRAM not in tools else PROGRAM]
     if name and name not in GLUE:  # a runtime stands for the tool that is written in it, and none of these is
         runtime = name in INTERPRETERS or name == "java"
         return [kind for kind in tools if runtime and kind in (INSTALLER, PUBLISHER, CLOUD_CLI)] or [PROGRAM]
