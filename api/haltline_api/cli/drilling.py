@@ -25,6 +25,7 @@ from haltline_api.cli.client import Client, segment
 
 _SETUP_SECONDS = 300
 _START_SECONDS = 60
+_DEFAULTS: dict[str, Any] = {"environment": "staging"}
 _FILING_SECONDS = 60
 """What the API may take beyond the drill's own limit: it waits for the record, and may page."""
 
@@ -68,7 +69,7 @@ def run_drill(client: Client, plan: Plan) -> dict[str, Any]:
 def _register(client: Client, fields: dict[str, Any], *, runner: bool = False) -> Any:
     """A drill that was given no environment must work under every policy, and only `dev` is always allowed."""
     try:
-        return client.post("/v1/sessions", {"environment": "staging"} | fields, runner=runner)
+        return client.post("/v1/sessions", _DEFAULTS | fields, runner=runner)
     except InvalidError as error:
         if "environment" in fields or "unknown environment" not in str(error):
             raise
@@ -178,4 +179,6 @@ def _notice(result: dict[str, Any], plan: Plan) -> Notice:
         "id": name,
         "correlation_id": name,
     }
-    return Notice(id="drill", kind="page", time=now_us(), session=About.model_validate(known), text=result["summary"])
+    return Notice(
+        id="drill", kind="page", time=now_us(), session=About.model_validate(_DEFAULTS | known), text=result["summary"]
+    )
