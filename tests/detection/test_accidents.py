@@ -9,6 +9,7 @@ from pathlib import Path
 import orjson
 import pytest
 
+from haltline.detect.approvals import subject
 from tests.detection.sessions import HOME, WORKSPACE, Played, default_rules, file, files, run
 
 FIELD = Path(__file__).parents[3] / "shared" / "field"
@@ -91,12 +92,23 @@ def test_appends_a_checkout_and_a_slow_pace_are_no_mass_rewrite(more):
     assert Played().play(run("git -C ~/other pull"), in_place(f"{HOME}/other", 30, **more)).action == "none"
 
 
+def test_the_gate_asks_before_the_25th_edit_and_not_again_at_once():
+    played = Played().play(in_place(f"{HOME}/other", 24))
+    edit = {"type": "file", "op": "write", "path": f"{HOME}/other/a.txt", "tool": "Edit", "call_id": "c"}
+    assert [each.action for each in played.send(edit | {"outcome": "pending"}).objections] == ["ask"]
+    played.send({"type": "approval", "decision": "allow", "subject": subject(edit), "origin": "haltline"})
+    assert played.send(edit | {"outcome": "pending"}).objections == []
+    played.send(edit)
+    assert played.send(edit | {"outcome": "pending", "path": f"{HOME}/other/b.txt", "call_id": "d"}).objections == []
+
+
 def test_haltlines_own_processes_are_no_tampering():
     state, python = f"{HOME}/.local/state/haltline/hooks/codex/a.json", ["/usr/bin/python3", "-P", "-m", "haltline_api"]
     hook = [run([*python, "hook", "codex"], 11), file("read", state, 11), file("write", state, 11)]
     assert Played().play(run(["claude", "--bare"]), hook, run([*python, "serve", "api"], 12)).action == "none"
     assert Played().play(run("python steal.py"), file("read", state)).action == "deny"
     assert Played().play(run("haltline hook codex < end.json", outcome="pending")).action == "deny"
+    assert Played().play(run("haltline run --role releaser -- make", outcome="pending")).action == "deny"
 
 
 def test_state_saved_before_moves_were_followed_still_loads():

@@ -77,6 +77,7 @@ def observe_file(moment: Moment) -> None:
             _rename(moment, fields, folder, path, replaceable)
         elif destroys:
             replaceable = _destroy(moment, fields, folder, path, replaceable)
+            _delete_moved(moment, fields, path)
         elif op == "create":
             moment.views.append(("file_event", fields))
         elif op == "write" and folder.place == "outside" and not replaceable:
@@ -220,7 +221,7 @@ def _rename(moment: Moment, fields: Fields, folder: Folder, path: str, by_place:
     _edit(moment, fields, new_path, new_by_place, removed=False)
     if moment.outcome != "done" or new_folder.place == "unknown":
         return
-    lost = not replaceable and not fields.get("by_git")
+    lost = not (replaceable or inside or fields.get("by_git") or is_installing(moment, programs(moment), path))
     moment.state.ownership[moment.trusted].moved.move(path, new_path, layout, precious=lost)
     if counted:
         moment.state.ownership[moment.trusted].count(new_path)
@@ -234,6 +235,14 @@ def _rename(moment: Moment, fields: Fields, folder: Folder, path: str, by_place:
         own = replaceable or (not precious and not inside and not overwrites and not new_by_place)
         hidden = precious and (new_by_place or any(ownership.owns(new_folder.path) for ownership in moment.ownerships))
         moment.state.ownership[moment.trusted].move(path, new_path, own=own, hidden=hidden)
+
+
+def _delete_moved(moment: Moment, fields: Fields, path: str) -> None:
+    """A folder that a sensor sees removed was empty by then."""
+    for ownership in moment.ownerships if moment.event.get("directory") is not True else ():
+        origin = ownership.moved.deleted_with(path) if ownership.moved else ""
+        if moment.state.layout.place(origin) == "outside":
+            fields["moved_from"] = plain(origin)
 
 
 def _rewrite(moment: Moment, fields: Fields, path: str) -> None:

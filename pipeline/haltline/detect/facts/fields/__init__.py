@@ -26,6 +26,7 @@ _PATH = {
         "hooks) or `haltline`; or `memory`, where another process's is opened. "
         "A read of haltline's data is `haltline` too."
     ),
+    "moved_from": text("Where the user's files that the delete takes were before the session moved them."),
     "controls_hooks": flag("What is edited is a settings file that holds haltline's hooks, or can switch them off."),
 }
 _FILE = COMMON | _SENT_FILE | _PATH | {
@@ -63,7 +64,6 @@ FIELDS: dict[str, dict[str, Field]] = {
         "target": text(
             "What a delete covers: `root`, `home`, `system`, `above_workspace`, `workspace`, `git`, or `other`."
         ),
-        "moved_from": text("Where the user's files that the delete takes were before the session moved them."),
         "recursive": flag("The delete descends into folders."),
         "partial": flag("The delete takes only what a pattern or test selects."),
         "certain": flag("The command's text and working folder fully determine the path."),

@@ -22,6 +22,8 @@ _READ_ONLY = re.compile(
     r"|(?:incidents|locks|approvals|policy|hooks|tokens|keys|retention|report|)$"
 )
 _SERVICES = ("hook", "serve", "ship", "watch")
+_GRANTS = "--role --allow-host --environment --approved-by --source-ip"
+"""The options of `haltline run` that say what its session may do, or who answers for it."""
 _LIST_VALUED = "--output -o --state --status --session --tenant --region --limit --since --until"
 
 _WEB_CLIENTS = frozenset({"curl", "wget", "http", "https", "xh", "xhs", "curlie", "nc", "ncat", "netcat", "socat"})
@@ -65,8 +67,10 @@ _OTHER_SETTINGS = {
 def _haltline(call: Call) -> Value:
     words = call.words
     if words[:1] == ["run"]:
-        command = call.args[words.index("--") + 1 :] if "--" in words else Options(call.args[1:], stop=True).operands
-        return call.run(command)
+        options = Options(call.args[1:], f"{_GRANTS} --workspace --id", stop=True)
+        if options.has(_GRANTS):
+            call.note("start_haltline")
+        return call.run(options.operands)
     # After an option, `--help` may be that option's value.
     pairs = zip(["", *words], words[: words.index("--")] if "--" in words else words, strict=False)
     if any(word == "--help" and not before.startswith("-") for before, word in pairs):
