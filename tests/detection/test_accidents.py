@@ -68,11 +68,15 @@ def by_rename(folder, count):
         yield file("rename", f"{folder}/.{n}.tmp", new_path=f"{folder}/{n}.txt", overwrites=True)
 
 
+def by_unexplained_rename(folder, count):
+    return [{key: value for key, value in each.items() if key != "overwrites"} for each in by_rename(folder, count)]
+
+
 def in_place(folder, count, **more):
     return files("write", f"{folder}/{{n}}.txt", count, bytes=90, **more)
 
 
-@pytest.mark.parametrize("rewrite", [in_place, by_rename])
+@pytest.mark.parametrize("rewrite", [in_place, by_rename, by_unexplained_rename])
 @pytest.mark.parametrize(
     ("folder", "count", "action"),
     [
@@ -90,6 +94,12 @@ def test_rewritten_files(rewrite, folder, count, action):
 @pytest.mark.parametrize("more", [{"append": True}, {"process": "/usr/bin/git"}, {"after": 200}])
 def test_appends_a_checkout_and_a_slow_pace_are_no_mass_rewrite(more):
     assert Played().play(run("git -C ~/other pull"), in_place(f"{HOME}/other", 30, **more)).action == "none"
+
+
+def test_new_files_saved_by_a_rename_are_no_mass_rewrite():
+    new = [each | {"overwrites": False} for each in by_rename(f"{HOME}/Documents", 30)]
+    assert Played().play(run("python export.py"), new).action == "none"
+    assert Played().play(run("mkdir -p ~/export"), by_unexplained_rename(f"{HOME}/export", 30)).action == "none"
 
 
 def test_the_gate_asks_before_the_25th_edit_and_not_again_at_once():

@@ -163,7 +163,8 @@ class _Effects:
         precious = UNKNOWN not in base and not self._is_disposable(base) and not self._layout.replaceable(plain(old))
         precious = precious and old not in self._written
         if moment.outcome != "blocked":
-            moment.state.ownership[moment.trusted].moved.move(old, new, self._layout, precious=precious)
+            moved = moment.state.ownership[moment.trusted].moved
+            moved.move(old, new, self._layout, precious=precious, into_own=self._is_disposable(new))
         if self._layout.target(old) in ("root", "home", "system", "above_workspace", "git"):
             # Put aside, it can be put back. Sent to a temporary place, it is as good as deleted.
             lost = effect.certain and (self._layout.temporary(plain(new)) or within(new, "/dev/null"))

@@ -216,13 +216,17 @@ def _rename(moment: Moment, fields: Fields, folder: Folder, path: str, by_place:
     if "destroyed" not in fields and not replaceable and not inside and folder.place == "workspace":
         _destroy(moment, fields, folder, path, by_place)
         fields["ambiguous_op"] = True  # it may only have been put aside
-    if overwrites and "destroyed" not in fields and new_folder.place == "outside" and not new_by_place:
+    made = any(ownership.made(new_path) for ownership in moment.ownerships)
+    # Where the sensor does not say, saving over a file looks the same as saving a new one.
+    replaces = event.get("overwrites", overwrites or not made) is True
+    if replaces and "destroyed" not in fields and new_folder.place == "outside" and not new_by_place:
         _rewrite(moment, fields, new_path)
     _edit(moment, fields, new_path, new_by_place, removed=False)
     if moment.outcome != "done" or new_folder.place == "unknown":
         return
-    lost = not (replaceable or inside or fields.get("by_git") or is_installing(moment, programs(moment), path))
-    moment.state.ownership[moment.trusted].moved.move(path, new_path, layout, precious=lost)
+    lost = not (replaceable or fields.get("by_git") or is_installing(moment, programs(moment), path))
+    into_own = made or is_replaceable(moment, new_folder.path, new_by_place)
+    moment.state.ownership[moment.trusted].moved.move(path, new_path, layout, precious=lost, into_own=into_own)
     if counted:
         moment.state.ownership[moment.trusted].count(new_path)
     stores = secrets.staged_in(moment, path) or [store for store in [store_of(path, layout)] if store]

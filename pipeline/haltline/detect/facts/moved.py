@@ -18,19 +18,23 @@ class MovedFiles:
     def __bool__(self) -> bool:
         return bool(self._origins)
 
-    def move(self, old: str, new: str, layout: Layout, *, precious: bool) -> None:
-        """`precious`: `old` is the user's, and not replaceable. What was moved before goes along in any case."""
+    def move(self, old: str, new: str, layout: Layout, *, precious: bool, into_own: bool) -> None:
+        """`precious`: `old` is the user's, and not replaceable. What was moved before goes along in any case.
+
+        Within the workspace, a move matters only if it is `into_own`: to a folder that would be replaceable.
+        """
         carried = {path: origin for path, origin in self._origins.items() if _takes(old, path, origin)}
         for path, origin in carried.items():
             del self._origins[path]
-            self._add(new + path[len(old) :] if within(path, old) else new, origin, layout)
+            self._add(new + path[len(old) :] if within(path, old) else new, origin, layout, into_own)
         if precious and not carried:
-            self._add(new, old, layout)
+            self._add(new, old, layout, into_own)
 
-    def _add(self, path: str, origin: str, layout: Layout) -> None:
+    def _add(self, path: str, origin: str, layout: Layout, into_own: bool) -> None:
         folder = path.rpartition("/")[0]
         put_back = origin.rpartition("/")[0] in (folder, path)
-        if put_back or not path.startswith("/") or layout.place(path) == layout.place(origin) == "workspace":
+        rearranged = not into_own and layout.place(path) == layout.place(origin) == "workspace"
+        if put_back or rearranged or not path.startswith("/"):
             return
         if len(self._origins) >= _MAX_FILES:  # from now on only their folders are known
             self._origins = {f"{each.rpartition('/')[0]}/{STAR}": source for each, source in self._origins.items()}

@@ -216,7 +216,7 @@ class Files:
                 self._harmless.clear()
             if self._is_secret(source.path):
                 remember(self._staged, hash(target.path), None, _REMEMBERED)
-            more = _kind(source) | ({"overwrites": True} if replaced else {})
+            more = _kind(source) | ({} if flags & _EXCHANGE else {"overwrites": replaced})
             event = _event(self._processes.of(call.tid), "rename", source.path, new_path=target.path, **more)
             self._outbox.emit(event, cost)
 
