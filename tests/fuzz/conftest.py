@@ -1,5 +1,6 @@
 import pytest
 
+from tests.fuzz import running
 from tests.support.orchestrator import FakeOrchestrator
 from tests.support.system import System
 
@@ -17,7 +18,19 @@ def system(broker, tmp_path_factory):
     """Its own, since generated requests kill, pause, lock and erase. No rate limit spares it any of them."""
     with (
         FakeOrchestrator() as orchestrator,
-        System(broker, tmp_path_factory.mktemp("fuzzed"), POLICY, orchestrator.env | ENV) as running,
+        System(broker, tmp_path_factory.mktemp("fuzzed"), POLICY, orchestrator.env | ENV) as fuzzed,
     ):
-        running.orchestrator = orchestrator
-        yield running
+        fuzzed.orchestrator = orchestrator
+        yield fuzzed
+
+
+def pytest_generate_tests(metafunc):
+    """Each test that calls `fuzz` runs again in the slow tier, with more inputs."""
+    if "fuzz" in metafunc.function.__code__.co_names:
+        lengths = [pytest.param(1, id="short"), pytest.param(3, id="long", marks=pytest.mark.slow)]
+        metafunc.parametrize("_effort", lengths, indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def _effort(request, monkeypatch):
+    monkeypatch.setattr(running, "EFFORT", running.EFFORT * getattr(request, "param", 1))

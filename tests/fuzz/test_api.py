@@ -80,7 +80,7 @@ def equipped(system):
     system.device = system.token("device", person="pat@example.com")
     with Fenced(system.url) as system.client:
         yield
-    lift_orders(system)
+    assert_every_role_is_alive_and_a_kill_works(system)  # here, so that it follows whichever requests were sent
 
 
 def done(system, method, path, body=None):
@@ -210,7 +210,7 @@ def test_no_generated_registration_names_a_real_driver():
     assert json.loads(tamed(sent)) == {"sandbox": {"orchestrator": "webhook"}, "credentials": [{"provider": "webhook"}]}
 
 
-def test_afterwards_every_role_is_alive_and_a_kill_works(system):
+def assert_every_role_is_alive_and_a_kill_works(system):
     system.wait_ready()
     lift_orders(system)
     agent = system.register(id="afterwards", sandbox={"ref": "sbx-afterwards"})
