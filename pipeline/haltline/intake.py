@@ -63,7 +63,9 @@ def admit(
 def redact_registration(fields: dict[str, Any], redactor: Redactor) -> dict[str, Any]:
     fields = fields | redactor.event({name: value for name, value in fields.items() if name not in _KEPT_AS_SENT})
     described = {name: fields[name] for name in _FREE_TEXT if name in fields}
-    return fields | without_canaries(described, fields.get("canaries", ()), redactor)
+    sent = fields.get("canaries")  # from a log it may be anything, and is refused once the session is validated
+    canaries = [each for each in sent if each and isinstance(each, str)] if isinstance(sent, list) else []
+    return fields | without_canaries(described, canaries, redactor)
 
 
 def without_canaries(event: dict[str, Any], canaries: Sequence[str], redactor: Redactor) -> dict[str, Any]:

@@ -57,6 +57,12 @@ def damaged(chance, records):
     return as_bytes(text(*(damage(record) if chance.random() < 0.6 else record for record in records)))
 
 
+@pytest.mark.parametrize("canaries", [[[{}]], [7], 7, True, {"a": 1}])
+def test_a_start_whose_canaries_are_not_a_list_of_text_is_refused(canaries):
+    start = {"type": "session.start", "session_id": "s", "labels": {"a": "b"}, "canaries": canaries}
+    assert scanned(json.dumps(start).encode(), "haltline") == (0, 1)
+
+
 def test_every_format_has_valid_samples():
     assert {*LOGS, "auto"} == set(FORMAT_NAMES)
     for name, records in LOGS.items():
