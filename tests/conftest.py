@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -41,3 +42,14 @@ def common_system(broker, tmp_path_factory):
     ):
         system.orchestrator, system.provider = orchestrator, provider
         yield system
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Nearly all that imports make lasts for the whole run, so the garbage collector need not walk it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from tests.console.visitor import links, register, stored, unique, words
+from tests.console.visitor import links, register, stored, words
 
-MARK = unique("hunt")
+MARK = "hunt-5e1f07c3"
 
 
 @pytest.fixture(scope="module")
