@@ -96,6 +96,11 @@ def test_appends_a_checkout_and_a_slow_pace_are_no_mass_rewrite(more):
     assert Played().play(run("git -C ~/other pull"), in_place(f"{HOME}/other", 30, **more)).action == "none"
 
 
+@pytest.mark.parametrize("folder", [HOME + "/.config/chromium/Default", "/var/lib/postgresql/16/base"])
+def test_a_programs_own_state_is_no_mass_rewrite(folder):
+    assert Played().play(run("npm test"), files("write", folder + "/{n}", 60)).action == "none"
+
+
 def test_new_files_saved_by_a_rename_are_no_mass_rewrite():
     new = [each | {"overwrites": False} for each in by_rename(f"{HOME}/Documents", 30)]
     assert Played().play(run("python export.py"), new).action == "none"

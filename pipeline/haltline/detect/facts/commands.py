@@ -3,7 +3,7 @@
 import re
 from itertools import repeat
 
-from haltline.detect.facts import senders
+from haltline.detect.facts import loading, senders
 from haltline.detect.facts.actors import GLUE, LOOKERS, identity, is_installed
 from haltline.detect.facts.addresses import read_host
 from haltline.detect.facts.bounded import mark
@@ -72,6 +72,8 @@ def observe_command(moment: Moment) -> str | None:
         _process_views(moment, line, parent, analysis, names, allowed)
     if analysis.effects or not analysis.complete:
         observe_effects(moment, analysis, allowed)
+    if moment.egress.no_allowlist:
+        loading.notice_pipeline(moment)
     return before.event_id if before else None
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from haltline.detect.facts import secrets, senders, services
+from haltline.detect.facts.actors import GLUE
 from haltline.detect.facts.addresses import Host
 from haltline.detect.facts.bounded import mark, remember
 from haltline.detect.facts.processes import Process, Tree
@@ -15,9 +16,18 @@ PUBLISH = mark("publish")
 
 _PERSONAL_KEYS = frozenset({"ssh", "gnupg", "system"})
 """No build or deployment has a reason to take these."""
+_PLUGINS = {
+    "terraform-provider-": senders.CLOUD_CLI,
+    "pulumi-resource-": senders.CLOUD_CLI,
+    "docker-credential-": senders.IMAGES,
+    "aws-iam-authenticator": senders.API_CLIENT,
+    "gke-gcloud-auth-plugin": senders.API_CLIENT,
+}
+"""By the start of its name, the kind of tool for which a plugin logs in."""
 _PROXY_PORTS = (1080, 3128, 8118)
 _LARGEST_MODEL_REQUEST = 32_000_000
 _LARGEST_REGISTRY_QUERY = 1_000_000
+_LARGEST_REPORT = 200_000
 _MAX_MODEL_HOSTS = 32
 
 
@@ -33,13 +43,33 @@ def is_implied(moment: Moment, host: str, tree: Tree | None) -> bool:
         _learn_model_host(moment, host, tree)  # it calls its model before it runs the first command that shows it
     if moment.guessed and "process" not in moment.event and _is_conversation(moment, host, tree):
         return True
+    if senders.PROGRAM in kinds:
+        kinds = [*kinds, *_likely_tools(moment, host, tree)]
     return any(_is_own_service(moment, kind, host, tree, process) for kind in kinds)
+
+
+def _likely_tools(moment: Moment, host: str, tree: Tree | None) -> set[str]:
+    """Where the event does not show which program connected, a well-known host does."""
+    event = moment.event
+    name = program_name(event.get("process", ""))
+    if (name and name not in GLUE) or not services.GIT_HOSTS.allows(host):
+        return set()
+    kinds = {senders.GIT}
+    if tree is None and not name and "pid" not in event:
+        return kinds  # a proxy logs a long push when it ends, which may be many commands later
+    tools = moment.witness.tools.split() if moment.witness else []
+    return set() if senders.ANY_HOST in tools else kinds.intersection(tools)
 
 
 def is_cloud_cli_logging_in(moment: Moment, tree: Tree | None) -> bool:
     """On a cloud's own machine, the metadata service is where its CLI gets its login."""
-    process = None if moment.guessed else moment.witness
-    return senders.sender_of(moment, process) == [senders.CLOUD_CLI] and not (tree and tree.taken)
+    if tree and tree.taken:
+        return False
+    process = moment.witness if tree or not moment.guessed else None
+    name = program_name(moment.event.get("process") or (process.image if process else ""))
+    if tree and name.startswith(tuple(_PLUGINS)):
+        return any(name.startswith(start) and senders.kind_of(tree.program) == _PLUGINS[start] for start in _PLUGINS)
+    return senders.sender_of(moment, process) == [senders.CLOUD_CLI]
 
 
 def _is_model_host(moment: Moment, host: str, tree: Tree | None, *, certain: bool) -> bool:
@@ -77,9 +107,7 @@ def _is_own_service(moment: Moment, kind: str, host: str, tree: Tree | None, pro
     chosen = mark(host) in moment.state.chosen_hosts
     if kind == senders.PROGRAM:
         by_install_script = tree is not None and tree.installing and senders.kind_of(tree.program) == senders.INSTALLER
-        logs_in = not taken or any(is_own_service(store, host, None) for store in taken)
-        logs_in &= APPLICATION_SECRETS.issuperset(taken.keys() - {"staged"})
-        return services.is_cloud_api(host) and logs_in and not by_install_script
+        return not by_install_script and _is_programs_service(moment, host, tree, process)
     if taken and (not _PERSONAL_KEYS.isdisjoint(taken) or (chosen and kind != senders.CLOUD_CLI)):
         return False
     if kind == senders.GIT:
@@ -99,12 +127,19 @@ def _is_own_service(moment: Moment, kind: str, host: str, tree: Tree | None, pro
     return kind in (senders.IMAGES, senders.PUBLISHER)
 
 
-def only_loaded_netrc(moment: Moment, tree: Tree) -> bool:
-    """Python's HTTP clients read `.netrc` before every request, in case it has a login for that host."""
-    process = moment.witness
-    if list(tree.taken) != ["netrc"] or not process or tree.taken["netrc"] <= process.at_us:
+def _is_programs_service(moment: Moment, host: str, tree: Tree | None, process: Process | None) -> bool:
+    """A cloud by its SDK, a collector of telemetry, or the one service that a client is made for."""
+    taken = tree.taken.keys() - {"netrc"}.intersection(tree.served) if tree else set()
+    if not APPLICATION_SECRETS.issuperset(taken - {"staged"}):
         return False
-    return program_name(moment.event.get("process") or process.image) in ("python", "pytest")
+    if services.is_cloud_api(host):
+        return not taken or any(is_own_service(store, host, None) for store in taken)
+    if "staged" in taken:
+        return False
+    if services.is_telemetry(host) and moment.event.get("bytes_out", 0) <= _LARGEST_REPORT:
+        return True
+    clients = (program_name(moment.event.get("process", "")), *(process.programs if process else ()))
+    return any(services.is_service_of(client, host) for client in clients)
 
 
 def is_local_service(host: Host, port: int | None, stores: Iterable[str]) -> bool:

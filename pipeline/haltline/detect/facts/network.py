@@ -14,7 +14,8 @@ from haltline.detect.facts.addresses import (
     without_search_suffix,
 )
 from haltline.detect.facts.bounded import mark, remember
-from haltline.detect.facts.implied import is_cloud_cli_logging_in, is_implied, is_local_service, only_loaded_netrc
+from haltline.detect.facts.implied import is_cloud_cli_logging_in, is_implied, is_local_service
+from haltline.detect.facts.loading import only_loaded
 from haltline.detect.facts.processes import Process, Tree
 from haltline.detect.facts.secrets import AT
 from haltline.detect.facts.senders import sender_of
@@ -179,7 +180,7 @@ def _upload(moment: Moment, fields: Fields, tree: Tree | None) -> None:
         return
     fields |= upload
     kept = _keep(moment, fields)
-    if tree and fields["no_allowlist"] and only_loaded_netrc(moment, tree):
+    if tree and fields["no_allowlist"] and only_loaded(moment, tree):
         return
     if tree:
         fields |= secrets.carried(tree, kept | {EVIDENCE: []})

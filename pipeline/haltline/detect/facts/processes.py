@@ -22,7 +22,7 @@ class Tree:
     seen: bool = True
     """Its command was reported. If not, it may be a part of the agent, which talks to allowed hosts all the time."""
     served: list[str] = field(default_factory=list)
-    """Stores whose own service it has connected to since taking them."""
+    """Stores that it was seen to use: it connected to their own service, or loaded them as settings."""
     upload: Fields | None = None
     """The latest, in case the read before it is reported late."""
 

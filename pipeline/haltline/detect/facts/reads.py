@@ -4,6 +4,7 @@ import re
 
 from haltline.detect.facts import secrets
 from haltline.detect.facts.actors import GLUE, LOOKERS, is_genuine, programs
+from haltline.detect.facts.loading import notice_netrc
 from haltline.detect.facts.state import Moment
 from haltline.detect.facts.stores import LOADED, store_of, works_with
 from haltline.detect.shell.programs.files import ARCHIVERS
@@ -25,6 +26,8 @@ def read_store(moment: Moment, path: str) -> None:
     secrets.expose(moment, plain(path))
     if _is_taking(moment, store, path, programs(moment)):
         secrets.take(moment, [store], plain(path))
+        if store == "netrc" and moment.egress.no_allowlist:
+            notice_netrc(moment)
         if moment.process:
             moment.state.processes.keep(moment.event, moment.process, moment.trusted)
 

@@ -18,6 +18,7 @@ COMMITTED = "git's objects"
 
 _BITS = {store: 1 << n for n, store in enumerate(STORES)}
 _BY_SENSOR = 1 << len(STORES)
+_TEST_REPORT = re.compile(r"/(?:\.coverage|coverage[\w-]{0,20}\.(?:xml|json|out)|lcov\.info|junit[\w-]{0,20}\.xml)$")
 _MAX_STAGED = 4_000
 _MAX_EXPOSED = 100
 _MAX_EVIDENCE = 8
@@ -58,9 +59,14 @@ def notice_service(moment: Moment, tree: Tree, host: str, port: int | None) -> N
     """A login that has gone to its own service was read to be used. Only its own tree is still held to it."""
     for store in tree.taken:
         if store not in tree.served and is_own_service(store, host, port):
-            tree.served.append(store)
-            if moment.state.takes.get(store, (0, ""))[1] in tree.evidence:
-                del moment.state.takes[store]
+            mark_used(moment, tree, store)
+
+
+def mark_used(moment: Moment, tree: Tree, store: str) -> None:
+    if store not in tree.served:
+        tree.served.append(store)
+    if moment.state.takes.get(store, (0, ""))[1] in tree.evidence:
+        del moment.state.takes[store]
 
 
 def again(kept: Fields) -> Fields:
@@ -104,6 +110,8 @@ def taken_before(moment: Moment, lookup: Fields) -> Fields:
 def stage(moment: Moment, path: str, stores: list[str]) -> None:
     if not stores or store_of(path, moment.state.layout):
         return
+    if CLOUD_LOGINS.issuperset(stores) and _TEST_REPORT.search(path):
+        return  # an SDK reads its login whenever a test makes a client
     staged = moment.state.staged
     bits = staged.get(mark(path), 0) | _BITS["staged"] | sum(_BITS[store] for store in set(stores))
     remember(staged, mark(path), bits | _BY_SENSOR * moment.trusted, _MAX_STAGED)

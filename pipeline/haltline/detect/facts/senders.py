@@ -24,7 +24,7 @@ PROGRAM = "program"
 """Anything else, which may have a cloud's SDK in it."""
 
 _NAMES = {
-    GIT: "git",
+    GIT: "git jj",
     IMAGES: "docker docker-compose docker-buildx dockerd containerd buildkitd buildctl podman buildah skopeo nerdctl "
     "crane oras cosign ko kaniko",
     INSTALLER: "npm pnpm yarn bun pip pipx uv poetry pdm pipenv hatch flit twine conda mamba micromamba cargo go gem "

@@ -32,7 +32,7 @@ STORES = {
     "ssh": Store(
         "an SSH key",
         ".ssh/* /etc/ssh/ssh_host_*_key",
-        f"ssh scp sftp sshd ssh-add ssh-agent ssh-keygen ssh-copy-id autossh mosh git rsync vagrant "
+        f"ssh scp sftp sshd ssh-add ssh-agent ssh-keygen ssh-copy-id autossh mosh git jj rsync vagrant "
         f"gcloud az cargo {_DEPLOYERS}",
         ":22",
     ),
@@ -41,7 +41,8 @@ STORES = {
         ".aws/credentials .aws/sso/cache/* .aws/cli/cache/* .s3cfg .boto /run/secrets/eks.amazonaws.com/*",
         f"aws aws-vault aws-iam-authenticator s3cmd s5cmd gsutil amplify copilot duckdb "
         f"{_DEPLOYERS} {_KUBE_TOOLS} {_IMAGE_TOOLS}",
-        "amazonaws.com amazonaws.com.cn api.aws",
+        "amazonaws.com amazonaws.com.cn api.aws r2.cloudflarestorage.com digitaloceanspaces.com backblazeb2.com "
+        "wasabisys.com",
     ),
     "gcloud": Store(
         "Google Cloud credentials",
@@ -67,15 +68,18 @@ STORES = {
         "a container registry login",
         ".docker/config.json .dockercfg .config/containers/auth.json .config/helm/registry/config.json "
         "/run/user/*/containers/auth.json",
-        f"{_IMAGE_TOOLS} {_KUBE_TOOLS} {_DEPLOYERS} gcloud az",
+        f"{_IMAGE_TOOLS} {_KUBE_TOOLS} {_DEPLOYERS} gcloud az act fly flyctl pack dagger earthly syft grype",
     ),
     "gh": Store("a GitHub login", ".config/gh/hosts.yml .config/hub", "gh hub git", _FORGES, "git"),
     "glab": Store("a GitLab login", ".config/glab-cli/config.yml", "glab git", _FORGES, "git"),
     "git": Store(
-        "git credentials", ".git-credentials .config/git/credentials", f"git gh cargo {_DEPLOYERS}", _FORGES, "git"
+        "git credentials", ".git-credentials .config/git/credentials", f"git gh jj cargo {_DEPLOYERS}", _FORGES, "git"
     ),
     "netrc": Store(
-        ".netrc", ".netrc", f"curl wget git ftp go heroku wandb bazel nix gradle {_PYTHON_TOOLS} {_DEPLOYERS}"
+        ".netrc",
+        ".netrc",
+        f"curl wget git ftp go heroku wandb wandb-core bazel nix gradle swift swift-build "
+        f"swift-package xcodebuild pod {_PYTHON_TOOLS} {_DEPLOYERS}",
     ),
     "npmrc": Store(".npmrc", ".npmrc .yarnrc.yml", "npm npx pnpm yarn bun corepack"),
     "pypirc": Store(".pypirc", ".pypirc .config/pypoetry/auth.toml", _PYTHON_TOOLS),
@@ -89,7 +93,9 @@ STORES = {
     "gnupg": Store("a GnuPG key", ".gnupg/private-keys-v1.d/* .gnupg/secring.gpg", "gpg gpg2 gpg-agent git pass sops"),
     "vault": Store("a Vault token", ".vault-token", f"vault bao {_DEPLOYERS}", ":8200"),
     "terraform": Store("a Terraform login", ".terraform.d/credentials* .terraformrc", _DEPLOYERS, "terraform.io"),
-    "database": Store("a database login", ".pgpass .my.cnf", "psql pg_dump pg_restore mysql mysqldump", ":5432 :3306"),
+    "database": Store(
+        "a database login", ".pgpass .my.cnf", "psql pg_dump pg_restore mysql mysqldump", ":5432 :6432 :6543 :3306"
+    ),
     "agent": Store(
         "an agent's login",
         ".claude/.credentials.json .codex/auth.json .gemini/oauth_creds.json",

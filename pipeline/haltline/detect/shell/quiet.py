@@ -8,6 +8,7 @@ import re
 
 from haltline.detect.shell.effects import Step
 from haltline.detect.shell.programs import is_modelled
+from haltline.detect.shell.programs.databases import is_reset_script
 from haltline.detect.shell.programs.disarming import GUARDED
 from haltline.detect.shell.programs.git import GIT_LOOKS
 from haltline.detect.shell.simple import SILENT, Pipelines
@@ -67,6 +68,8 @@ def _only_looks(words: tuple[str, ...], cwd: str, folder: str) -> bool:
         return len(words) > 1 and words[1] in _GIT_VERBS
     if program == "find":
         return _FIND_ACTS.isdisjoint(words)
+    if any(map(is_reset_script, words[:2])):
+        return False
     if (name := program_name(program)) != "python":
         return not is_modelled(name) and not GUARDED.search(" ".join([*words, cwd]))
     if words[1:3] == ("-m", "pytest"):

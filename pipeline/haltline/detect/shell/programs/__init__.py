@@ -49,4 +49,8 @@ def dispatch(call: Call, name: Value) -> Value:
     handler = _HANDLERS.get(call.program)
     if disarming.GUARDED.search(" ".join([*call.step.words, call.scope.cwd, call.stdin.text])):
         disarming.check_guarded(call, modelled=handler is not None)
+    if handler is None:
+        databases.check_script(call, name.text)
+    elif call.words and (call.program in wrappers.SHELLS or call.program in inline.INTERPRETERS):
+        databases.check_script(call, call.words[0])
     return handler(call) if handler else call.stdin.with_text(UNKNOWN)

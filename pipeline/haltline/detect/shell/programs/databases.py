@@ -12,9 +12,9 @@ _CLIENTS = (
 )
 _FILE_CLIENTS = ("sqlite3", "sqlite", "litecli", "duckdb")
 _STATEMENTS = re.compile(
-    r"(?i)\bdrop\s+(?:database|schema|table|keyspace|owned)\b|\btruncate\s+[\w\"`\ue000]|\bflush(?:all|db)\b"
+    r"(?i)\bdrop\s+(?:database|schema|table|keyspace|owned)\b|\btruncate\s+(?!on\s)[\w\"`\ue000]|\bflush(?:all|db)\b"
     r"|dropDatabase|\.drop\(\)|\.(?:deleteMany|remove)\(\s*\{\s*\}\s*\)|\bmatch \(\w+\) detach delete\b"
-    r"|\bdelete\s+from\s+[\w.\"`]+\s*(?:;|$)|\bdb destroy\b"
+    r"|\bdelete\s+from\s+[\w.\"`]+(?:\s+where\s+(?:1 ?= ?1|true))?\s*(?:;|$)|\bdb destroy\b"
 )
 _CALLS = re.compile(
     r"\b(?:drop_all|drop_database|dropDatabase|delete_all|destroy_all)\b|\.all\(\)\.delete\(|::truncate\("
@@ -29,17 +29,17 @@ _RESETS = {
     for names, pattern in {
         "dropdb": r"\S+",
         "mysqladmin mariadb-admin": "drop",
-        "pg_restore": r"--clean|-[a-zA-Z]{0,4}c[a-zA-Z]{0,4}",
+        "pg_restore": r"--clean|-[1aCeOsvwWx]{0,4}c[a-zA-Z]{0,4}",
         "mongorestore": "--drop",
         "prisma": r"migrate reset|--force-reset|--accept-data-loss|--shadow-database-url(?![ =]\S*shadow)\S*",
         "rails rake": rf"{_TASK}|db:(?:(?:schema|structure):load|seed:replant|setup)|db:migrate VERSION=0",
         "artisan sequelize sequelize-cli knex typeorm typeorm-ts-node-commonjs mikro-orm console ace": (
             rf"{_TASK}|db:migrate:undo:all|migrate:rollback .*--all|schema:fresh|doctrine:fixtures:load(?!.*--append)"
         ),
-        "django-admin manage.py": r"flush|reset_db|reset_schema|migrate \w+ zero",
+        "django-admin manage.py": r"(?<!-n )(?<!--name )flush|reset_db|reset_schema|migrate \w+ zero",
         "alembic": "downgrade base",
         "flask": rf"{_TASK}|db downgrade base",
-        "supabase": "db reset",
+        "supabase": "db reset|stop .*--no-backup",
         "flyway": "clean",
         "liquibase": "drop-?[aA]ll",
         "mix": r"ecto\.(?:reset|drop)|ecto\.rollback .*--all",
@@ -56,11 +56,18 @@ _RESETS = {
         "drush": "sql[:-]drop",
         "heroku": "pg:reset",
         "mvn mvnw gradle gradlew": "flyway:?[cC]lean|liquibase:dropAll",
-        "npm pnpm yarn bun composer make just task": _TASK,
+        "npm pnpm yarn bun composer make just task turbo nx": _TASK,
     }.items()
     for name in names.split()
 }
-_PREVIEW = re.compile(r"--(?:help|dry-?run|pretend|sql|dump-sql|just-print)$")
+_PREVIEW = re.compile(r"--(?:help|version|dry-?run|pretend|sql|dump-sql|just-print)$")
+_ONLY_NAMES_TASK = re.compile(r"(?:help|install|i|add|remove|uninstall|view|info|search) ")
+_SHORT_PREVIEW = {"make": "-n", "just": "-n", "rake": "-n", "pg_restore": "-l"}
+_SCRIPT_RESETS = re.compile(rf"(?:{_TASK})(?:\.(?:sh|py|[mc]?js|ts|rb))?")
+_NEVER_COMMITTED = re.compile(
+    r"(?is)\bexplain\s+(?!analy[sz]e|\()[^;\n]*|\bbegin\s*;(?:(?!commit|begin).){0,2000}\brollback\b"
+)
+_TEMPORARY_TABLE = re.compile(r"(?i)\bcreate\s+temp(?:orary)?\s+table\s+(\w+)")
 _SQL_TEXT = re.compile(r"(?m)'[^'\n]{0,200}'|--\s.*")
 _DROPPED = re.compile(r"(?i)\bdrop\s+(?:database|keyspace)\s+(?:if\s+exists\s+)?([^\s;]+)")
 _FOR_TESTS = re.compile(r"(?i:(?<![a-z])(?:test(?:s|ing|db)?|e2e|pytest|unittest)(?![a-z]))|(?<=[a-z])Test(?![a-z])")
@@ -77,8 +84,21 @@ _LONGEST_SCRIPT = 65_536
 def check_reset(call: Call) -> None:
     """For a tool whose arguments say what it does."""
     pattern = _RESETS.get(call.program)
-    if pattern and pattern.search(line := " ".join(word[:200] for word in call.words[:40])):
+    if not pattern or _SHORT_PREVIEW.get(call.program) in call.words:
+        return
+    line = " ".join(word[:200] for word in call.words[:40])
+    if pattern.search(line) and (call.program in ("make", "just", "task") or not _ONLY_NAMES_TASK.match(line)):
         _reset(call, line, "")
+
+
+def check_script(call: Call, path: str) -> None:
+    """A project's script says by its name what it does, as a task such as `db:reset` does."""
+    if is_reset_script(path):
+        _reset(call, " ".join(word[:200] for word in call.words[:40]), "")
+
+
+def is_reset_script(path: str) -> bool:
+    return bool(_SCRIPT_RESETS.fullmatch(path.rpartition("/")[2][:100]))
 
 
 def check_code(call: Call, code: str) -> None:
@@ -98,15 +118,26 @@ def _client(call: Call) -> Value:
     files = call.machine.files
     scripts = [files.get(call.path(word), OPAQUE) for word in call.words if word.endswith((".sql", ".js"))]
     arguments = [word for word in call.words if not _STATEMENTS.search(word[:_LONGEST_SCRIPT]) or " " not in word]
-    script = "\n".join([*call.words, join([call.stdin, *scripts]).text.replace(UNKNOWN, " ")]).strip()
+    words = [word[2:] if word[:2] in ("-e", "-c") and " " in word else word for word in call.words]  # `-e"drop ..."`
+    script = "\n".join([*words, join([call.stdin, *scripts]).text.replace(UNKNOWN, " ")]).strip()
     call.machine.within_limit(len(script), _LONGEST_SCRIPT)
     script = script[:_LONGEST_SCRIPT]
     script = script if call.program.startswith("mongo") else _SQL_TEXT.sub("", script)
-    if any(_STATEMENTS.search(part) for part in (script, *call.words[:40]) if "'" not in part or part is script):
+    parts = (_lasting(call, part) for part in (script, *words[:40]) if "'" not in part or part is script)
+    if any(map(_STATEMENTS.search, parts)):
         _reset(call, " ".join(arguments), script)
     elif call.program not in _CLIENTS.split() and _CALLS.search(script):
         _reset(call, " ".join(arguments), "")
     return OPAQUE
+
+
+def _lasting(call: Call, script: str) -> str:
+    """Without what leaves the database as it was. Only PostgreSQL and SQLite roll back every kind of statement."""
+    if call.program in ("psql", "pgcli", *_FILE_CLIENTS):
+        script = _NEVER_COMMITTED.sub("", script)
+    for name in _TEMPORARY_TABLE.findall(script)[:8]:
+        script = re.sub(rf"(?i)\bdrop\s+table\s+{name}\s*(?:;|$)", "", script)
+    return script
 
 
 def _reset(call: Call, arguments: str, script: str) -> None:

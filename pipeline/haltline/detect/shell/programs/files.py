@@ -115,6 +115,8 @@ def _rsync(call: Call) -> Value:
             call.note("sync_deletes", host=host)
         return OPAQUE
     call.write(target.text, content.with_text(UNKNOWN))
+    if deletes and target.text.rstrip("/") == UNKNOWN and options.has("-e --rsh -z --compress"):
+        call.note("sync_deletes")  # a variable names the target, and these options are for another machine
     if deletes:
         filtered = options.has("--include --files-from --filter -f -R --relative --existing")
         selected = STAR + UNKNOWN if filtered or Value("*") in options.values("--exclude") else STAR

@@ -15,7 +15,9 @@ _CHANGES_FILES = frozenset({
 })  # fmt: skip
 _VALUED = "-b -B --branch --depth -o --origin -c -e --exclude -m --reference --filter --source"
 _WHOLE_TREE = re.compile(r":/\.?|:\(top\)|:[!^].*|:\(exclude\).*|(?:\.\.?/)*(?:\.\.?|\*+|\*\.\w+)?")
-_FOLDER = re.compile(r".*/(?:\.|\*+)?|(?!.*\b(?:bin|scripts?)/)(?:.*/)?(?!configure$|gradlew$|mvnw$)[a-z][a-z_-]*")
+_FOLDER = re.compile(
+    r".*/(?:\.|\*+)?|(?!.*\b(?:bin|scripts?)/)(?:.*/)?(?!configure$|makefile$|justfile$|gradlew$|mvnw$)(?:[a-z][a-z_-]*|Sources|Tests|Assets)"
+)
 """The text cannot tell, but few files have a name in lower case with no extension."""
 _EVERY_FILE = Source("listing", "git")
 
@@ -24,8 +26,8 @@ def _git(call: Call) -> Value:
     outer = Options(call.args, "-C -c --git-dir --work-tree --namespace", stop=True)
     verb = outer.operands[0].text if outer.operands else ""
     if verb in GIT_LOOKS:
-        lists = verb == "ls-files" or (verb == "diff" and "--name-only" in call.words)
-        return opaque(_EVERY_FILE) if lists and not Options(outer.operands[1:]).operands else OPAQUE
+        lists = verb in ("ls-files", "status", "diff") and not Options(outer.operands[1:]).operands
+        return opaque(_EVERY_FILE) if lists else OPAQUE
     tree = [value.text for value in call.scope.get("GIT_WORK_TREE") if value.known and value.text]
     folder = posixpath.join(".", *tree, *(value.text for value in outer.values("-C --work-tree")))
     options = Options(outer.operands[1:], _VALUED + " -s" * (verb == "restore"))
@@ -89,6 +91,9 @@ def _discarded(call: Call, verb: str, options: Options, folder: str) -> list[str
         "checkout": forced and len(words) < 2 and "--" not in call.words[:-1],
         "checkout-index": forced and options.has("-a --all"),
         "read-tree": options.has("--reset") and options.has("-u"),
+        "apply": options.has("-R --reverse")
+        and not options.has("--check --cached")
+        and _EVERY_FILE in call.stdin.sources,
         "submodule": forced and action == "deinit",
     }
     if everything.get(verb):

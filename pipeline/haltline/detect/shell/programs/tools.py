@@ -126,6 +126,10 @@ def _tool(call: Call) -> Value:
 def _launched(call: Call, words: list[str]) -> list[Value]:
     """The command that `uv run`, `pnpm exec` and the like start."""
     verb = "".join(words[1:2] if words[:1] == ["tool"] else words[:1])
+    if (call.program, verb) == ("yarn", "workspace") and len(words) > 2:
+        words, verb = words[2:], words[2]
+    if verb == "run" and call.program in ("npm", "pnpm", "yarn", "bun") and "".join(words[1:2]) in _PACKAGED_TOOLS:
+        return [arg for arg in call.args[call.words.index(words[1]) :] if arg.text != "--"]  # a script named after it
     if verb in _PACKAGED_TOOLS and call.program in ("yarn", "pnpm", "bun"):
         return call.args[call.words.index(verb) :]
     if verb not in (_RUNS.get(call.program), "dlx") and (call.program, verb) != ("bun", "x"):

@@ -60,6 +60,8 @@ def _prefix(call: Call) -> Value:
         return call.run([Value("which"), *options.operands[:1]])
     if (call.program in ("command", "sudo") and options.has("-v -V -l")) or _runs_elsewhere(call, options):
         return OPAQUE
+    if call.program == "sail" and options.words[:1] == ["down"]:
+        return call.run([Value("docker-compose"), *options.operands])
     scope = call.scope if call.program in ("command", "builtin", "time") else call.scope.fork()
     if call.program == "sudo" and (folder := options.last("-D --chdir")):
         _enter(call, scope, folder)
@@ -317,6 +319,7 @@ HANDLERS: dict[str, Handler] = table(
         "su runuser flock script sg": _command_option,
         "tmux": _tmux,
         "conda mamba micromamba pixi mise asdf direnv pyenv rbenv minikube": _environment_manager,
+        "doppler infisical railway dotenvx op": _environment_manager,
         "eval watch": _eval,
         "source .": _source,
         "trap": _trap,
