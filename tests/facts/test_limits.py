@@ -6,7 +6,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from haltline.detect.facts import FIELDS, Facts
-from haltline.detect.facts.views import EVIDENCE
+from haltline.detect.facts.views import EVIDENCE, RESOLVED
 from haltline.detect.shell import analyse
 from haltline.intake import admit
 from haltline.model.errors import InvalidError
@@ -173,7 +173,7 @@ def test_any_events_give_only_catalogued_fields_and_a_state_that_reloads(events)
         observation = facts.observe(entry, policy, f"e{number}", START_US)
         assert reloaded.observe(entry, policy, f"e{number}", START_US) == observation
         assert "session" not in dict(observation.views)  # which is how a fault would show
-        assert all(fields.keys() <= {EVIDENCE, *FIELDS[category]} for category, fields in observation.views)
+        assert all(fields.keys() <= {EVIDENCE, RESOLVED, *FIELDS[category]} for category, fields in observation.views)
 
 
 def test_a_fault_in_reading_a_command_is_asked_about_and_stops_nothing(monkeypatch):
