@@ -74,7 +74,7 @@ def test_deleted_rows_leave_the_safety_copy_and_stay_gone(store):
     def data_files():
         return {path.stat().st_ino: path for path in store.rglob("data.bin")}
 
-    with_b = [path for path in data_files().values() if path.parent.name.split("_")[1:3] == ["2", "2"]]
+    with_b = store.glob("clickhouse/data/haltline/records/*_2_2_*/data.bin")
     [witness] = [shutil.copy(path, store.with_name("witness")) for path in with_b]
     life(store, DELETE_B, "wait-until-gone", "crash")
     assert data_files() and witness.read_bytes() not in {path.read_bytes() for path in data_files().values()}
@@ -86,7 +86,7 @@ def test_a_stopped_store_keeps_no_safety_copy_and_a_damaged_one_gives_up_its_fai
         return sorted(path.parent.name for path in store.rglob("data.bin"))
 
     before = parts()
-    assert len(before) == 3  # two of records, and the note of the migration
+    assert len(before) == 2 + format_version()  # two of records, and a note of each migration
     life(store, "limit 100", MERGE, "await-cleanup", "stop", "crash")
     assert parts() == before
 
