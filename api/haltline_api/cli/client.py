@@ -3,13 +3,15 @@
 import ipaddress
 import ssl
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 import httpx
+import orjson
 from pydantic import SecretStr
 
-from haltline.model.errors import InvalidError, UnavailableError
+from haltline.model.errors import HaltlineError, InvalidError, UnavailableError
 from haltline.settings import FromEnvironment, Settings
 
 
@@ -48,20 +50,22 @@ class Client:
             return cls(url, token_file.read_text().strip(), timeout)
         raise InvalidError("no token: set HALTLINE_TOKEN, or start a local system with `haltline up`")
 
-    def request(self, method: str, path: str, /, json: object = None, **params: Any) -> httpx.Response:
+    @contextmanager
+    def stream(self, method: str, path: str, /, json: object = None, **params: Any) -> Iterator[httpx.Response]:
         """Send one request, leaving out parameters that are `None`. Raises the server's own account of an error."""
         query = {name: value for name, value in params.items() if value is not None}
         try:
-            response = self.http.request(method, path, json=json, params=query)
+            with self.http.stream(method, path, json=json, params=query) as response:
+                if not response.is_success:
+                    raise self._refusal(response)
+                yield response
         except httpx.TransportError as error:
             raise UnavailableError(f"cannot reach {self.url} ({error}); is `haltline up` running?") from None
-        if response.is_success:
-            return response
-        try:
-            detail = response.json()["detail"]
-        except (ValueError, KeyError, TypeError):
-            detail = f"{self.url} answered {response.status_code} {response.reason_phrase}"
-        raise (UnavailableError if response.status_code >= 500 or response.status_code == 429 else InvalidError)(detail)
+
+    def request(self, method: str, path: str, /, json: object = None, **params: Any) -> httpx.Response:
+        with self.stream(method, path, json, **params) as response:
+            response.read()
+        return response
 
     def get(self, path: str, /, **params: Any) -> Any:
         return self.request("GET", path, **params).json()
@@ -77,6 +81,13 @@ class Client:
             yield from page["items"]
             if not (cursor := page["next"]):
                 return
+
+    def _refusal(self, response: httpx.Response) -> HaltlineError:
+        try:
+            detail = orjson.loads(response.read())["detail"]
+        except (ValueError, KeyError, TypeError):
+            detail = f"{self.url} answered {response.status_code} {response.reason_phrase}"
+        return (UnavailableError if response.is_server_error or response.status_code == 429 else InvalidError)(detail)
 
 
 def _is_loopback(url: str) -> bool:

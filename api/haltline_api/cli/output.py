@@ -2,9 +2,9 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import orjson
 import typer
@@ -42,6 +42,31 @@ def print_json(value: object) -> None:
     if not text.isprintable():
         text = "".join(char if char.isprintable() or ord(char) > 0xFFFF else f"\\u{ord(char):04x}" for char in text)
     print(text)
+
+
+def print_result(output: Output, value: object, text: str) -> None:
+    if output is Output.json:
+        print_json(value)
+    else:
+        say(text)
+
+
+def print_list(
+    output: Output,
+    items: Iterable[dict[str, Any]],
+    columns: Sequence[str],
+    *,
+    row: Callable[[dict[str, Any]], Sequence[object]] | None = None,
+    empty: str = "",
+) -> None:
+    """A line of JSON for each item, or a table. A row is the item's values for `columns`, unless `row` makes it."""
+    if output is Output.json:
+        for item in items:
+            print_json(item)
+    elif (rows := [row(item) if row else [item.get(name) for name in columns] for item in items]) or not empty:
+        print_table(columns, rows)
+    else:
+        say(empty)
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,7 +1,8 @@
 """Errors whose text is written for the person who can fix them."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from pydantic import ValidationError
 
@@ -32,3 +33,12 @@ def explain(error: ValidationError) -> str:
         message = problem["msg"].removeprefix("Value error, ")
         causes.append(f"{field}: {message}" if field else message)
     return "; ".join(causes)
+
+
+@contextmanager
+def explaining_os_errors(what: str) -> Iterator[None]:
+    """Raise an `OSError` as an `InvalidError` that reads "WHAT: No such file or directory"."""
+    try:
+        yield
+    except OSError as error:
+        raise InvalidError(f"{what}: {error.strerror}") from None

@@ -8,7 +8,7 @@ from typing import IO
 import httpx
 
 from haltline.local.ports import free_ports, require_free
-from haltline.model.errors import InvalidError
+from haltline.model.errors import InvalidError, explaining_os_errors
 from haltline.settings import Settings
 from haltline_api.cli.client import Client, ClientSettings
 from haltline_api.cli.commands._local import HALTLINE
@@ -33,11 +33,9 @@ def ensure_system(settings: Settings, say: Callable[[str], None]) -> Iterator[tu
 
 
 def _lock_file(settings: Settings, name: str) -> IO[str]:
-    try:
+    with explaining_os_errors(f"cannot use {settings.data_dir} as the data folder"):
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         return (settings.data_dir / name).open("a")
-    except OSError as error:
-        raise InvalidError(f"cannot use {settings.data_dir} as the data folder: {error.strerror}") from None
 
 
 def _running(settings: Settings) -> Client | None:

@@ -5,12 +5,8 @@ from contextlib import suppress
 
 from haltline_api.cli.output import complain
 
-HALTLINE = [
-    sys.executable,
-    "-P",
-    "-m",
-    "haltline_api",
-]  # -P: the current folder may be an agent's, so import nothing from it
+# -P: the current folder may be an agent's, so import nothing from it.
+HALTLINE = [sys.executable, "-P", "-m", "haltline_api"]
 
 
 def report(line: str) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from haltline_api.cli.client import Client, segment
-from haltline_api.cli.output import Output, OutputOption, print_json, print_table, say, visible
+from haltline_api.cli.output import Output, OutputOption, print_list, print_result, visible
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)
 
@@ -16,15 +16,9 @@ def list_approvals(
     output: OutputOption = Output.text,
 ) -> None:
     """Show what waits for a decision."""
-    approvals = list(Client.connect().items("/v1/approvals", decision=None if everything else "pending"))
-    if output is Output.json:
-        for approval in approvals:
-            print_json(approval)
-    elif approvals:
-        columns = ("id", "decision", "session_id", "approved_by", "expires", "shown")
-        print_table(columns, ([approval[column] for column in columns] for approval in approvals))
-    else:
-        say("Nothing is waiting.")
+    approvals = Client.connect().items("/v1/approvals", decision=None if everything else "pending")
+    columns = ("id", "decision", "session_id", "approved_by", "expires", "shown")
+    print_list(output, approvals, columns, empty="Nothing is waiting.")
 
 
 @app.command()
@@ -41,7 +35,4 @@ def deny(approval_id: str, output: OutputOption = Output.text) -> None:
 
 def _decide(approval_id: str, decision: str, output: Output) -> None:
     approval = Client.connect().post(f"/v1/approvals/{segment(approval_id)}", {"decision": decision})
-    if output is Output.json:
-        print_json(approval)
-    else:
-        say(f"{approval['decision']}: {visible(approval['shown'])}")
+    print_result(output, approval, f"{approval['decision']}: {visible(approval['shown'])}")

@@ -18,7 +18,7 @@ from haltline.settings import Settings
 from haltline_api.cli.client import Client
 from haltline_api.cli.commands._ensure_system import ensure_system
 from haltline_api.cli.drilling import Plan, run_drill
-from haltline_api.cli.output import Output, OutputOption, complain, print_json, print_table, say, visible
+from haltline_api.cli.output import Output, OutputOption, complain, print_json, print_list, say, visible
 
 app = typer.Typer()
 
@@ -50,7 +50,7 @@ def drill(
     output: OutputOption = Output.text,
 ) -> None:
     if listing:
-        _list(tenant, output)
+        print_list(output, Client.connect().items("/v1/drills", tenant=tenant), _LISTED)
         return
     if sandbox is not None and (every or setup):
         raise InvalidError("--sandbox serves one drill, which destroys it: for a schedule, make each with --setup")
@@ -107,12 +107,3 @@ def _show(outcome: dict[str, Any], pages: bool, output: Output) -> None:
         say(f"The signed result is filed in session {visible(result['session_id'])}.")
     if pages and not result["passed"]:
         complain(f"Paged through: {', '.join(paged)}." if paged else "NOBODY WAS PAGED: no output could be reached.")
-
-
-def _list(tenant: str | None, output: Output) -> None:
-    results = Client.connect().items("/v1/drills", tenant=tenant)
-    if output is Output.json:
-        for result in results:
-            print_json(result)
-    else:
-        print_table(_LISTED, ([result[name] for name in _LISTED] for result in results))

@@ -8,7 +8,7 @@ import typer
 
 from haltline.model.errors import InvalidError
 from haltline_api.cli.client import Client, segment
-from haltline_api.cli.output import Output, OutputOption, print_json, print_table, say, visible
+from haltline_api.cli.output import Output, OutputOption, print_json, print_list, print_result, say, visible
 
 app = typer.Typer()
 
@@ -54,7 +54,7 @@ def _show(report: dict[str, Any]) -> None:
     columns = ["id", "tenant", "region", "state", "records"]
     if report["erased"]:
         say("Would erase:" if report["dry_run"] else "Erased:")
-        print_table(columns, ([one[name] for name in columns] for one in report["erased"]))
+        print_list(Output.text, report["erased"], columns)
         if any(one["state"] == "active" for one in report["erased"]):
             say("Erasing an active session neither stops it nor revokes its credentials, and leaves it unwatched.")
         say("Copies that remain:\n" + "\n".join(f"- {copy}" for copy in report["copies_that_remain"]))
@@ -77,8 +77,6 @@ def _apply(client: Client, path: Path, output: Output) -> int:
     for start in range(0, len(proofs), 200):
         for name, uids in client.request("PUT", "/v1/erasures", {"proofs": proofs[start : start + 200]}).json().items():
             outcome[name] += uids
-    if output is Output.json:
-        print_json(outcome)
-    else:
-        say(f"applied {len(outcome['applied'])} erasures; {len(outcome['held'])} sessions are under legal hold")
+    text = f"applied {len(outcome['applied'])} erasures; {len(outcome['held'])} sessions are under legal hold"
+    print_result(output, outcome, text)
     return 1 if outcome["held"] else 0

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from haltline_api.cli.client import Client, segment
-from haltline_api.cli.output import Output, OutputOption, print_json, print_table, say
+from haltline_api.cli.output import Output, OutputOption, print_list, print_result
 
 app = typer.Typer(help=__doc__)
 
@@ -35,17 +35,8 @@ def add(
 def lift(lock: Annotated[str, typer.Argument(help="The lock's id.")], output: OutputOption = Output.text) -> None:
     """Let such sessions start again."""
     lifted = Client.connect().request("DELETE", f"/v1/locks/{segment(lock)}").json()
-    if output is Output.json:
-        print_json(lifted)
-    else:
-        say(f"Lifted {lifted['id']}.")
+    print_result(output, lifted, f"Lifted {lifted['id']}.")
 
 
 def _print(locks: list[dict[str, Any]], output: Output) -> None:
-    if output is Output.json:
-        for lock in locks:
-            print_json(lock)
-    elif locks:
-        print_table(_COLUMNS, ([lock[key] or "*" for key in _COLUMNS] for lock in locks))
-    else:
-        say("No locks.")
+    print_list(output, locks, _COLUMNS, row=lambda lock: [lock[key] or "*" for key in _COLUMNS], empty="No locks.")

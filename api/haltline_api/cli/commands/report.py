@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from haltline.model.errors import InvalidError
+from haltline.model.errors import InvalidError, explaining_os_errors
 from haltline_api.cli.client import Client, segment
-from haltline_api.cli.output import Output, OutputOption, print_json, say, visible
+from haltline_api.cli.output import Output, OutputOption, print_json, print_result, visible
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)
 
@@ -87,10 +87,7 @@ def sign_off(
         concerns[session] = f"{concerns[session]}; {text}" if session in concerns else text
     body = {"sample": sample, "week": week, "seed": seed, "size": size, "concerns": concerns}
     filed = Client.connect().post("/v1/reports/sample/sign-off", body, tenant=tenant)
-    if output is Output.json:
-        print_json(filed)
-    else:
-        say(visible(f"{filed['by']} signed off {filed['week']}. Sessions: {filed['sessions']}."))
+    print_result(output, filed, visible(f"{filed['by']} signed off {filed['week']}. Sessions: {filed['sessions']}."))
 
 
 @app.command()
@@ -113,10 +110,8 @@ def _write(path: str, output: Format | None, file: Path | None, **params: Any) -
         raise InvalidError("this report is a web page: add --file report.html, or --output json")
     reply = Client.connect(_PATIENCE_SECONDS).request("GET", f"/v1/reports/{path}", format=output.value, **params)
     if file:
-        try:
+        with explaining_os_errors(f"cannot write {file}"):
             file.write_bytes(reply.content)
-        except OSError as error:
-            raise InvalidError(f"cannot write {file}: {error.strerror}") from None
     elif output is Format.json:
         print_json(reply.json())
     else:

@@ -15,7 +15,7 @@ from haltline.offline.field_reference import field_reference
 from haltline.offline.rule_tests import run_tests
 from haltline.settings import Settings
 from haltline_api.cli.checking import check_and_report
-from haltline_api.cli.output import Output, OutputOption, print_json, print_table, say, visible
+from haltline_api.cli.output import Output, OutputOption, print_json, print_list, print_table, say, visible
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)
 
@@ -50,14 +50,9 @@ def list_rules(
         }
         for rule in ruleset.rules
     ]
-    if output is Output.json:
-        for row in rows:
-            print_json(row)
-    else:
-        shown = (row for row in rows if row["action"] != "part")
-        print_table(
-            ("rule", "action", "title"), ((row["name"] or row["id"], row["action"], row["title"]) for row in shown)
-        )
+    shown = (row for row in rows if output is Output.json or row["action"] != "part")
+    columns = ("rule", "action", "title")
+    print_list(output, shown, columns, row=lambda row: (row["name"] or row["id"], row["action"], row["title"]))
 
 
 @app.command()

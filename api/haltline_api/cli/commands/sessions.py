@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from haltline_api.cli.client import Client, segment
-from haltline_api.cli.output import Output, OutputOption, print_json, print_table, say
+from haltline_api.cli.output import Output, OutputOption, print_json, print_list, print_table, say
 
 app = typer.Typer()
 
@@ -46,23 +46,15 @@ def sessions(
         "state": state, "since": since, "until": until, "command": command, "path": path, "host": host,
         "secret": secret,
     }  # fmt: skip
-    found = list(islice(client.items("/v1/sessions", **filters), limit))
-    if output is Output.json:
-        for session in found:
-            print_json(session)
-    elif found:
-        columns = ("id", "state", "approved_by", "agent", "tenant", "region", "started")
-        print_table(columns, ([session.get(column) for column in columns] for session in found))
-    else:
-        say("No session matches.")
+    columns = ("id", "state", "approved_by", "agent", "tenant", "region", "started")
+    print_list(output, islice(client.items("/v1/sessions", **filters), limit), columns, empty="No session matches.")
 
 
 def _show(session: dict[str, Any], records: list[dict[str, Any]], output: Output) -> None:
     if output is Output.json:
         print_json({**session, "records": records})
         return
-    columns = ("id", "state", "approved_by", "agent", "workspace", "correlation_id")
-    print_table(columns, [[session.get(column) for column in columns]])
+    print_list(output, [session], ("id", "state", "approved_by", "agent", "workspace", "correlation_id"))
     say()
     rows = ([record["seq"], record["time"], record["type"], _summary(record)] for record in records)
     print_table(("seq", "time", "type", "what"), rows)

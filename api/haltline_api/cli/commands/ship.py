@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import httpx
+import stamina
 import typer
 from filelock import FileLock, Timeout
 
@@ -24,7 +25,6 @@ from haltline_api.cli.output import complain, say
 app = typer.Typer()
 
 _POLL_SECONDS = 0.05
-_MAX_RETRY_SECONDS = 5.0
 
 
 @app.command(help=__doc__)
@@ -40,6 +40,7 @@ def ship(
     client = Client.connect()
     key = hashlib.sha256(f"{client.url} {file.absolute()}".encode(errors="replace")).hexdigest()[:32]
     state = (state or Path.home() / ".local/state/haltline/ship" / f"{key}.json").absolute()
+    stamina.instrumentation.set_on_retry_hooks([_report_retry])
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         state.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -51,6 +52,11 @@ def ship(
         raise InvalidError(f"{error.filename or file}: {error.strerror}") from None
     say(", ".join(f"{totals[name]} {name}" for name in ("accepted", "unattributed", "skipped", "rejected")))
     raise typer.Exit(2 if totals["rejected"] else 0)
+
+
+def _report_retry(details: stamina.instrumentation.RetryDetails) -> None:
+    if details.retry_num == 1:
+        complain(f"{details.caused_by}; trying again")
 
 
 class _Shipper:
@@ -83,17 +89,12 @@ class _Shipper:
         if self._format == "auto":  # a later batch may hold nothing that shows the format
             reading = Reading([batch.body])
             self._format = reading.format.name if reading.format and reading.recognised else "auto"
-        delay = 0.0
-        while True:
-            try:
+        attempts = 1 if self._once else None
+        for attempt in stamina.retry_context(
+            on=UnavailableError, attempts=attempts, timeout=None, wait_initial=0.25, wait_max=5, wait_jitter=0.1
+        ):
+            with attempt:
                 reply = self._post(batch)
-                break
-            except UnavailableError as error:
-                if self._once:
-                    raise
-                if not delay:
-                    complain(f"{error}; trying again")
-                time.sleep(delay := min(_MAX_RETRY_SECONDS, 2 * delay or 0.25))
         for rejected in reply["rejected"]:
             complain(f"{self._file}:{rejected['line'] + batch.offset}: {rejected['error']}")
         if reply["unattributed"] and not self._totals["unattributed"]:

@@ -1,11 +1,11 @@
 """Issue, list and revoke API tokens."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from haltline_api.cli.client import Client, segment
-from haltline_api.cli.output import Output, OutputOption, complain, print_json, print_table, say
+from haltline_api.cli.output import Output, OutputOption, complain, print_json, print_list, say
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)
 
@@ -34,21 +34,13 @@ def create(
 @app.command("list")
 def list_tokens(output: OutputOption = Output.text) -> None:
     """Show every token within your scope."""
-    tokens = list(Client.connect().items("/v1/tokens"))
-    if output is Output.json:
-        for token in tokens:
-            print_json(token)
-        return
-    rows = (
-        [
-            *(token[column] for column in ("id", "name", "role", "person")),
-            token["tenant"] or "all",
-            ",".join(token["regions"] or ["all"]),
-            token["expires"] or "never",
-        ]
-        for token in tokens
-    )
-    print_table(("id", "name", "role", "person", "tenant", "regions", "expires"), rows)
+    columns = ("id", "name", "role", "person", "tenant", "regions", "expires")
+    print_list(output, Client.connect().items("/v1/tokens"), columns, row=_row)
+
+
+def _row(token: dict[str, Any]) -> list[object]:
+    scope = [token["tenant"] or "all", ",".join(token["regions"] or ["all"]), token["expires"] or "never"]
+    return [token["id"], token["name"], token["role"], token["person"], *scope]
 
 
 @app.command()

@@ -8,7 +8,7 @@ import orjson
 
 from haltline.local.backup.archive import ADMIN_TOKEN
 from haltline.local.backup.segments import Place, Row, Segments
-from haltline.model.errors import InvalidError
+from haltline.model.errors import InvalidError, explaining_os_errors
 from haltline.model.times import now_us
 from haltline.record.signing import KEY_FILE, Document, Keyring, PublicKeys, SignatureError
 
@@ -39,13 +39,10 @@ class Later:
 
     def read_proofs(self, path: Path, keys: PublicKeys) -> None:
         """Other proofs are passed over, so the file of outside checkpoints will do."""
-        try:
-            with path.open("rb") as lines:
-                for number, line in enumerate(lines, 1):
-                    if line.strip() and (proof := _erasure(line, keys, f"{path}:{number}")):
-                        self.erasures[proof["uid"]] = proof
-        except OSError as error:
-            raise InvalidError(f"cannot read {path}: {error.strerror}") from None
+        with explaining_os_errors(f"cannot read {path}"), path.open("rb") as lines:
+            for number, line in enumerate(lines, 1):
+                if line.strip() and (proof := _erasure(line, keys, f"{path}:{number}")):
+                    self.erasures[proof["uid"]] = proof
 
 
 def check_proof(proof: Document, keys: PublicKeys, label: str) -> None:

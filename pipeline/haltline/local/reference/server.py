@@ -9,7 +9,7 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 
 from haltline.local.reference.orchestrator import Answer
-from haltline.model.errors import InvalidError
+from haltline.model.errors import explaining_os_errors
 
 _MAX_BODY_BYTES = 2**20
 
@@ -53,10 +53,8 @@ def serving(
         def log_message(self, format: str, *args: object) -> None:
             pass
 
-    try:
+    with explaining_os_errors(f"cannot listen on {host} port {port}"):
         server = _Server((host, port), Handler)
-    except OSError as error:
-        raise InvalidError(f"cannot listen on {host} port {port}: {error.strerror}") from None
     with server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
