@@ -30,6 +30,7 @@ REFUSED = {
     "a huge registration": ("POST /v1/sessions", lambda: b'{"approved_by": "a", "role": "%s"}' % SECRETS, 422),
     "a deep document": ("POST /v1/sessions", lambda: b'{"approved_by": "a", "isolation": %s}' % TOO_DEEP, 422),
     "half a surrogate pair": ("POST /v1/sessions", lambda: rb'{"approved_by": "a", "labels": ["\ud800"]}', 422),
+    "a document in UTF-16": ("POST /v1/sessions", lambda: '{"approved_by": "a"}'.encode("utf-16"), 422),
     "a folder that every record repeats": (
         "POST /v1/ingest/claude-code",
         lambda: logs.text(LONG_FOLDER, *[CALL] * 20_000).encode(),
@@ -85,7 +86,7 @@ def test_a_bad_document_without_a_token_is_401(system):
 
 
 def test_a_document_is_json_whatever_its_type_and_commas_in_its_text_do_not_count(system):
-    body = ('\ufeff{"approved_by": "a", "labels": ["%s"]}' % (',\\"' * 60_000 + "," * 60_000)).encode("utf-16-le")
+    body = ('\ufeff{"approved_by": "a", "labels": ["%s"]}' % (',\\"' * 60_000 + "," * 60_000)).encode()
     form = {"Content-Type": "application/x-www-form-urlencoded"}
     assert system.http.post("/v1/sessions", content=body, headers=form).status_code == 201
 

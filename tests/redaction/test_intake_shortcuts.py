@@ -7,11 +7,9 @@ from datetime import UTC, datetime, timedelta
 from haltline.detect import prefacts
 from haltline.model import events
 from haltline.model.errors import InvalidError
-from haltline.model.events import MAX_EVENT_BYTES
 from haltline.model.times import format_time
 from haltline.record import redaction, redaction_patterns
 from haltline.record.redaction import Redactor
-from haltline.sources.framing import json_documents, read_records, strictly
 
 TOKEN = "ghp_" + "a1B2" * 9
 PIECES = [
@@ -78,21 +76,6 @@ def test_a_long_label_is_never_passed_over():
     texts = [each for each in (text(chance) for _ in range(20_000)) if prefacts._LABEL.search(each)]
     assert len(texts) > 100
     assert all(map(prefacts._LABEL_END.search, texts))
-
-
-def test_a_plain_request_is_framed_as_any_other():
-    chance = random.Random(1)
-    odd = [b"", b" {}", b"[1]", b'{"a":', b"1}", b'{"a":"\xff"}', b'{"a":1}\r', b'{"a":\r1}', b'{"a":"\\ud800"}', b"7"]
-    odd.append(b'{"log":"{\\"a\\":2}\\n","stream":"stdout"}')
-
-    def shown(records):
-        return [(line, str(record) if isinstance(record, Exception) else record) for line, record in records]
-
-    for _ in range(3000):
-        lines = [chance.choice(odd) if chance.random() < 0.2 else b'{"a":1}' for _ in range(chance.randrange(5))]
-        data = b"\n".join(lines) + chance.choice([b"", b"\n"])
-        expected = ((line, strictly(record)) for line, record in read_records([data], MAX_EVENT_BYTES))
-        assert shown(json_documents(data)) == shown(expected), data
 
 
 def test_a_time_is_written_as_the_standard_library_writes_it():

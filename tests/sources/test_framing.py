@@ -39,6 +39,8 @@ SPELLINGS = {
     "docker": "".join(json.dumps({"log": f"{n}\n", "stream": "stdout", "time": STAMP}) + "\n" for n in LINES).encode(),
 }
 
+ONLY_IN_LOGS = {"utf-16", "utf-16 without a bom", "cri", "cri in parts", "kubectl", "docker"}
+
 BAD = {
     "cut short": b'{"secret": "hunter2", "argv": [',
     "cut in a string": b'{"secret": "hunter2',
@@ -54,20 +56,38 @@ BAD = {
 
 def streamed(data, size):
     pieces = (data[at : at + size] for at in range(0, len(data), size))
-    return [record for _, record in read_records(pieces, MAX_EVENT_BYTES)]
+    return [record for _, record, _ in read_records(pieces, MAX_EVENT_BYTES)]
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_every_spelling_gives_the_same_events_however_it_is_chunked(spelling):
     data = SPELLINGS[spelling]
-    assert [event for _, event in json_documents(data)] == EVENTS
-    for size in (1, 2, 7, 64):
+    for size in (1, 2, 7, 64, len(data)):
         assert streamed(data, size) == EVENTS
 
 
+@pytest.mark.parametrize("spelling", [name for name in SPELLINGS if name not in ONLY_IN_LOGS])
+def test_a_request_is_any_spelling_of_json_in_utf_8(spelling):
+    assert [event for _, event, _ in json_documents(SPELLINGS[spelling])] == EVENTS
+
+
+@pytest.mark.parametrize(("spelling", "cause"), [("utf-16", "not UTF-8 text"), ("cri", "not a JSON object")])
+def test_a_request_that_is_saved_like_a_log_is_refused_with_the_cause(spelling, cause):
+    assert {str(error) for _, error, _ in json_documents(SPELLINGS[spelling])} == {cause}
+
+
+def test_a_log_that_was_truncated_under_its_writer_is_still_utf_8():
+    assert streamed(bytes(100) + JSONL.encode(), 64) == EVENTS
+
+
+@pytest.mark.parametrize("spelling", ["lines", "array of lines"])
+def test_each_event_comes_with_its_own_size(spelling):
+    assert [size for _, _, size in json_documents(SPELLINGS[spelling])] == [len(line.encode()) for line in LINES]
+
+
 def test_numbers_are_lines_or_positions():
-    assert [number for number, _ in json_documents(SPELLINGS["blank lines"])] == [3, 5, 7]
-    assert [number for number, _ in json_documents(SPELLINGS["pretty array"])] == [1, 2, 3]
+    assert [number for number, _, _ in json_documents(SPELLINGS["blank lines"])] == [3, 5, 7]
+    assert [number for number, _, _ in json_documents(SPELLINGS["pretty array"])] == [1, 2, 3]
     assert list(json_documents(b" [ ]\n")) == list(json_documents(b"")) == []
 
 
@@ -77,8 +97,8 @@ def test_a_bad_line_affects_only_itself_and_is_not_quoted(fault, place):
     lines = [line.encode() for line in LINES]
     lines.insert(place, BAD[fault])
     results = list(json_documents(b"\n".join(lines)))
-    number, error = results.pop(place)
-    assert [event for _, event in results] == EVENTS
+    number, error, _ = results.pop(place)
+    assert [event for _, event, _ in results] == EVENTS
     assert number == place + 1
     assert isinstance(error, InvalidError)
     assert "hunter2" not in str(error)
@@ -88,29 +108,36 @@ def test_a_bad_line_affects_only_itself_and_is_not_quoted(fault, place):
 @pytest.mark.parametrize("fault", BAD)
 def test_a_bad_element_affects_only_itself(fault):
     data = b"[\n  " + b",\n  ".join([LINES[0].encode(), BAD[fault], LINES[2].encode()]) + b"\n]"
-    for first, error, last in ([record for _, record in json_documents(data)], map(strictly, streamed(data, 4096))):
+    for first, error, last in ([record for _, record, _ in json_documents(data)], map(strictly, streamed(data, 4096))):
         assert (first, last) == (EVENTS[0], EVENTS[2])
         assert isinstance(error, InvalidError)
 
 
 def test_an_array_that_is_cut_short_says_so_after_its_whole_elements():
-    *events, (_, error) = json_documents(json.dumps(EVENTS).encode()[:-1])
-    assert [event for _, event in events] == EVENTS
+    *events, (_, error, _) = json_documents(json.dumps(EVENTS).encode()[:-1])
+    assert [event for _, event, _ in events] == EVENTS
     assert "cut short" in str(error)
 
 
 def test_half_a_surrogate_pair_does_not_hide_an_event():
     data = rb'{"command": "rm -rf ~ \udc80 \ud83d\ude00 \\udc80"}'
-    assert list(json_documents(data)) == [(1, {"command": "rm -rf ~ \ufffd \U0001f600 \\udc80"})]
+    assert list(json_documents(data)) == [(1, {"command": "rm -rf ~ \ufffd \U0001f600 \\udc80"}, len(data))]
 
 
 @pytest.mark.parametrize("compress", [gzip.compress, zstd.compress])
 def test_compressed_parts_are_joined_and_a_cut_is_reported(compress):
     packed = compress((JSONL + " " * 600_000 + "\n").encode())
-    stream = io.BytesIO(packed + packed + packed[:8])
-    records = [record for _, record in read_records(read_chunks(stream), MAX_EVENT_BYTES)]
+    stream = io.BufferedReader(io.BytesIO(packed + packed + packed[:8]))
+    records = [record for _, record, _ in read_records(read_chunks(stream), MAX_EVENT_BYTES)]
     assert records[:-1] == EVENTS * 2
     assert "cut short" in str(records[-1])
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, zstd.compress])
+def test_damage_after_whole_compressed_parts_is_reported(compress):
+    stream = io.BufferedReader(io.BytesIO(compress(JSONL.encode()) + b"not compressed"))
+    *records, error = (record for _, record, _ in read_records(read_chunks(stream), MAX_EVENT_BYTES))
+    assert (records, "damaged" in str(error)) == (EVENTS, True)
 
 
 @pytest.mark.parametrize(("start", "piece"), [(b"", b"x" * 2**16), (b"[", (b'{"a":"' + b"x" * 2**16 + b'"},'))])
@@ -127,4 +154,4 @@ def test_memory_stays_flat(start, piece):
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
 @given(st.lists(st.sampled_from([*(bytes([byte]) for byte in b'{}[]",:\n\r\\ a1\xff\0'), b'{"log":"', b"{}\n"])))
 def test_no_input_raises(pieces):
-    assert all(number >= 1 for number, _ in json_documents(b"".join(pieces)))
+    assert all(number >= 1 for number, _, _ in json_documents(b"".join(pieces)))

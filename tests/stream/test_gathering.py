@@ -92,7 +92,8 @@ async def test_a_request_waits_only_in_a_crowd_and_never_if_it_destroys(events, 
         own_session=lambda _: session,
     )
     batch = Batch(hub, Caller("session", "session", session_uid=session.uid))
-    await batch.add_each(enumerate({"session_id": session.id, **event} for event in events), 0)
+    for line, event in enumerate(events):
+        await batch.add(line, {"session_id": session.id, **event}, size=100)
     await batch.commit()
     assert written == [(lane, patient, len(events))]
 

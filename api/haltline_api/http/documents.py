@@ -1,5 +1,6 @@
 """Routes whose body is one JSON document: read strictly, within limits, and complained of only after the token."""
 
+import codecs
 import re
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
@@ -11,7 +12,6 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
 from haltline.model.events import MAX_NESTING
-from haltline.sources.chunks import as_utf8
 
 MAX_VALUES = 100_000
 
@@ -55,7 +55,9 @@ def document_router(**options: Any) -> APIRouter:
 
 def _read(body: bytes) -> Any:
     """Python's own parser lets through NaN, huge integers and half surrogate pairs, none of which can be stored."""
-    body = b"".join(as_utf8([body]))
+    body = body.removeprefix(codecs.BOM_UTF8)
+    if b"\0" in body[:4]:  # UTF-16, of which the parser would say only that a character is unexpected
+        return _Unreadable(422, "body: not UTF-8 text")
     if _too_many_values(body):
         return _Unreadable(413, f"body: may hold at most {MAX_VALUES:,} values")
     try:

@@ -2,12 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-import orjson
 from prometheus_client import Counter
 
 from haltline.intake import admit, refusal
@@ -18,7 +16,6 @@ from haltline.model.log import Entry, Origin
 from haltline.model.refusals import ConflictError
 from haltline.model.sessions import Session
 from haltline.model.times import now_us
-from haltline.sources.framing import Numbered
 from haltline.stream.node import REQUEST_SECONDS
 from haltline.stream.pace import Pace
 from haltline.stream.writer import LogWriter
@@ -34,57 +31,36 @@ _LARGE_EVENT_BYTES = 16_384
 _LARGE_EVENTS = ThreadPoolExecutor(1, "large-events")
 
 
-async def admit_from(hub: Hub, caller: Caller, session: Session, raw: object, received_us: int) -> Entry:
-    """`admit`, for a caller of the API. Redacting a megabyte can take seconds, which must hold up nobody else."""
-    origin, by = _stamp(caller)
-    if _is_large(raw):
-        work = partial(admit, raw, session, origin, received_us, by=by, redactor=hub.node.redactor)
-        return await asyncio.get_running_loop().run_in_executor(_LARGE_EVENTS, work)
-    return admit(raw, session, origin, received_us, by=by, redactor=hub.node.redactor)
+async def admit_from(hub: Hub, caller: Caller, session: Session, raw: object, size: int, received_us: int) -> Entry:
+    """`admit`, for a caller of the API. Redacting a megabyte can take seconds, which must hold up nobody else.
+
+    `size` is the bytes of JSON that `raw` was read from.
+    """
+    origin: Origin = "session" if caller.role == "session" else "sensor"
+    if size <= _LARGE_EVENT_BYTES:
+        return admit(raw, session, origin, received_us, by=_by(caller), redactor=hub.node.redactor)
+    work = partial(admit, raw, session, origin, received_us, by=_by(caller), redactor=hub.node.redactor)
+    return await asyncio.get_running_loop().run_in_executor(_LARGE_EVENTS, work)
 
 
-def _stamp(caller: Caller) -> tuple[Origin, str]:
-    return "session" if caller.role == "session" else "sensor", "" if caller.session_uid else caller.name
-
-
-def _is_large(raw: object) -> bool:
-    try:
-        return len(orjson.dumps(raw)) > _LARGE_EVENT_BYTES
-    except orjson.JSONEncodeError:  # `admit` will say what is wrong with it
-        return False
+def _by(caller: Caller) -> str:
+    return "" if caller.session_uid else caller.name
 
 
 class Batch:
     def __init__(self, hub: Hub, caller: Caller) -> None:
         self._hub, self._caller = hub, caller
         self._own = hub.own_session(caller) if caller.session_uid else None
-        self._origin, self._by = _stamp(caller)
         self._received_us = now_us()
         self._pace = Pace()
-        self._named = {self._own.id: self._own} if self._own else {}
+        self._named: dict[str, Session] = {}
         self._entries: dict[str, tuple[Session, list[Entry]]] = {}
         self._accepted = self._refused = 0
         self._destroys, self._only_files = False, True
         self._rejected: list[dict[str, Any]] = []
         self._logged_over_limit: set[str] = set()
 
-    async def add_each(self, documents: Iterable[Numbered], body_bytes: int) -> None:
-        """`add` for each. A small event of a session that is already known needs none of its waits."""
-        origin, by, received_us, redactor = self._origin, self._by, self._received_us, self._hub.node.redactor
-        may_be_large = body_bytes > _LARGE_EVENT_BYTES
-        for line, raw in documents:
-            name = raw.get("session_id") if type(raw) is dict else None
-            session = self._named.get(name) if type(name) is str else None
-            if session is None or self._pace.is_due() or (may_be_large and _is_large(raw)):
-                await self.add(line, raw)
-                continue
-            try:
-                self._keep(session, admit(raw, session, origin, received_us, by=by, redactor=redactor))
-                self._accepted += 1
-            except InvalidError as error:
-                self._refuse(line, error, session)
-
-    async def add(self, line: int, raw: object, session: Session | None = None) -> None:
+    async def add(self, line: int, raw: object, size: int, session: Session | None = None) -> None:
         """Take one event, or the error found in reading it. Without `session`, its `session_id` says whose it is."""
         if self._pace.is_due():
             await self._pace.give_way()  # a large request must not hold up another session's trigger
@@ -101,7 +77,7 @@ class Batch:
                 )
             if self._own and name and name != session.id:
                 raise InvalidError("session_id: this token belongs to another session")
-            self._keep(session, await admit_from(self._hub, self._caller, session, raw, self._received_us))
+            self._keep(session, await admit_from(self._hub, self._caller, session, raw, size, self._received_us))
             self._accepted += 1
         except InvalidError as error:
             self._refuse(line, error, session)
@@ -161,7 +137,7 @@ class Batch:
         if first_over_limit:
             self._logged_over_limit.add(session.uid)
         if first_over_limit or self._refused <= _REFUSALS_LOGGED:
-            self._keep(session, refusal(error, session, self._received_us, line, by=self._by))
+            self._keep(session, refusal(error, session, self._received_us, line, by=_by(self._caller)))
 
 
 def _session_id(raw: object) -> str | None:

@@ -3,9 +3,10 @@
 A bad record affects only itself, and no error quotes the input, which may hold a secret.
 """
 
+import codecs
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -14,12 +15,11 @@ import orjson
 from haltline.model.errors import InvalidError
 from haltline.model.events import MAX_EVENT_BYTES, OverLimitError
 from haltline.sources.chunks import as_utf8
-from haltline.sources.lines import Line, is_too_dense, read_lines, too_deep, too_large
+from haltline.sources.lines import Line, is_too_dense, log_lines, split_lines, too_deep, too_large
 
-Numbered = tuple[int, Any]
-"""A record's line from 1, or its position in an array, and its JSON value, its `Text` or an `InvalidError`."""
+Numbered = tuple[int, Any, int]
+"""A record's line from 1 or its position in an array; its JSON value, its `Text` or an `InvalidError`; its size."""
 
-_PARSED_AT_ONCE = 2**17  # bytes; a larger request is parsed as it is taken, so that it holds up no other
 _STRING = rb'"(?:[^"\\\n]++|\\.)*+"'
 _NEXT_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|' + _STRING + rb")*+(.|\Z)", re.DOTALL)
 _SCALAR = re.compile(_STRING + rb"|[^,\s\[\]{]+|.")
@@ -40,36 +40,29 @@ class Mended(dict[str, Any]):
     """An object in which bytes that are not UTF-8 were replaced. Sensors copy file names as they find them."""
 
 
-def json_documents(data: bytes) -> Iterator[Numbered]:
-    """The events in a request: each one's line and its JSON value, or the `InvalidError` that refuses it."""
-    if len(data) <= _PARSED_AT_ONCE and (objects := _plain_objects(data)):
-        return enumerate(objects, 1)
-    return ((number, strictly(record)) for number, record in read_records([data], MAX_EVENT_BYTES))
-
-
-def _plain_objects(data: bytes) -> list[Any] | None:
-    """The usual request: a valid object on every line, with nothing wrapped around it. `None` for any other."""
-    if not data.startswith(b'{"') or b'{"log"' in data or b'{"stream"' in data or b"\r" in data:
-        return None
-    lines = data.removesuffix(b"\n").split(b"\n")
-    if data.count(b'\n{"') != len(lines) - 1:
-        return None
-    try:
-        return list(map(orjson.loads, lines))
-    except orjson.JSONDecodeError:
-        return None
+def json_documents(body: bytes) -> Iterator[Numbered]:
+    """The events in a request, which is UTF-8 JSON: each is its JSON value, or the `InvalidError` that refuses it."""
+    body = body.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")  # files may have been joined
+    for number, record, size in _frame(iter([body]), MAX_EVENT_BYTES, split_lines):
+        yield number, record if type(record) is dict else strictly(record), size
 
 
 def strictly(record: Any) -> Any:
     """Our own format is JSON in UTF-8, and nothing else."""
     if isinstance(record, Text):
-        return InvalidError("not a JSON object")
+        return InvalidError("not UTF-8 text" if "\0" in record else "not a JSON object")  # UTF-16 is full of zeros
     return InvalidError("not UTF-8 text") if isinstance(record, Mended) else record
 
 
 def read_records(chunks: Iterable[bytes], limit: int) -> Iterator[Numbered]:
-    """The records of a stream, in flat memory."""
-    rest, head = as_utf8(chunks), b""
+    """The records of a log, however it was saved or wrapped, in flat memory."""
+    return _frame(as_utf8(chunks), limit, log_lines)
+
+
+def _frame(
+    rest: Iterator[bytes], limit: int, read_lines: Callable[[Iterable[bytes], int], Iterator[Line]]
+) -> Iterator[Numbered]:
+    head = b""
     try:
         for chunk in rest:
             head += chunk
@@ -129,20 +122,20 @@ def _from_lines(lines: Iterator[Line], limit: int) -> Iterator[Numbered]:
     while line := (unread.popleft() if unread else next(lines, None)):
         number, content, time = line
         if isinstance(content, InvalidError):
-            yield number, content
+            yield number, content, 0
         elif content.startswith(b"{") or content.lstrip().startswith((b"{", b"[[", b"[{")):
-            record = _parse(content, limit)
+            record, size = _parse(content, limit), len(content)
             # Lines are gathered at most once, or a file of unclosed brackets would take quadratic time.
             if type(record) is InvalidError and not unread and (whole := _gather(content, lines, unread, limit)):
                 joined = _parse(whole, limit)
                 if type(joined) is not InvalidError or content.strip() == b"{":
-                    record = joined
+                    record, size = joined, len(whole)
                     unread.clear()
-            yield number, record
+            yield number, record, size
         else:
             text = Text(content.rstrip(b" ").decode(errors="replace"))
             text.time = time
-            yield number, text
+            yield number, text, len(content)
 
 
 def _gather(first: bytes, lines: Iterator[Line], taken: deque[Line], limit: int) -> bytes | None:
@@ -194,11 +187,11 @@ class _Array:
                 closed = element == b"]"
                 if not closed:
                     position += 1
-                    yield position, _parse(element, self._limit)
+                    yield position, _parse(element, self._limit), len(element)
             if not closed:
-                yield position + 1, InvalidError("the array is cut short here")
+                yield position + 1, InvalidError("the array is cut short here"), 0
         except InvalidError as error:
-            yield position + 1, error
+            yield position + 1, error, 0
 
     def _next(self) -> bytes:
         while True:

@@ -1,4 +1,4 @@
-"""Numbered lines of bounded length, without what a container runtime wrapped them in."""
+"""Numbered lines of bounded length, and a log's lines without what a container runtime wrapped them in."""
 
 import codecs
 import re
@@ -20,6 +20,7 @@ _PREFIX = re.compile(
 )
 _SESSION_ID = re.compile(rb'"session_id" ?: ?"([^"\\]{1,512})"')
 _DOCKER_KEYS = {"log", "stream", "time", "attrs"}
+_DOCKER_STARTS = (b'{"log"', b'{"stream"')
 
 
 class _UnparsedError(OverLimitError):
@@ -44,14 +45,11 @@ def is_too_dense(data: bytes) -> bool:
     return len(data) > MAX_EVENT_BYTES and sum(map(data.count, (b",", b"[", b"{"))) > MAX_EVENT_BYTES
 
 
-def read_lines(chunks: Iterable[bytes], limit: int) -> Iterator[Line]:
-    """Every line that is not blank. One that the runtime split is joined, and has the number of its first part."""
+def log_lines(chunks: Iterable[bytes], limit: int) -> Iterator[Line]:
+    """`split_lines`, unwrapped. A line that the runtime split is joined, and has the number of its first part."""
     parts: dict[object, tuple[int, bytearray]] = {}
-    for number, line in _split(chunks, limit):
-        if isinstance(line, InvalidError):
-            yield number, line, None
-            continue
-        if line.startswith(b'{"') and not line.startswith((b'{"log"', b'{"stream"')):
+    for number, line, _ in split_lines(chunks, limit):
+        if isinstance(line, InvalidError) or (line.startswith(b'{"') and not line.startswith(_DOCKER_STARTS)):
             yield number, line, None
             continue
         line, time, stream, partial = _unwrap(line.removeprefix(codecs.BOM_UTF8).lstrip(b"\0"))
@@ -92,7 +90,7 @@ def _unwrap(line: bytes) -> tuple[bytes, str | None, object, bool]:
     return line[prefix.end() :], prefix[1].decode() if prefix[1] else None, prefix[2], prefix[3] == b"P"
 
 
-def _split(chunks: Iterable[bytes], limit: int) -> Iterator[tuple[int, bytes | InvalidError]]:
+def split_lines(chunks: Iterable[bytes], limit: int) -> Iterator[Line]:
     """Split at LF, CRLF or a lone CR. Not at the other separators that Unicode knows: records contain those.
 
     Blank lines are counted and left out, with no work in Python for each.
@@ -106,17 +104,17 @@ def _split(chunks: Iterable[bytes], limit: int) -> Iterator[tuple[int, bytes | I
             unfinished = b"" if chunk.endswith((b"\n", b"\r")) else pieces.pop()
             if size and pieces:
                 whole = b"".join([*held, pieces[0]])
-                yield number, too_large(limit, whole) if size + len(pieces[0]) > limit else whole
+                yield number, too_large(limit, whole) if size + len(pieces[0]) > limit else whole, None
                 held, size, pieces[0] = [], 0, b""
             if not chunk.isspace():
                 for at in compress(range(len(pieces)), map(bytes.strip, pieces)):
-                    yield number + at, too_large(limit, pieces[at]) if len(pieces[at]) > limit else pieces[at]
+                    yield number + at, too_large(limit, pieces[at]) if len(pieces[at]) > limit else pieces[at], None
             number += len(pieces)
             if unfinished and size <= limit:
                 held.append(unfinished)
             size += len(unfinished)
     except InvalidError as error:
-        yield number, error
+        yield number, error, None
     else:
         if size:
-            yield number, too_large(limit, b"".join(held)) if size > limit else b"".join(held)
+            yield number, too_large(limit, b"".join(held)) if size > limit else b"".join(held), None

@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 import orjson
+from cachetools import LRUCache
 
 from haltline.model.errors import InvalidError, did_you_mean
 from haltline.model.events import EVENT_TYPES, MAX_EVENT_BYTES, Event, OverLimitError
@@ -81,7 +82,7 @@ class Reading:
     def __init__(self, chunks: Iterable[bytes], name: str = "auto", place: tuple[str, int] | None = None) -> None:
         self._candidates = formats_named(name)
         self._place = place
-        self._seen: dict[str, int] = {}
+        self._seen = LRUCache[str, int](_MAX_DIGESTS)
         self._reader: Format | None = None
         self.skipped = 0
         """Records of a kind that we do not use."""
@@ -97,8 +98,8 @@ class Reading:
             if self._read_bytes > _MAX_UNRECOGNISED_BYTES and len(head) > 2:  # all of them are held until then
                 break
         self.recognised = self.format is not None
-        self.unreadable = any(isinstance(record, UnreadableError) for _, record in head)
-        if self.format is None and (self._candidates != FORMATS or any(_meant_as_ours(record) for _, record in head)):
+        self.unreadable = any(isinstance(record, UnreadableError) for _, record, _ in head)
+        if self.format is None and (self._candidates != FORMATS or any(_meant_as_ours(each[1]) for each in head)):
             self.format = self._candidates[0]
         self._head, self._records = head, chain(head, records)
 
@@ -107,7 +108,7 @@ class Reading:
             yield from map(_unknown_format, self._head[:1])
             return
         reader = self._reader = self.format()
-        for line, record in self._records:
+        for line, record, _ in self._records:
             if isinstance(record, InvalidError):
                 yield line, record
                 continue
@@ -155,8 +156,6 @@ class Reading:
     def _record_id(self, line: int, record: Any) -> str:
         place = self._place and (self._place[0], self._place[1] + line)
         digest = content_id([record, place])
-        if len(self._seen) >= _MAX_DIGESTS:
-            self._seen.clear()
         earlier = self._seen[digest] = self._seen.get(digest, -1) + 1
         return f"{digest}-{earlier}" if earlier else digest
 
@@ -173,7 +172,7 @@ def misshapen(reader: Format, error: Exception) -> InvalidError:
 def _bounded(numbered: Numbered) -> Numbered:
     """Unlike a JSON record, a line of text is all event."""
     if type(numbered[1]) is Text and len(numbered[1]) > MAX_EVENT_BYTES:
-        return numbered[0], too_large(MAX_EVENT_BYTES)
+        return numbered[0], too_large(MAX_EVENT_BYTES), 0
     return numbered
 
 
@@ -184,6 +183,6 @@ def _meant_as_ours(record: Any) -> bool:
 
 
 def _unknown_format(first: Numbered) -> tuple[int, InvalidError]:
-    line, record = first
+    line, record, _ = first
     known = ", ".join(FORMAT_NAMES[1:])
     return line, record if isinstance(record, InvalidError) else InvalidError(f"not in a known format ({known})")

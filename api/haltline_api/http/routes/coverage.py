@@ -1,9 +1,11 @@
 """What a session's sources let the rules see."""
 
 import asyncio
+import threading
 from typing import Any
 
 import orjson
+from cachetools import LRUCache, cached
 from fastapi import APIRouter
 
 from haltline.model.bundle import Bundle
@@ -12,7 +14,6 @@ from haltline_api.http.deps import HubDep, Reader, SessionId
 router = APIRouter(tags=["sessions"])
 
 _SAMPLE = 2000
-_compiled: dict[str, Any] = {}
 
 
 @router.get("/v1/sessions/{session_id}/coverage")
@@ -36,11 +37,8 @@ async def coverage(hub: HubDep, caller: Reader, session_id: SessionId) -> dict[s
     }
 
 
+@cached(LRUCache(1), key=lambda bundle: bundle.version, lock=threading.Lock())
 def _rules(bundle: Bundle) -> Any:
     from haltline.detect.core import Ruleset
 
-    if (rules := _compiled.get(bundle.version)) is None:
-        rules = Ruleset.compile(bundle).rules
-        _compiled.clear()
-        _compiled[bundle.version] = rules
-    return rules
+    return Ruleset.compile(bundle).rules

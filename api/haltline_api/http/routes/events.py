@@ -36,7 +36,8 @@ async def add_events(
     """One event, an array, or JSON Lines. The reply comes only once Kafka has them."""
     batch, body = Batch(hub, caller), await unsealed_body(request, hub)
     async for documents in paced(body, json_documents(body)):
-        await batch.add_each(documents, len(body))
+        for line, raw, size in documents:
+            await batch.add(line, raw, size)
     return await batch.commit(judged=judged)
 
 
@@ -60,7 +61,7 @@ async def ask_gate(request: Request, hub: HubDep, caller: Annotated[Caller, allo
         if isinstance(raw, OverLimitError):
             raise raw
         pending = {**raw, "session_id": session.id, "outcome": "pending"}
-        entry = await admit_from(hub, caller, session, pending, now_us())
+        entry = await admit_from(hub, caller, session, pending, len(body), now_us())
     except OverLimitError as error:
         answer = await hub.gate(session, refusal(error, session, now_us(), 1))
         if answer.halt or hub.in_shadow(session):

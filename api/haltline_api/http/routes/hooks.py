@@ -67,10 +67,10 @@ async def hook(
     response.headers.update({"Haltline-Mode": environment.mode, "Haltline-When-Offline": environment.when_offline})
     response.headers["Haltline-Sealing-Key"] = sealing_key(hub)
     body = await request.body()
-    _, payload = await aside(body, lambda: next(read_records([body], MAX_REQUEST_BYTES), (0, None)))
+    _, payload, size = await aside(body, lambda: next(read_records([body], MAX_REQUEST_BYTES), (0, None, 0)))
     before = asks_permission(payload)
     try:
-        entries, fault = await _entries(hub, caller, session, agent, payload)
+        entries, fault = await _entries(hub, caller, session, agent, payload, size)
         if not before:
             await hub.node.log.append(session.region, entries, timeout=3)
             answer = Answer(decision="allow")
@@ -97,12 +97,12 @@ async def hook(
 
 
 async def _entries(
-    hub: Hub, caller: Caller, session: Session, agent: str, payload: Any
+    hub: Hub, caller: Caller, session: Session, agent: str, payload: Any, size: int
 ) -> tuple[list[Entry], InvalidError | None]:
     """What goes in the session's log, and why the payload could not be read, if so."""
     try:
         entries = [
-            await admit_from(hub, caller, session, event, now_us()) for event in _events(agent, payload, session)
+            await admit_from(hub, caller, session, event, size, now_us()) for event in _events(agent, payload, session)
         ]
     except InvalidError as error:
         return [refusal_entry(error, session, now_us(), 1)], error

@@ -45,10 +45,10 @@ async def ingest(
     async for some in paced(body, ((line, event, reading.is_native) for line, event in reading)):
         for line, event, is_native in some:
             if isinstance(event, InvalidError) or is_native:
-                await batch.add(line, room.admit(event))
+                await batch.add(line, *room.admit(event))
             elif event["type"] != "session.start":  # over HTTP only registration describes a session
                 session = await owners.of(event)
-                await batch.add(line, room.admit(event | {"session_id": session.id}), session)
+                await batch.add(line, *room.admit(event | {"session_id": session.id}), session)
     return await batch.commit() | {"skipped": reading.skipped, "unattributed": owners.unattributed}
 
 
@@ -113,11 +113,13 @@ class _Room:
     def __init__(self) -> None:
         self._left = _MAX_EVENTS_BYTES
 
-    def admit(self, event: Event | InvalidError) -> Event | InvalidError:
+    def admit(self, event: Event | InvalidError) -> tuple[Event | InvalidError, int]:
+        """Returns the event, or its refusal, and its size."""
         try:
-            self._left -= check_size(event) if isinstance(event, dict) else 0
+            size = check_size(event) if isinstance(event, dict) else 0
         except InvalidError as error:
-            event = error
+            return error, 0
+        self._left -= size
         if self._left < 0:
             raise HTTPException(413, "these records make more than 128 MiB of events; send them in parts")
-        return event
+        return event, size

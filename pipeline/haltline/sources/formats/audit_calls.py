@@ -3,6 +3,8 @@
 import posixpath
 import re
 
+from cachetools import LRUCache
+
 from haltline.model.events import Event
 from haltline.sources.formats.base import count, known
 from haltline.sources.formats.endpoints import address
@@ -41,7 +43,7 @@ _MAX_FOLDERS = 50_000
 class Syscalls:
     def __init__(self) -> None:
         # `rm -r` names files relative to an open folder, which the log gives only as an inode.
-        self._folders: dict[tuple[str | None, str | None], str] = {}
+        self._folders = LRUCache[tuple[str | None, str | None], str](_MAX_FOLDERS)
 
     def events(self, records: dict[str, list[Fields]]) -> list[Event]:
         call = records.get("SYSCALL", [{}])[0]
@@ -108,8 +110,6 @@ class Syscalls:
         elif parents and (folder := self._folders.get((parents[0].get("dev"), parents[0].get("inode")))):
             path = posixpath.join(folder, posixpath.basename(path.rstrip("/")))
         if item.get("mode", "").startswith("04"):
-            if len(self._folders) >= _MAX_FOLDERS:
-                self._folders.clear()
             self._folders[item.get("dev"), item.get("inode")] = path if path.startswith("/") else ""
         return path
 
