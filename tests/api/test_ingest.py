@@ -49,6 +49,14 @@ def test_every_form_of_body_lands(system, form):
     assert agent.records("command", 1)[0]["command"] == "ls"
 
 
+def test_judged_is_a_boolean_that_is_read_after_the_token(system):
+    agent = system.register()
+    replies = [agent.post(f"/v1/events?judged={value}", content=line(agent)) for value in ("true", "false", "perhaps")]
+    assert [reply.json().get("halt") for reply in replies[:2]] == [False, None]
+    assert (replies[2].status_code, replies[2].json()["detail"][:7]) == (422, "judged:")
+    assert system.http.post("/v1/events?judged=perhaps", headers=bearer("none")).status_code == 401
+
+
 def test_records_are_numbered_and_tied_to_their_command_and_approver(system):
     agent = system.register(tenant="acme", region="us", approved_by="lee@example.com", correlation_id="c-1")
     agent.send(

@@ -23,7 +23,7 @@ from haltline_api.console.display import segment
 from haltline_api.console.forms import read_form
 from haltline_api.console.rendering import Interruption, redirect, render
 from haltline_api.console.sign_in import READERS, sign_in_page
-from haltline_api.http.deps import allow
+from haltline_api.http.deps import authorise
 from haltline_api.http.hub import Hub
 
 T = TypeVar("T")
@@ -131,8 +131,6 @@ class Visit:
 
 
 def _visit_by(*roles: str) -> Any:
-    check = allow(*roles).dependency
-
     async def visit(request: Request) -> Visit:
         cookies = Cookies.of(request)
         member = cookies.member.read(request)
@@ -145,7 +143,7 @@ def _visit_by(*roles: str) -> Any:
         request.state.recorded_body = b""
         credentials = HTTPAuthorizationCredentials(scheme="Bearer", credentials=token)
         try:
-            caller = await check(request, credentials, request.query_params.get("tenant"))
+            caller = await authorise(request, credentials, roles, request.query_params.get("tenant"))
         except HTTPException as error:
             raise Interruption(_to_sign_in(request)) if error.status_code == 401 else error from None
         found = request.state.visit = Visit(request, request.app.state.hub, caller, csrf)

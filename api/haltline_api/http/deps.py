@@ -19,10 +19,11 @@ T = TypeVar("T")
 
 SENDERS = ("sensor", "session", "runner")
 ASKERS = ("session", "runner")
+TENANT = "Narrows a token that spans tenants to one."
 
 _NEVER_LIMITED = ("/kill", "/kills", "/pause")
 
-_bearer = HTTPBearer(auto_error=False)
+bearer = HTTPBearer(auto_error=False)
 
 
 async def _hub(request: Request) -> Hub:
@@ -33,9 +34,11 @@ async def _hub(request: Request) -> Hub:
 HubDep = Annotated[Hub, Depends(_hub)]
 
 
-async def authorise(request: Request, token: str, roles: tuple[str, ...], tenant: str | None = None) -> Caller:
+async def authorise(
+    request: Request, credentials: HTTPAuthorizationCredentials | None, roles: tuple[str, ...], tenant: str | None
+) -> Caller:
     hub: Hub = request.app.state.hub
-    found = await hub.authenticate(token) if token else None
+    found = await hub.authenticate(credentials.credentials) if credentials else None
     if found is None:
         raise HTTPException(401, "a valid token is needed", {"WWW-Authenticate": "Bearer"})
     request.state.caller = found
@@ -57,10 +60,10 @@ def allow(*roles: str) -> Any:
 
     async def caller(
         request: Request,
-        credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
-        tenant: Annotated[str | None, Query(description="Narrows a token that spans tenants to one.")] = None,
+        credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)],
+        tenant: Annotated[str | None, Query(description=TENANT)] = None,
     ) -> Caller:
-        return await authorise(request, credentials.credentials if credentials else "", roles, tenant)
+        return await authorise(request, credentials, roles, tenant)
 
     return Depends(caller)
 

@@ -22,7 +22,7 @@ from haltline_api.http.hub import Hub
 from haltline_api.http.openapi import describe_replies
 from haltline_api.http.paths import KeepEncodedSlashes
 from haltline_api.http.problems import answer_with_problems
-from haltline_api.http.shortcut import Shortcut
+from haltline_api.http.routes import events
 
 _ROUTES: list[ModuleType] = [
     importlib.import_module(f"{routes.__name__}.{module.name}") for module in pkgutil.iter_modules(routes.__path__)
@@ -43,7 +43,7 @@ def make_app() -> FastAPI:
     describe_replies(app)
     app.add_middleware(RecordAccess)
     app.add_middleware(KeepEncodedSlashes)
-    for module in _ROUTES:
+    for module in sorted(_ROUTES, key=lambda module: module is not events):  # the busiest is tried first
         app.include_router(module.router)
     return app
 
@@ -55,7 +55,7 @@ async def serve(node: Node) -> None:
         if hasattr(module, "background"):
             node.spawn(module.background(hub))
     config = uvicorn.Config(
-        BoundedBodies(Shortcut(app)),
+        BoundedBodies(app),
         log_config=None,
         access_log=False,
         lifespan="off",

@@ -1,9 +1,11 @@
 """Events in our own format, after the fact and at the gate."""
 
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+import orjson
+from fastapi import APIRouter, Request, Response
+from pydantic import TypeAdapter, ValidationError
 
 from haltline.intake import refusal
 from haltline.model.access import Caller
@@ -13,7 +15,7 @@ from haltline.model.events import OverLimitError
 from haltline.model.sessions import Session
 from haltline.model.times import now_us
 from haltline.sources.framing import json_documents
-from haltline_api.http.deps import ASKERS, HubDep, Sender, allow
+from haltline_api.http.deps import ASKERS, SENDERS, TENANT, HubDep, allow, authorise, bearer
 from haltline_api.http.hub import Hub
 from haltline_api.http.ingest import Batch, admit_from
 from haltline_api.http.pacing import aside, paced
@@ -25,20 +27,33 @@ ENDED = Answer(decision="deny", reason="the session has ended")
 
 _JSON_BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": {}}}}}
 
+# Declared parameters and dependencies would cost FastAPI more than all the rest of a small request, and this is the
+# busiest route. So it reads them itself, and describes them here.
+_JUDGED = "Reply only once the engine has judged them, and add `halt`."
+_PARAMETERS = {
+    "security": [{bearer.scheme_name: []}],
+    "parameters": [
+        {"name": "judged", "in": "query", "schema": {"type": "boolean", "default": False}, "description": _JUDGED},
+        {"name": "tenant", "in": "query", "schema": {"type": "string"}, "description": TENANT},
+    ],
+}
+_BOOLEAN = TypeAdapter(bool)
 
-@router.post("/v1/events", openapi_extra=_JSON_BODY)
-async def add_events(
-    request: Request,
-    hub: HubDep,
-    caller: Sender,
-    judged: Annotated[bool, Query(description="Reply only once the engine has judged them, and add `halt`.")] = False,
-) -> dict[str, Any]:
+
+@router.post("/v1/events", openapi_extra=_JSON_BODY | _PARAMETERS)
+async def add_events(request: Request) -> Response:
     """One event, an array, or JSON Lines. The reply comes only once Kafka has them."""
+    caller = await authorise(request, await bearer(request), SENDERS, request.query_params.get("tenant"))
+    try:
+        judged = _BOOLEAN.validate_python(request.query_params.get("judged", False))
+    except ValidationError as error:
+        raise InvalidError(f"judged: {error.errors()[0]['msg']}") from None
+    hub: Hub = request.app.state.hub
     batch, body = Batch(hub, caller), await unsealed_body(request, hub)
     async for documents in paced(body, json_documents(body)):
         for line, raw, size in documents:
             await batch.add(line, raw, size)
-    return await batch.commit(judged=judged)
+    return Response(orjson.dumps(await batch.commit(judged=judged)), media_type="application/json")
 
 
 @router.post("/v1/gate", openapi_extra=_JSON_BODY)
