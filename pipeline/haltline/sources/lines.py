@@ -103,8 +103,7 @@ def split_lines(chunks: Iterable[bytes], limit: int) -> Iterator[Line]:
             after_cr = chunk.endswith(b"\r")
             unfinished = b"" if chunk.endswith((b"\n", b"\r")) else pieces.pop()
             if size and pieces:
-                whole = b"".join([*held, pieces[0]])
-                yield number, too_large(limit, whole) if size + len(pieces[0]) > limit else whole, None
+                yield from _joined(number, [*held, pieces[0]], limit)
                 held, size, pieces[0] = [], 0, b""
             if not chunk.isspace():
                 for at in compress(range(len(pieces)), map(bytes.strip, pieces)):
@@ -116,5 +115,11 @@ def split_lines(chunks: Iterable[bytes], limit: int) -> Iterator[Line]:
     except InvalidError as error:
         yield number, error, None
     else:
-        if size:
-            yield number, too_large(limit, b"".join(held)) if size > limit else b"".join(held), None
+        yield from _joined(number, held, limit)
+
+
+def _joined(number: int, parts: list[bytes], limit: int) -> Iterator[Line]:
+    if len(line := b"".join(parts)) > limit:
+        yield number, too_large(limit, line), None
+    elif line.strip():
+        yield number, line, None
