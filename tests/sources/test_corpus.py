@@ -34,7 +34,7 @@ EVENTS = {
 
 def events_of(data):
     """Without times, because a container runtime gives one to lines that have none."""
-    events = [event for _, event in Reading(read_chunks(io.BufferedReader(io.BytesIO(data))))]
+    events = [event for _, event in Reading(read_chunks(io.BytesIO(data)))]
     assert not [event for event in events if isinstance(event, Exception)]
     return [event | {"time": None} for event in events if event["type"] != "session.start"]
 

@@ -127,7 +127,7 @@ def test_half_a_surrogate_pair_does_not_hide_an_event():
 @pytest.mark.parametrize("compress", [gzip.compress, zstd.compress])
 def test_compressed_parts_are_joined_and_a_cut_is_reported(compress):
     packed = compress((JSONL + " " * 600_000 + "\n").encode())
-    stream = io.BufferedReader(io.BytesIO(packed + packed + packed[:8]))
+    stream = io.BytesIO(packed + packed + packed[:8])
     records = [record for _, record, _ in read_records(read_chunks(stream), MAX_EVENT_BYTES)]
     assert records[:-1] == EVENTS * 2
     assert "cut short" in str(records[-1])
@@ -135,7 +135,7 @@ def test_compressed_parts_are_joined_and_a_cut_is_reported(compress):
 
 @pytest.mark.parametrize("compress", [gzip.compress, zstd.compress])
 def test_damage_after_whole_compressed_parts_is_reported(compress):
-    stream = io.BufferedReader(io.BytesIO(compress(JSONL.encode()) + b"not compressed"))
+    stream = io.BytesIO(compress(JSONL.encode()) + b"not compressed")
     *records, error = (record for _, record, _ in read_records(read_chunks(stream), MAX_EVENT_BYTES))
     assert (records, "damaged" in str(error)) == (EVENTS, True)
 

@@ -5,7 +5,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from io import BufferedReader
+from io import BufferedIOBase
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -81,7 +81,7 @@ def _files_under(folder: Path) -> Iterator[Path | OSError]:
 def _chunks(path: Path) -> Iterator[bytes]:
     try:
         if str(path) == "-":
-            yield from read_chunks(cast(BufferedReader, sys.stdin.buffer))
+            yield from read_chunks(cast(BufferedIOBase, sys.stdin.buffer))
         else:
             with path.open("rb") as stream:
                 yield from read_chunks(stream)

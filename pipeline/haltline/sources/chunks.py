@@ -5,7 +5,7 @@ import gzip
 import json
 import zlib
 from collections.abc import Iterable, Iterator
-from io import BufferedReader
+from io import BufferedIOBase
 from itertools import chain
 
 from backports import zstd
@@ -22,15 +22,30 @@ class UnreadableError(InvalidError):
     """The file itself cannot be read, whatever its format."""
 
 
-def read_chunks(stream: BufferedReader) -> Iterator[bytes]:
-    """A file or pipe, unpacked if it is gzip or zstd. What a pipe holds is passed on without waiting for more."""
-    head = stream.peek(4)[:4]
+class _Rewound(BufferedIOBase):
+    """A stream with the bytes that were already read from it put back. A pipe cannot seek."""
+
+    def __init__(self, head: bytes, stream: BufferedIOBase) -> None:
+        self._head, self._stream = head, stream
+
+    def read(self, size: int | None = -1) -> bytes:
+        assert size is not None and size >= 0
+        head, self._head = self._head[:size], self._head[size:]
+        return head + self._stream.read(size - len(head))
+
+
+def read_chunks(stream: BufferedIOBase) -> Iterator[bytes]:
+    """A file or pipe, unpacked if it is gzip or zstd. Plain text in a pipe is passed on without waiting for more."""
+    head = stream.read(4)
     if kind := _OTHER_ARCHIVES.get(head):
         raise UnreadableError(f"this is a {kind} file: unpack it first (gzip and zstd are read as they are)")
-    kind = "gzip" if head.startswith(GZIP) else "zstd" if head == ZSTD else None
-    plain = gzip.open(stream) if kind == "gzip" else zstd.open(stream) if kind else stream  # noqa: SIM115
+    if not head.startswith((GZIP, ZSTD)):
+        yield from chain([head], iter(lambda: stream.read1(_CHUNK_BYTES), b""))
+        return
+    kind, packed = "zstd" if head == ZSTD else "gzip", _Rewound(head, stream)
     try:
-        yield from iter(lambda: plain.read1(_CHUNK_BYTES), b"")
+        with zstd.open(packed) if head == ZSTD else gzip.open(packed) as plain:
+            yield from iter(lambda: plain.read1(_CHUNK_BYTES), b"")
     except EOFError:
         raise UnreadableError(f"the {kind} data is cut short here") from None
     except (gzip.BadGzipFile, zlib.error, zstd.ZstdError):
