@@ -10,13 +10,13 @@ from urllib.parse import quote_plus, urlencode
 import httpx
 from fastapi import Query, Request, Response
 
-from haltline.model.access import Caller
 from haltline.model.errors import UnavailableError
 from haltline.model.refusals import ForbiddenError, NotFoundError
 from haltline_api.console.cookies import Cookies
 from haltline_api.console.forms import read_form
 from haltline_api.console.links import link_seal
 from haltline_api.console.rendering import pages, redirect, render
+from haltline_api.http.auditing import access_event
 from haltline_api.http.deps import HubDep
 from haltline_api.http.hub import Hub
 
@@ -120,25 +120,12 @@ async def _admit(request: Request, hub: Hub, token: str, then: str) -> Response:
         return sign_in_page(request, then, "That token is not valid.", 401)
     if caller.role not in ("admin", *READERS):
         return sign_in_page(request, then, f"A token with the role {caller.role} may not use the console.", 403)
-    await _record(request, hub, caller)
+    # Not left to the middleware, which would keep the body and the query, where the secret is.
+    await hub.audit.record(hub.home_region(caller), access_event(request.scope, caller, 303))
     cookies, response = Cookies.of(request), redirect(_ours(then))
     cookies.member.write(request, response, {"id": secrets.token_hex(16), "token": token})
     cookies.guest.write(request, response, None)
     return response
-
-
-async def _record(request: Request, hub: Hub, caller: Caller) -> None:
-    """Not left to the middleware, which would keep the body and the query, where the secret is."""
-    event = {
-        "type": "access",
-        "actor": caller.person or caller.name,
-        "role": caller.role,
-        "scope": caller.tenant,
-        "request": f"{request.method} {request.url.path}",
-        "status": 303,
-        "client": request.client.host if request.client else None,
-    }
-    await hub.audit.record(hub.home_region(caller), event)
 
 
 async def _redeem(hub: Hub, code: str, verifier: str) -> dict[str, Any]:

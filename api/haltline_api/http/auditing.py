@@ -42,13 +42,9 @@ class RecordAccess:
         await self._app(scope, watched, recorded)
 
 
-async def _record(scope: Scope, caller: Caller, body: bytes, status: int) -> None:
-    hub: Hub = scope["app"].state.hub
-    if (scope["method"], scope["path"]) == ("POST", "/v1/sessions"):
-        if status == 201:
-            return
-        body = b""  # it may hold credentials
-    event: dict[str, Any] = {
+def access_event(scope: Scope, caller: Caller, status: int) -> dict[str, Any]:
+    """A request as the access record keeps it, without its query and its body."""
+    return {
         "type": "access",
         "actor": caller.person or caller.name,
         "role": caller.role,
@@ -57,6 +53,15 @@ async def _record(scope: Scope, caller: Caller, body: bytes, status: int) -> Non
         "status": status,
         "client": (scope.get("client") or [None])[0],
     }
+
+
+async def _record(scope: Scope, caller: Caller, body: bytes, status: int) -> None:
+    hub: Hub = scope["app"].state.hub
+    if (scope["method"], scope["path"]) == ("POST", "/v1/sessions"):
+        if status == 201:
+            return
+        body = b""  # it may hold credentials
+    event = access_event(scope, caller, status)
     # Redacted before they are cut, so that the cut cannot leave half a secret unrecognised.
     if parameters := scope["query_string"][: 2 * _LONGEST].decode(errors="replace"):
         event["parameters"] = hub.node.redactor.text(unquote_plus(parameters))[:_LONGEST]
