@@ -1,5 +1,6 @@
 """Who is calling, and what they may see."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -41,6 +42,11 @@ class Caller:
     def covers(self, tenant: str, region: str) -> bool:
         tenants = (tenant,) if tenant == AUDIT_TENANT else (tenant, None)
         return self.tenant in tenants and (self.regions is None or region in self.regions)
+
+    def spans(self, tenant: str | None, regions: Collection[str] | None) -> bool:
+        """Whether this scope holds all of another, such as a token's or a lock's."""
+        within = self.regions is None or (regions is not None and set(regions) <= set(self.regions))
+        return within and self.tenant in (None, tenant)
 
 
 class Grant(Strict):

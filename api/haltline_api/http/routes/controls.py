@@ -58,7 +58,7 @@ async def lift_lock(hub: HubDep, caller: Actor, lock_id: str) -> dict[str, Any]:
     lock = hub.incidents.controls.locks.get(lock_id)
     if lock is None or not _concerns(caller, lock):
         raise NotFoundError(f'no lock "{lock_id}"')
-    if not _commands(caller, lock):
+    if not caller.spans(lock.tenant, lock.regions):
         raise ForbiddenError("this lock reaches beyond the token's scope")
     await hub.incidents.controls.lift(lock, caller.person or caller.name)
     return _view(lock)
@@ -90,7 +90,7 @@ async def unpause(hub: HubDep, caller: Actor) -> dict[str, Any]:
     """Lift every pause that lies within the token's scope. Incidents that were held go on waiting for a person."""
     await hub.node.tail.sync("controls")
     for order in list(hub.incidents.controls.pauses.values()):
-        if _commands(caller, order):
+        if caller.spans(order.tenant, order.regions):
             await hub.incidents.controls.lift(order, caller.person or caller.name)
     return await get_pause(hub, caller)
 
@@ -114,12 +114,6 @@ def _concerns(caller: Caller, order: Lock | Pause) -> bool:
     """Whether their scopes overlap."""
     tenant = None in (caller.tenant, order.tenant) or caller.tenant == order.tenant
     return tenant and (caller.regions is None or order.regions is None or bool({*caller.regions} & {*order.regions}))
-
-
-def _commands(caller: Caller, order: Lock | Pause) -> bool:
-    """Whether the caller's scope holds all of the order's."""
-    regions = caller.regions is None or (order.regions is not None and {*order.regions} <= {*caller.regions})
-    return regions and caller.tenant in (None, order.tenant)
 
 
 def _view(order: Lock | Pause) -> dict[str, Any]:

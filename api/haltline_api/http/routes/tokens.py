@@ -3,7 +3,7 @@
 import secrets
 from typing import Any
 
-from haltline.model.access import AUDIT_TENANT, Caller, Token, TokenRole
+from haltline.model.access import AUDIT_TENANT, Token, TokenRole
 from haltline.model.base import Strict
 from haltline.model.errors import InvalidError
 from haltline.model.refusals import ForbiddenError, NotFoundError
@@ -53,14 +53,14 @@ async def issue(hub: HubDep, caller: Admin, wanted: NewToken) -> dict[str, Any]:
         created_by=caller.name,
         expires=now + int(min(wanted.expires_in, 100 * 365 * 86_400) * SECOND) if wanted.expires_in else None,
     )
-    if not _within(token, caller):
+    if not caller.spans(token.tenant, token.regions):
         raise ForbiddenError("a token cannot be wider than the one that makes it")
     return {**token.model_dump(mode="json"), "token": await hub.tokens.issue(token)}
 
 
 @router.get("")
 async def list_tokens(hub: HubDep, caller: Admin, page: Paging) -> dict[str, Any]:
-    tokens = (token for token in hub.tokens.by_hash.values() if _within(token, caller))
+    tokens = (token for token in hub.tokens.by_hash.values() if caller.spans(token.tenant, token.regions))
     return page.of(tokens, lambda token: (token.created, token.id), lambda token: token.model_dump(mode="json"))
 
 
@@ -68,11 +68,6 @@ async def list_tokens(hub: HubDep, caller: Admin, page: Paging) -> dict[str, Any
 async def revoke(hub: HubDep, caller: Admin, token_id: str) -> None:
     await hub.node.tail.sync("tokens")
     token = next((token for token in hub.tokens.by_hash.values() if token.id == token_id), None)
-    if token is None or not _within(token, caller):
+    if token is None or not caller.spans(token.tenant, token.regions):
         raise NotFoundError("no such token")
     await hub.tokens.revoke(token)
-
-
-def _within(token: Token, caller: Caller) -> bool:
-    regions = caller.regions is None or (token.regions is not None and set(token.regions) <= set(caller.regions))
-    return regions and caller.tenant in (None, token.tenant)
