@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from haltline.model.errors import InvalidError
+from haltline.model.errors import explaining_os_errors
 from haltline_api.cli.client import Client, segment
 from haltline_api.cli.output import say
 
@@ -21,10 +21,8 @@ def export(
 ) -> None:
     evidence = Client.connect(timeout=600).request("GET", f"/v1/sessions/{segment(session)}/export", tenant=tenant)
     if file:
-        try:
+        with explaining_os_errors(f"cannot write {file}"):
             file.write_bytes(evidence.content)
-        except OSError as error:
-            raise InvalidError(f"cannot write {file}: {error.strerror}") from None
     elif sys.stdout.isatty():
         say(evidence.text.rstrip("\n"))
     else:

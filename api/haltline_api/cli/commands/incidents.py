@@ -8,7 +8,7 @@ import typer
 from haltline.model.errors import InvalidError
 from haltline.model.policy import exceptions_yaml
 from haltline_api.cli.client import Client, segment
-from haltline_api.cli.output import Output, OutputOption, print_json, print_table, say, visible
+from haltline_api.cli.output import Output, OutputOption, print_json, print_list, say, visible
 
 app = typer.Typer(help=__doc__)
 
@@ -26,16 +26,13 @@ def list_incidents(
 ) -> None:
     if context.invoked_subcommand:
         return
-    incidents = list(islice(Client.connect().items("/v1/incidents", state=state, tenant=tenant), limit))
-    if output is Output.json:
-        for incident in incidents:
-            print_json(incident)
-    elif incidents:
-        columns = ("id", "session_id", "state", "opened_at", "rule")
-        rows = [incident | {"state": "shadow"} if incident["shadow"] else incident for incident in incidents]
-        print_table(("incident", "session", "state", "opened", "rule"), ([row[key] for key in columns] for row in rows))
-    else:
-        say("No incidents.")
+    incidents = islice(Client.connect().items("/v1/incidents", state=state, tenant=tenant), limit)
+    print_list(output, incidents, ("incident", "session", "state", "opened", "rule"), row=_row, empty="No incidents.")
+
+
+def _row(incident: dict[str, Any]) -> list[str]:
+    state = "shadow" if incident["shadow"] else incident["state"]
+    return [incident["id"], incident["session_id"], state, incident["opened_at"], incident["rule"]]
 
 
 @app.command()

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from haltline.detect.core import Ruleset
-from haltline.model.errors import InvalidError
+from haltline.model.errors import InvalidError, explaining_os_errors
 from haltline.offline.bundles import read_bundle
 from haltline.offline.draft_policy import HostSurvey, Suggestion, write_draft
 from haltline.offline.inputs import Inputs
@@ -42,11 +42,8 @@ def init(
     hosts = [Suggestion(environment, host, "from " + ", ".join(sources)) for host, sources in found.items()]
     draft = write_draft(_INIT_HEADING, hosts, {environment: "shadow"})
     if file:
-        try:
-            with file.open("x", encoding="utf-8") as stream:
-                stream.write(draft)
-        except OSError as error:
-            raise InvalidError(f"{file}: {error.strerror}") from None
+        with explaining_os_errors(str(file)), file.open("x", encoding="utf-8") as stream:
+            stream.write(draft)
     if output is Output.json:
         print_json({"environments": {environment: {"mode": "shadow", "allowed_hosts": list(found)}}})
     else:

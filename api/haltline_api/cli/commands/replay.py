@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-import httpx
 import orjson
 import typer
 
-from haltline.model.errors import InvalidError, UnavailableError
+from haltline.model.errors import InvalidError, UnavailableError, explaining_os_errors
 from haltline.model.times import SECOND, format_time, now_us, parse_duration, parse_time
 from haltline.offline.bundles import read_bundle, read_text
 from haltline.settings import Settings
@@ -127,16 +126,16 @@ def _from_export(name: str, trial: _Trial, events: bool, test: dict[str, Any] | 
     bundle = read_bundle(trial.policy or settings.policy, trial.rules or settings.rules, default_rules=False)
     given, bundle.rules = bundle.rules, read_bundle().rules
     setup = prepare(bundle, Changes(rules=given, keep_rules=trial.keep_rules, runbook=trial.runbook_text()))
-    try:
-        with nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file:
-            export = read_export(file, name)
-            run = RuleTestMaker(export.session, **test) if test else Replay(export.session, setup, every_event=events)
-            others = set()
-            for record in export.records:
-                run.add(record, setup)
-                others |= {record.config} - {setup.version}
-    except OSError as error:
-        raise InvalidError(f"cannot read {name}: {error.strerror}") from None
+    with (
+        explaining_os_errors(f"cannot read {name}"),
+        nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file,
+    ):
+        export = read_export(file, name)
+        run = RuleTestMaker(export.session, **test) if test else Replay(export.session, setup, every_event=events)
+        others = set()
+        for record in export.records:
+            run.add(record, setup)
+            others |= {record.config} - {setup.version}
     run.notes += export.notes
     if others:
         run.notes.append(
@@ -148,12 +147,10 @@ def _from_export(name: str, trial: _Trial, events: bool, test: dict[str, Any] | 
 
 def _write_test(result: dict[str, Any], path: Path, output: Output) -> None:
     if str(path) != "-":
-        try:
+        with explaining_os_errors(f"cannot write {path}"):
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("x") as file:
                 file.write(result["yaml"])
-        except OSError as error:
-            raise InvalidError(f"cannot write {path}: {error.strerror}") from None
     if output is Output.json:
         print_json(result)
     elif str(path) == "-":
@@ -186,24 +183,11 @@ def _backtest(request: dict[str, Any], tenant: str | None, output: Output) -> bo
 
 
 def _stream(request: dict[str, Any], tenant: str | None) -> Iterator[dict[str, Any]]:
-    client = Client.connect(_PATIENCE_SECONDS)
-    try:
-        with client.http.stream(
-            "POST", "/v1/backtests", json=request, params={"tenant": tenant} if tenant else {}
-        ) as reply:
-            if not reply.is_success:
-                detail = f"{client.url} answered {reply.status_code} {reply.reason_phrase}"
-                with suppress(ValueError, KeyError, TypeError):
-                    detail = orjson.loads(reply.read())["detail"]
-                raise (UnavailableError if reply.status_code >= 500 or reply.status_code == 429 else InvalidError)(
-                    detail
-                )
-            rest = b""
-            for chunk in reply.iter_bytes():  # `iter_lines` would also split at U+2028 in an agent's text
-                *lines, rest = (rest + chunk).split(b"\n")
-                yield from map(orjson.loads, lines)
-    except httpx.TransportError as error:
-        raise UnavailableError(f"cannot reach {client.url} ({error}); is `haltline up` running?") from None
+    with Client.connect(_PATIENCE_SECONDS).stream("POST", "/v1/backtests", request, tenant=tenant) as reply:
+        rest = b""
+        for chunk in reply.iter_bytes():  # `iter_lines` would also split at U+2028 in an agent's text
+            *lines, rest = (rest + chunk).split(b"\n")
+            yield from map(orjson.loads, lines)
 
 
 def _time(option: str, text: str | None) -> str | None:

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import orjson
 import typer
 
-from haltline.model.errors import InvalidError
+from haltline.model.errors import InvalidError, explaining_os_errors
 from haltline.record.export import verify_export
 from haltline.record.signing import Document, PublicKeys, SignatureError
 from haltline_api.cli.client import Client
@@ -126,22 +126,19 @@ def _latest_proofs(path: Path) -> dict[str, dict[str, Document]]:
 
 
 def _proofs_in(path: Path) -> Iterator[dict[str, Any]]:
-    try:
-        with path.open("rb") as lines:
-            for number, line in enumerate(lines, 1):
-                if not line.strip():
-                    continue
-                try:
-                    proof = orjson.loads(line)
-                except orjson.JSONDecodeError:
-                    proof = None
-                match proof:
-                    case {"uid": str(), "type": str(), "seq": int()}:
-                        yield proof
-                    case _:
-                        raise InvalidError(f"{path}:{number}: not a checkpoint")
-    except OSError as error:
-        raise InvalidError(f"cannot read {path}: {error.strerror}") from None
+    with explaining_os_errors(f"cannot read {path}"), path.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            if not line.strip():
+                continue
+            try:
+                proof = orjson.loads(line)
+            except orjson.JSONDecodeError:
+                proof = None
+            match proof:
+                case {"uid": str(), "type": str(), "seq": int()}:
+                    yield proof
+                case _:
+                    raise InvalidError(f"{path}:{number}: not a checkpoint")
 
 
 def _cause(error: Exception) -> str:

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from cachetools import FIFOCache
+
 from haltline.model.events import Event
 from haltline.sources.formats.base import Format, dig, known
 from haltline.sources.formats.tools import session_start, tool_events
@@ -19,7 +21,7 @@ class Hooks(Format):
 
     def __init__(self) -> None:
         self._started: set[str] = set()
-        self._cwd_before: dict[tuple[str, str], str | None] = {}
+        self._cwd_before = FIFOCache[tuple[str, str], str | None](_MAX_REMEMBERED)
 
     @classmethod
     def recognises(cls, record: Any) -> bool:
@@ -67,8 +69,6 @@ class Hooks(Format):
     def _keep_starting_folder(self, event: Event, call: tuple[str, str], before: bool) -> None:
         """After `cd .. && rm -r *`, Claude Code reports the new folder. From there, `cd ..` would count twice."""
         if before:
-            if len(self._cwd_before) >= _MAX_REMEMBERED:
-                del self._cwd_before[next(iter(self._cwd_before))]
             self._cwd_before[call] = event.get("cwd")
         elif cwd := self._cwd_before.get(call):
             event["cwd"] = cwd
