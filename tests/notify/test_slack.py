@@ -69,6 +69,22 @@ async def test_an_incident_has_one_message_across_changes_repeats_and_restarts(s
     assert (last["ts"], len(slack.sent("chat.postMessage")), len(slack.sent("chat.update"))) == (first["ts"], 1, 1)
 
 
+async def test_a_bug_in_one_message_holds_up_no_other_and_the_message_is_kept(slack, monkeypatch):
+    content, broken, table = Slack._content, {"s-1"}, Table()
+
+    def failing(self, message):
+        if message.notice.session.id in broken:
+            raise KeyError("a bug")
+        return content(self, message)
+
+    monkeypatch.setattr(Slack, "_content", failing)
+    async with running(table) as output:
+        await output.accept([incident(session="s-1"), incident(session="s-2")])
+        await eventually_async(lambda: slack.about("s-2"), "the other session's message", timeout=20)
+        broken.clear()
+        await eventually_async(lambda: slack.about("s-1"), "the message that was kept")
+
+
 async def test_a_session_that_was_only_gated_is_not_called_contained(slack):
     await send(incident("contained", "skipped", session_state="gated"))
     assert slack.about("gate closed, processes not stopped") and not slack.about("contained")

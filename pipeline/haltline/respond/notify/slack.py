@@ -88,7 +88,9 @@ class Slack(Output):
                 self._report(error, failures)
                 await asyncio.sleep(max(error.retry_after or 0, backoff(failures, longest=5)))
                 failures += 1
-            except RefusedError as error:  # a wrong token or channel, which an operator can mend: keep the messages
+            except Exception as error:  # a wrong token or channel, or a bug: keep these messages, and send the others
+                if not isinstance(error, RefusedError) and not messages[0].refusals:
+                    log.exception("cannot make a Slack message", session=messages[0].notice.session.id)
                 self._report(error, messages[0].refusals)
                 for message in messages:
                     message.refusals += 1
