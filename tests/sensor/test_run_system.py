@@ -207,7 +207,7 @@ def test_events_that_never_got_through_are_kept_and_can_be_shipped(run, monkeypa
     away = httpx.Client(base_url="http://127.0.0.1", transport=httpx.MockTransport(lambda _: httpx.Response(503)))
     ending = runner.run(job, Link(away), print)
     assert ending.status == 5
-    _keep(ending.unsent, Settings.model_construct(data_dir=tmp_path))
+    _keep(ending.unsent, None, Settings.model_construct(data_dir=tmp_path))
     (file,) = (tmp_path / "unsent").iterdir()
     assert file.stat().st_mode & 0o777 == 0o600
     shipped = run.system.cli("ship", "--once", file)
