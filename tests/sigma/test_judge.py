@@ -1,8 +1,6 @@
-import base64
 
 import orjson
 import pytest
-import xxhash
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -40,16 +38,13 @@ def test_an_id_is_remembered_to_the_horizon_in_bounded_space():
 
 
 @pytest.mark.parametrize("count", [100, 20_000])
-def test_ids_outlast_a_snapshot_of_either_form(count):
-    ids, repeats, by_first_byte = list(map(str, range(count))), Repeats("salt"), [b""] * 256
+def test_ids_outlast_a_snapshot(count):
+    ids, repeats = list(map(str, range(count))), Repeats("salt")
     for each in ids:
         repeats.seen(each)
-        digest = xxhash.xxh3_64_digest(each.encode(), xxhash.xxh3_64_intdigest(b"salt"))
-        by_first_byte[digest[0]] += digest[1:]
-    for dumped in (repeats.dump(), [base64.b64encode(bucket).decode() for bucket in by_first_byte]):
-        loaded = Repeats.load("salt", dumped)
-        assert not any(loaded.seen(f"new {each}") for each in ids)
-        assert all(map(Repeats.load("salt", loaded.dump()).seen, ids))
+    loaded = Repeats.load("salt", repeats.dump())
+    assert not any(loaded.seen(f"new {each}") for each in ids)
+    assert all(map(Repeats.load("salt", loaded.dump()).seen, ids))
 
 
 def test_the_sandbox_cannot_use_up_a_sensors_id():

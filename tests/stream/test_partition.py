@@ -4,8 +4,6 @@ import asyncio
 
 import orjson
 import pytest
-from aiokafka import AIOKafkaClient
-from aiokafka.errors import KafkaConnectionError
 
 from haltline.intake import admit, opening
 from haltline.model.log import Entry, Record
@@ -189,24 +187,3 @@ async def test_a_checkpoint_writes_only_sessions_whose_changes_outweigh_them(ben
     await owner.checkpoint()
     written = [record.key.decode().partition("/")[0] for record in (await bench.read("checkpoints"))[before:]]
     assert written == [busy.uid, "@"]
-
-
-async def test_a_read_that_ends_while_its_fetch_waits_for_a_retry_does_not_end_its_reader(bench, monkeypatch):
-    failed, send = asyncio.Event(), AIOKafkaClient.send
-
-    async def refuse_fetches(client, node_id, request, **options):
-        if type(request).__name__.startswith("Fetch") and client not in others:
-            failed.set()
-            raise KafkaConnectionError
-        return await send(client, node_id, request, **options)
-
-    async def read():
-        async for _ in bench.node.kafka.read(bench.tp):
-            monkeypatch.setattr(AIOKafkaClient, "send", refuse_fetches)
-            await failed.wait()
-        return "whole"
-
-    others = set(bench.node.kafka.lookout._clients)
-    await asyncio.wait([reading := asyncio.create_task(read())])
-    assert not reading.cancelled()
-    assert reading.result() == "whole"

@@ -4,8 +4,8 @@ from aiokafka.errors import KafkaConnectionError
 
 from haltline.settings import Settings
 from haltline.stream import responder
-from haltline.stream.consumer import Consumer
 from haltline.stream.node import Node
+from haltline.stream.patches import Consumer
 from haltline.stream.rulesets import Rulesets
 
 

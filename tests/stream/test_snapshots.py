@@ -47,7 +47,7 @@ def sample():
     return checkpoints._encode(7, None, log.dump())
 
 
-@pytest.mark.parametrize("version", range(1, checkpoints.FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(2, checkpoints.FORMAT_VERSION + 1))
 def test_a_stored_session_goes_on_where_it_stood(version):
     stored = (SAMPLES / f"{version}.bin").read_bytes()
     log = SessionLog.load(checkpoints._body(stored))

@@ -63,10 +63,8 @@ class Repeats:
         return {"bits": [self._unstored_bits, self._stored_bits], "buckets": buckets}
 
     @classmethod
-    def load(cls, salt: str, dumped: dict[str, Any] | list[str]) -> "Repeats":
-        """A bare list is of buckets that the hash's first byte alone numbers."""
-        state: dict[str, Any] = {"bits": [_BUCKETS - 1, 0], "buckets": dumped} if isinstance(dumped, list) else dumped
+    def load(cls, salt: str, dumped: dict[str, Any]) -> "Repeats":
         repeats = cls(salt)
-        repeats._unstored_bits, repeats._stored_bits = state["bits"]
-        repeats._buckets = list(map(a2b_base64, state["buckets"]))
+        repeats._unstored_bits, repeats._stored_bits = dumped["bits"]
+        repeats._buckets = list(map(a2b_base64, dumped["buckets"]))
         return repeats

@@ -11,6 +11,7 @@ from haltline.model.log import Entry
 from haltline.model.times import now_us
 from haltline.stream.node import Node
 from haltline.stream.registrar import Registrar, new_session
+from haltline.stream.retries import until_it_works
 
 log = structlog.get_logger()
 
@@ -55,14 +56,11 @@ class Audit:
     async def _write(self, region: str, event: dict[str, Any], at_us: int) -> None:
         fields = {"id": f"audit-{region}", "tenant": AUDIT_TENANT, "region": region, "approved_by": AUDIT_TENANT}
         try:
-            while True:
-                try:
-                    if region in self._node.regions:
-                        session = await self._registrar.adopt(new_session(**fields, registered=False), "")
-                        await self._node.log.append(region, [Entry.own(session, event, at_us)])
-                        return
-                except UnavailableError as error:
-                    log.debug("an audit record is waiting", cause=str(error))
-                await asyncio.sleep(0.5)
+            async for attempt in until_it_works(UnavailableError):
+                with attempt:
+                    if region not in self._node.regions:
+                        raise UnavailableError(f"the topics of region {region} have not been found yet")
+                    session = await self._registrar.adopt(new_session(**fields, registered=False), "")
+                    await self._node.log.append(region, [Entry.own(session, event, at_us)])
         finally:
             self._unwritten -= 1

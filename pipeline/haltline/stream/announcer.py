@@ -19,6 +19,7 @@ from haltline.respond.case import Message
 from haltline.respond.receipts import receipt
 from haltline.stream.alerts import alert
 from haltline.stream.node import Node
+from haltline.stream.retries import until_it_works
 
 log = structlog.get_logger()
 
@@ -34,12 +35,11 @@ _TIME_TO_STOP = Histogram(
 
 async def insist(write: Callable[[], Awaitable[None]]) -> None:
     """Try a write until Kafka has it."""
-    while True:
-        try:
-            return await write()
-        except UnavailableError as error:
-            log.warning("will write again", cause=str(error))
-            await asyncio.sleep(0.5)
+    async for attempt in until_it_works(
+        UnavailableError, report=lambda error: log.warning("will write again", cause=str(error))
+    ):
+        with attempt:
+            await write()
 
 
 class Announcer:

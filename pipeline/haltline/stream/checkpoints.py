@@ -8,8 +8,7 @@ keys of its own. A frozen worker that wakes can therefore add old snapshots, but
 import asyncio
 import secrets
 import sqlite3
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +23,6 @@ from haltline.stream.pace import Pace
 FORMAT_VERSION = 2
 """Raise it when an older engine could not read a snapshot, and add a sample to `tests/stream/snapshots`."""
 
-_DECOMPRESS: dict[int, Callable[[bytes], bytes]] = {1: zlib.decompress, 2: zstd.decompress}
 _MARKER = "@"
 
 
@@ -50,8 +48,7 @@ def _header(value: bytes) -> tuple[int, int | None]:
 
 
 def _body(value: bytes) -> Any:
-    header, _, packed = value.partition(b"\n")
-    return orjson.loads(_DECOMPRESS[orjson.loads(header)[0]](packed))
+    return orjson.loads(zstd.decompress(value.partition(b"\n")[2]))
 
 
 class Checkpoints:

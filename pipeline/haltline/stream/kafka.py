@@ -1,6 +1,7 @@
 """Connections to the cluster, and the creation of our topics in it."""
 
 import asyncio
+import itertools
 import ssl
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -10,20 +11,44 @@ from typing import Any
 import structlog
 from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import KafkaError, KafkaTimeoutError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import (
+    KafkaError,
+    KafkaTimeoutError,
+    LeaderNotAvailableError,
+    OutOfOrderSequenceNumber,
+    TopicAlreadyExistsError,
+    UnknownProducerId,
+    for_code,
+)
 
-from haltline.model.errors import InvalidError
+from haltline.model.errors import InvalidError, UnavailableError
 from haltline.settings import Settings
-from haltline.stream import connection
-from haltline.stream.consumer import Consumer
 from haltline.stream.lookout import Lookout
-from haltline.stream.producer import Producer
+from haltline.stream.patches import Consumer, Producer
+from haltline.stream.retries import until_it_works
 from haltline.stream.topics import GLOBAL, MAX_RECORD_BYTES, NUDGE, REGIONAL, Topics
 
 log = structlog.get_logger()
 
 REQUEST_TIMEOUT_SECONDS = 10
 """Longer than a group takes to drop a silent member, for which a request to join must wait."""
+_UNREACHABLE = "cannot reach Kafka; check its address and the HALTLINE_KAFKA_* settings for TLS and SASL"
+
+
+class _IdempotentProducer(Producer):
+    def __init__(self, on_broken: Callable[[BaseException], None], **options: Any) -> None:
+        """`on_broken` is told if it can never write to a partition again, as when Kafka has lost its last write."""
+        super().__init__(enable_idempotence=True, **options)
+        self._on_broken = on_broken
+
+    async def send(self, topic: str, *arguments: Any, **options: Any) -> asyncio.Future[Any]:
+        delivery: asyncio.Future[Any] = await super().send(topic, *arguments, **options)
+        delivery.add_done_callback(self._inspect)
+        return delivery
+
+    def _inspect(self, delivery: asyncio.Future[Any]) -> None:
+        if not delivery.cancelled() and isinstance(delivery.exception(), OutOfOrderSequenceNumber | UnknownProducerId):
+            self._on_broken(UnavailableError("Kafka lacks an earlier write of this process and refuses the next ones"))
 
 
 class Kafka:
@@ -33,7 +58,6 @@ class Kafka:
             raise InvalidError("HALTLINE_KAFKA is not set: name your brokers (host:port,...), or use `haltline up`")
         if bool(settings.kafka_username) != bool(settings.kafka_password):
             raise InvalidError("set both HALTLINE_KAFKA_USERNAME and HALTLINE_KAFKA_PASSWORD, or neither")
-        connection.install()
         self._settings, self._on_broken = settings, on_broken
         self.topics = Topics(settings.kafka_prefix)
         self._configured = [server.strip().removeprefix("kafka://") for server in settings.kafka.split(",")]
@@ -70,7 +94,7 @@ class Kafka:
 
     def producer(self) -> AIOKafkaProducer:
         """An idempotent producer, not yet started. It keeps order, and retries for as long as an outage lasts."""
-        producer = Producer(self._on_broken, max_request_size=MAX_RECORD_BYTES, **self._connection)
+        producer = _IdempotentProducer(self._on_broken, max_request_size=MAX_RECORD_BYTES, **self._connection)
         self.lookout.guard(producer.client)
         return producer
 
@@ -78,7 +102,7 @@ class Kafka:
         """A consumer, not yet started, that commits only when told to."""
         defaults = {"enable_auto_commit": False, "auto_offset_reset": "earliest"}
         consumer = Consumer(**(self._connection | defaults | options))
-        self.lookout.guard(consumer._client)
+        self.lookout.guard(consumer.client)
         return consumer
 
     def member(self, role: str, **options: Any) -> AIOKafkaConsumer:
@@ -107,49 +131,39 @@ class Kafka:
 
         Waits out an outage.
         """
-        while True:
+        async for attempt in until_it_works(KafkaError, 0.2, _raise_unless_passing):
             consumer = self.consumer(fetch_max_wait_ms=20)
             try:
-                await consumer.start()
-                consumer.assign([tp])
-                if end is None:
-                    end = (await consumer.end_offsets([tp]))[tp]
-                if start is not None:
-                    consumer.seek(tp, start)
-                while await consumer.position(tp) < end:
-                    for record in (await consumer.getmany(timeout_ms=200)).get(tp, ()):
-                        start = record.offset + 1
-                        if record.offset < end and record.key != NUDGE:
-                            yield record
-                return
-            except KafkaError as error:
-                if not (error.retriable or isinstance(error, KafkaTimeoutError)):
-                    raise
+                with attempt:
+                    await consumer.start()
+                    consumer.assign([tp])
+                    if end is None:
+                        end = (await consumer.end_offsets([tp]))[tp]
+                    if start is not None:
+                        consumer.seek(tp, start)
+                    while await consumer.position(tp) < end:
+                        for record in (await consumer.getmany(timeout_ms=200)).get(tp, ()):
+                            start = record.offset + 1
+                            if record.offset < end and record.key != NUDGE:
+                                yield record
             finally:
                 await consumer.stop()
-            await asyncio.sleep(0.2)
 
     async def ensure_topics(self, regions: Iterable[str] = ()) -> None:
         """Create what is missing and learn the partition counts. Waits for a cluster that is away."""
-        regions = list(regions)
-        attempts = 0
-        while True:
-            try:
-                async with self.admin() as admin:
-                    if await self._create_missing(admin, regions):
-                        return
-            except (KafkaError, OSError) as error:
-                if attempts % 100 == 99:
-                    log.warning(
-                        "cannot reach Kafka; check its address and the HALTLINE_KAFKA_* settings for TLS and SASL",
-                        servers=self.servers,
-                        cause=str(error),
-                    )
-            attempts += 1
-            await asyncio.sleep(0.1)
+        regions, failures = list(regions), itertools.count(1)
 
-    async def _create_missing(self, admin: AIOKafkaAdminClient, regions: list[str]) -> bool:
-        """Return whether every topic was already there with its leaders elected."""
+        def report(error: Exception) -> None:
+            if next(failures) % 100 == 0:
+                log.warning(_UNREACHABLE, servers=self.servers, cause=str(error))
+
+        async for attempt in until_it_works((KafkaError, OSError), 0.1, report):
+            with attempt:
+                async with self.admin() as admin:
+                    await self._create_missing(admin, regions)
+
+    async def _create_missing(self, admin: AIOKafkaAdminClient, regions: list[str]) -> None:
+        """Raises `LeaderNotAvailableError` unless every topic was already there with its leaders elected."""
         described = {topic["topic"]: topic["partitions"] for topic in await admin.describe_topics()}
         counts = {name: len(partitions) for name, partitions in described.items()}
         wanted = {self.topics.name(name): (1, kind) for name, kind in GLOBAL.items()}
@@ -168,12 +182,18 @@ class Kafka:
                 error = for_code(code)
                 if code and error is not TopicAlreadyExistsError and not error.retriable and replicas:
                     raise InvalidError(f"Kafka refuses to create topic {name}: {message[0] or error.message}")
-            return False
+            raise LeaderNotAvailableError
         for name, (count, _) in wanted.items():
             if counts[name] and counts[name] != count:
                 raise InvalidError(f"topic {name} has {counts[name]} partitions, not {count}: counts must never change")
         self.topics.partitions.update({name: counts[name] for name in wanted})
-        return all(described[name] and all(part["leader"] >= 0 for part in described[name]) for name in wanted)
+        if not all(described[name] and all(part["leader"] >= 0 for part in described[name]) for name in wanted):
+            raise LeaderNotAvailableError
+
+
+def _raise_unless_passing(error: Exception) -> None:
+    if not (getattr(error, "retriable", False) or isinstance(error, KafkaTimeoutError)):
+        raise error
 
 
 def _tls_context(settings: Settings) -> ssl.SSLContext | None:

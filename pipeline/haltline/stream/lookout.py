@@ -19,6 +19,7 @@ from aiokafka.errors import KafkaError
 from aiokafka.protocol.metadata import MetadataRequest
 
 from haltline.model.errors import UnavailableError
+from haltline.stream.patches import connections_to, dead_metadata_task
 
 log = structlog.get_logger()
 
@@ -57,7 +58,7 @@ class Lookout:
     async def _look(self, asker: AIOKafkaClient) -> bool:
         """Return whether there is a broker to ask next time."""
         for client in self._clients:
-            if (learning := client._sync_task) and learning.done() and not learning.cancelling():
+            if learning := dead_metadata_task(client):
                 raise UnavailableError(f"a Kafka client has stopped following the cluster: {learning!r}")
         if (asked := asker.get_random_node()) is None:
             return False
@@ -78,13 +79,11 @@ class Lookout:
 
 
 def _relies_on(client: AIOKafkaClient, brokers: set[int]) -> bool:
-    connected = (broker for (broker, _), connection in client._conns.items() if connection.connected())
-    return any(map(client.cluster.broker_metadata, brokers)) or not brokers.isdisjoint(connected)
+    return any(map(client.cluster.broker_metadata, brokers)) or bool(connections_to(client, brokers))
 
 
 def _redirect(client: AIOKafkaClient, metadata: Any, gone: set[int]) -> None:
     """The requests that this cuts off fail as after a crash of the broker, and are sent again to its successors."""
     client.cluster.update_metadata(metadata)
-    for (broker, _), connection in list(client._conns.items()):
-        if broker in gone:
-            connection.close(reason=CloseReason.CONNECTION_BROKEN)
+    for connection in connections_to(client, gone):
+        connection.close(reason=CloseReason.CONNECTION_BROKEN)

@@ -19,6 +19,7 @@ from haltline.respond.notify.slack import Slack
 from haltline.respond.notify.splunk import Splunk
 from haltline.stream.alerts import alert
 from haltline.stream.node import Node
+from haltline.stream.retries import until_it_works
 
 log = structlog.get_logger()
 
@@ -58,30 +59,22 @@ _MAKERS = {Slack.name: _slack, Pager.name: _pager, Splunk.name: _splunk}
 
 
 async def _serve(node: Node, name: str, trouble: Trouble) -> None:
-    if (output := await _set_up(name, node.settings.url, trouble)) is None:
-        return
-    try:
-        while True:
-            try:
-                await _Feed(node, output).run()
-            except Exception:
-                log.exception("an output failed, and starts again from its last delivery", output=name)
-                await asyncio.sleep(_RETRY_SECONDS)
-    finally:
-        await output.close()
+    def not_set_up(error: Exception) -> None:  # a template or a certificate can be mended without a restart
+        trouble(name, str(error) if isinstance(error, HaltlineError) else f"failed with {type(error).__name__}")
 
+    def failed(error: Exception) -> None:
+        log.error("an output failed, and starts again from its last delivery", output=name, exc_info=error)
 
-async def _set_up(name: str, console: str, trouble: Trouble) -> Output | None:
-    """Try until it works: a template or a certificate can be mended without a restart."""
-    while True:
-        try:
-            output = _MAKERS[name](console)
-        except Exception as error:
-            trouble(name, str(error) if isinstance(error, HaltlineError) else f"failed with {type(error).__name__}")
-            await asyncio.sleep(_RETRY_SECONDS)
-        else:
-            trouble(name, None)
-            return output
+    async for attempt in until_it_works(Exception, _RETRY_SECONDS, not_set_up):
+        with attempt:
+            output = _MAKERS[name](node.settings.url)
+    trouble(name, None)
+    if output:
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(output.close)
+            async for attempt in until_it_works(Exception, _RETRY_SECONDS, failed):
+                with attempt:
+                    await _Feed(node, output).run()
 
 
 class _Outbox:
@@ -110,7 +103,7 @@ class _Feed(ConsumerRebalanceListener):  # type: ignore[misc]
         # An output that is down holds its batch for as long as that lasts, which must not cost it its place.
         self._consumer: AIOKafkaConsumer = node.kafka.member(f"notify-{output.name}", max_poll_interval_ms=2**31 - 1)
         self._worker: asyncio.Task[None] | None = None
-        self._errors: asyncio.Queue[BaseException] = asyncio.Queue()
+        self._tasks = asyncio.TaskGroup()
 
     async def run(self) -> None:
         self._consumer.subscribe(
@@ -118,12 +111,13 @@ class _Feed(ConsumerRebalanceListener):  # type: ignore[misc]
         )
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._leave)
-            await self._consumer.start()
-            raise await self._errors.get()
+            async with self._tasks:
+                await self._consumer.start()
+                await asyncio.Future()  # until a worker fails
 
     async def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
         if assigned:
-            self._worker = asyncio.create_task(self._work(list(assigned)))
+            self._worker = self._tasks.create_task(self._work(list(assigned)))
 
     async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
         if worker := self._worker:
@@ -136,16 +130,13 @@ class _Feed(ConsumerRebalanceListener):  # type: ignore[misc]
             await asyncio.wait_for(self._consumer.stop(), 2)
 
     async def _work(self, partitions: list[TopicPartition]) -> None:
-        try:
-            for partition in partitions:
-                await self._start_if_new(partition)
-            regions = [self._node.topics.region_of(partition.topic) for partition in partitions]
-            await self._output.restore(_Outbox(self._node, self._output.name, regions))
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._output.work())
-                tasks.create_task(self._consume())
-        except Exception as error:
-            self._errors.put_nowait(error)
+        for partition in partitions:
+            await self._start_if_new(partition)
+        regions = [self._node.topics.region_of(partition.topic) for partition in partitions]
+        await self._output.restore(_Outbox(self._node, self._output.name, regions))
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._output.work())
+            tasks.create_task(self._consume())
 
     async def _start_if_new(self, partition: TopicPartition) -> None:
         if await self._consumer.committed(partition) is None:

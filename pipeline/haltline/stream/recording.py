@@ -30,6 +30,7 @@ from haltline.stream.alerts import alert
 from haltline.stream.ledger import Ledger
 from haltline.stream.node import Node
 from haltline.stream.purge import delete_before
+from haltline.stream.retries import until_it_works
 from haltline.stream.unstored import recorder_group, unstored
 
 log = structlog.get_logger()
@@ -235,19 +236,15 @@ class Recording:
         await self.settled_us()  # connects, which the first records should not have to wait for
 
     async def _insist(self, work: Callable[[], Awaitable[None]]) -> None:
-        subject, pause = self._subject, 0.1
-        while True:
-            try:
+        async for attempt in until_it_works(UnavailableError, _LONGEST_PAUSE_SECONDS, self._report_outage):
+            with attempt:
                 await work()
-            except UnavailableError as error:
-                self._caught_up = False
-                self.status.trouble(subject, f"records wait in Kafka: {error}")
-                self.status.started(self.region)
-                await asyncio.sleep(pause)
-                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-            else:
-                self.status.trouble(subject, None)
-                return
+        self.status.trouble(self._subject, None)
+
+    def _report_outage(self, error: Exception) -> None:
+        self._caught_up = False
+        self.status.trouble(self._subject, f"records wait in Kafka: {error}")
+        self.status.started(self.region)
 
     def _skip(self, count: int = 1) -> None:
         UNREADABLE.labels(self.region).inc(count)

@@ -33,6 +33,7 @@ from haltline.stream.forget import FORGET
 from haltline.stream.incidents import Controls
 from haltline.stream.node import Node
 from haltline.stream.notifier import run_notifier
+from haltline.stream.retries import until_it_works
 from haltline.stream.runners import RunOrchestrator
 
 log = structlog.get_logger()
@@ -240,16 +241,12 @@ class _Share:
             self.safe = self.safe if taken is None else taken
 
     async def _load(self) -> dict[str, bytes]:
-        while True:
-            cases: dict[str, bytes | None] = {}
-            try:
+        cases: dict[str, bytes | None] = {}
+        async for attempt in until_it_works(KafkaError):
+            with attempt:
                 self.safe = await self._responder.start_of(self._tp)
-                async for record in self._node.kafka.read(self._cases):
-                    cases[(record.key or b"").decode()] = record.value
-                return {uid: case for uid, case in cases.items() if case}
-            except KafkaError as error:
-                log.warning("will read the cases again", topic=self._cases.topic, cause=str(error))
-                await asyncio.sleep(0.5)
+                cases = {(each.key or b"").decode(): each.value async for each in self._node.kafka.read(self._cases)}
+        return {uid: case for uid, case in cases.items() if case}
 
     def _take(self, desk: Desk, verdict: Verdict) -> None:
         forget = verdict.kind == "order" and verdict.detail.get("order") == FORGET

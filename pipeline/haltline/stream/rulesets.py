@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import orjson
 import structlog
+from cachetools import LRUCache
 from prometheus_client import Counter
 
 from haltline.detect.core import Ruleset
@@ -32,7 +33,7 @@ _COMPILED_KEPT = 4
 class Rulesets:
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._compiled: dict[str, Ruleset] = {}
+        self._compiled: LRUCache[str, Ruleset] = LRUCache(_COMPILED_KEPT)
         self._tried: str | None = None
         self.refused: str | None = None
         """Why the files on disk are not in force."""
@@ -103,8 +104,6 @@ class Rulesets:
     async def _compile(self, bundle: Bundle) -> Ruleset:
         ruleset = await asyncio.to_thread(Ruleset.compile, bundle)
         check_runbooks(bundle)
-        if len(self._compiled) >= _COMPILED_KEPT:
-            del self._compiled[next(iter(self._compiled))]
         self._compiled[bundle.version] = ruleset
         return ruleset
 

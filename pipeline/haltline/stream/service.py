@@ -85,7 +85,7 @@ def configure_logging(settings: Settings, role: str) -> None:
     for package in ("haltline", "haltline_api"):
         logging.getLogger(package).setLevel(settings.log_level.upper())
     if settings.log_level != "debug":  # these log every retry of an outage, which the roles report themselves
-        for library in ("aiokafka", "faust", "mode", "haltline.stream.faust_app"):
+        for library in ("aiokafka", "faust", "mode", "haltline.stream.faust_app", "haltline.stream.patches"):
             logging.getLogger(library).setLevel(logging.CRITICAL)
     structlog.configure([*stamp, formatter.wrap_for_formatter], logger_factory=structlog.stdlib.LoggerFactory())
     structlog.contextvars.bind_contextvars(role=role)

@@ -12,6 +12,7 @@ from aiokafka.errors import KafkaError
 from haltline.model.errors import UnavailableError
 from haltline.stream.gathering import Gathering, hurry
 from haltline.stream.kafka import Kafka
+from haltline.stream.retries import until_it_works
 from haltline.stream.topics import GLOBAL, NUDGE
 
 log = structlog.get_logger()
@@ -105,12 +106,10 @@ class Tail:
 
     async def ends(self, partitions: list[TopicPartition]) -> dict[TopicPartition, int]:
         """The next offset of each partition. Waits out an outage."""
-        while True:
-            try:
+        async for attempt in until_it_works(KafkaError, 0.2):
+            with attempt:
                 ends: dict[TopicPartition, int] = await self._probe.end_offsets(partitions)
-                return ends
-            except KafkaError:
-                await asyncio.sleep(0.2)
+        return ends
 
     async def _follow(self, kind: str, region: str | None, handler: Handler, from_end: bool) -> None:
         topic = self._kafka.topics.name(kind, region)
