@@ -21,6 +21,7 @@ def test_a_write_to_a_connection_that_was_just_reset_is_an_error_that_aiokafka_r
         async with Kafka(Settings(**broker.settings)).producer() as producer:
             connection = await producer.client._get_conn(producer.client.get_random_node())
             connection._writer.transport.abort()
+            await asyncio.sleep(0)  # uvloop has now closed the socket, and aiokafka has yet to notice
             with pytest.raises(KafkaConnectionError):
                 await connection.send(MetadataRequest([]))
             assert await producer.client.force_metadata_update()
