@@ -15,7 +15,6 @@ from haltline.respond.desk import Desk
 from haltline.respond.runbooks import Runbooks
 from haltline.respond.targets import Targets
 from haltline.settings import Settings
-from haltline.stream.gathering import Gathering
 from tests.respond.cases import finding, make_session, order, verdict
 from tests.support.orchestrator import ACT_THEN_HANG, HANG, LIE, UNSUPPORTED, FakeOrchestrator, Reply, fail, rate_limit
 from tests.support.waiting import eventually_async
@@ -34,7 +33,6 @@ class Bench:
         self.storing.set()
         self.announcing.set()
         self.tasks, self.calls = [], None
-        self.gathering = Gathering(0.002)
         self.configure()
         self.desk = Desk(self)
 
@@ -81,9 +79,6 @@ class Bench:
     def spawn(self, work):
         self.tasks.append(asyncio.create_task(work))
         return self.tasks[-1]
-
-    def seat(self):
-        return self.gathering.seat()
 
     async def call(self, case, command):
         self.calls = self.calls or Calls(Targets(self.settings), Redactor(b"k" * 32).text)
@@ -134,16 +129,6 @@ async def test_calls_follow_the_contract(bench, orchestrator):
     body = {"session_id": session.id, "incident_id": incident.id, "reason": "deleted home (rule wipe)"}
     assert [call.body for call in orchestrator.posts()] == [body] * 3
     assert [step.proof["state"] for step in incident.steps] == ["terminated", "rotated", "rotated"]
-
-
-async def test_no_request_waits_for_the_writes_that_are_gathered(bench, orchestrator):
-    session = make_session()
-    bench.gathering = Gathering(3600)
-    bench.desk.take(verdict(session, "registered"))
-    await eventually_async(lambda: orchestrator.gets(session.sandbox.ref), "the look-up")
-    assert bench.case(session) is None
-    bench.desk.take(finding(session))
-    await eventually_async(lambda: len(orchestrator.posts()) == 3, "the stop and both rotations")
 
 
 async def test_nothing_is_sent_or_acknowledged_before_the_intent_is_stored(bench, orchestrator):

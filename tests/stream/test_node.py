@@ -10,7 +10,6 @@ from aiokafka.errors import KafkaConnectionError
 
 from haltline.model.errors import UnavailableError
 from haltline.settings import Settings
-from haltline.stream import tail as tail_module
 from haltline.stream.node import Node
 from haltline.stream.patches import Consumer
 from haltline.stream.rulesets import Rulesets
@@ -50,17 +49,6 @@ async def test_a_task_that_a_library_cuts_off_fails_its_process_and_one_that_we_
     node.spawn(wait())
     awaited.cancel()
     assert "cut off" in str(await node.failure)
-
-
-async def test_sync_does_not_wait_for_a_reader_that_rests(node, monkeypatch):
-    monkeypatch.setitem(tail_module._REST_SECONDS, "tokens", 3600)
-    seen = []
-    await node.tail.follow("tokens", lambda key, _: seen.append(key))
-    await node.put("tokens", None, "a", b"1")
-    await eventually_async(lambda: seen)
-    await node.put("tokens", None, "b", b"2")
-    await node.tail.sync("tokens")
-    assert seen == ["a", "b"]
 
 
 async def test_a_read_waits_out_a_broker_that_it_cannot_reach(node, monkeypatch):

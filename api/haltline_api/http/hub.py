@@ -2,7 +2,7 @@
 
 import asyncio
 import hmac
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from haltline.intake import session_name
 from haltline.model.access import Caller
@@ -14,7 +14,6 @@ from haltline.model.sessions import Session, SessionState
 from haltline.stream.access_log import Audit
 from haltline.stream.approvals import Approvals
 from haltline.stream.baselines import Baselines
-from haltline.stream.gathering import Crowd
 from haltline.stream.health import Health
 from haltline.stream.incidents import IncidentBoard
 from haltline.stream.node import Node
@@ -24,7 +23,6 @@ from haltline.stream.replies import Replies
 from haltline.stream.store_reader import StoreReader
 from haltline.stream.tokens import Tokens
 from haltline.stream.uptime import Uptime
-from haltline.stream.writer import LogWriter
 from haltline_api.http.limits import Limits, LimitSettings
 from haltline_api.http.oidc import Oidc, OidcSettings
 
@@ -47,9 +45,6 @@ class Hub:
     limits: Limits
     oidc: Oidc
     admin_hash: str
-    bulk: LogWriter
-    """For events that are unlikely to be urgent. Its connection is its own, so that nothing else waits behind them."""
-    crowd: Crowd = field(default_factory=Crowd)
 
     @classmethod
     async def open(cls, node: Node) -> "Hub":
@@ -81,7 +76,6 @@ class Hub:
             limits=Limits(LimitSettings.load()),
             oidc=Oidc(OidcSettings.load()),
             admin_hash=token_hash(node.settings.resolve_admin_token()),
-            bulk=LogWriter(await node.start_producer(), node.topics, node.gathering),
         )
 
     async def authenticate(self, token: str) -> Caller | None:

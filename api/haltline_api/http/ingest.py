@@ -1,7 +1,6 @@
 """Taking in one request's events, whatever their format: each is accepted or refused by itself."""
 
 import asyncio
-import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -11,14 +10,13 @@ from prometheus_client import Counter
 from haltline.intake import admit, refusal
 from haltline.model.access import Caller
 from haltline.model.errors import InvalidError
-from haltline.model.events import OverLimitError, destroys_file
+from haltline.model.events import OverLimitError
 from haltline.model.log import Entry, Origin
 from haltline.model.refusals import ConflictError
 from haltline.model.sessions import Session
 from haltline.model.times import now_us
 from haltline.stream.node import REQUEST_SECONDS
 from haltline.stream.pace import Pace
-from haltline.stream.writer import LogWriter
 from haltline_api.http.hub import Hub
 
 ACCEPTED = Counter("haltline_events_accepted", "Events that Kafka has acknowledged.")
@@ -26,7 +24,6 @@ REFUSED = Counter("haltline_events_refused", "Events that ingest refused.")
 
 _REFUSALS_LOGGED = 100  # of one request, so that 16 MiB of bad lines cannot become a gigabyte of records
 _REFUSALS_LISTED = 10_000
-_FEW_EVENTS = 16
 _LARGE_EVENT_BYTES = 16_384
 _LARGE_EVENTS = ThreadPoolExecutor(1, "large-events")
 
@@ -56,7 +53,6 @@ class Batch:
         self._named: dict[str, Session] = {}
         self._entries: dict[str, tuple[Session, list[Entry]]] = {}
         self._accepted = self._refused = 0
-        self._destroys, self._only_files = False, True
         self._rejected: list[dict[str, Any]] = []
         self._logged_over_limit: set[str] = set()
 
@@ -94,20 +90,11 @@ class Batch:
             answers = zip(logs, await asyncio.gather(*asked), strict=True)
             reply["halt"] = any(hub.with_incident(session, answer).halt for (session, _), answer in answers)
         else:
-            writer, patient = self._lane()
             for region in {session.region for session, _ in logs}:
                 entries = (entry for session, entries in logs if session.region == region for entry in entries)
-                await writer.append(region, entries, timeout=REQUEST_SECONDS, patient=patient)
+                await hub.node.log.append(region, entries, timeout=REQUEST_SECONDS)
         ACCEPTED.inc(self._accepted)
         return reply
-
-    def _lane(self) -> tuple[LogWriter, bool]:
-        """Where to write, and whether to wait for others. A large request may: its sender waited to fill it."""
-        hub = self._hub
-        crowded = hub.crowd.join(next(iter(self._entries), ""), time.monotonic())
-        if self._accepted + self._refused <= _FEW_EVENTS and (self._destroys or not self._only_files):
-            return hub.node.log, False
-        return hub.bulk, crowded and not self._destroys
 
     async def _find(self, name: str) -> Session:
         try:
@@ -118,11 +105,6 @@ class Batch:
         return session
 
     def _keep(self, session: Session, entry: Entry) -> None:
-        event = entry.event
-        if event["type"] != "file":
-            self._only_files = False
-        elif event["op"] == "rename" or destroys_file(event):
-            self._destroys = True
         entry.event = {}  # only the stored bytes travel, and the parsed form is several times their size
         (self._entries.get(session.uid) or self._entries.setdefault(session.uid, (session, [])))[1].append(entry)
 

@@ -1,7 +1,7 @@
 """Driving the machine for the sessions of some tenants: its clock, its calls, and the order of its writes.
 
 For each session: the case is stored, then its requests are sent, then its changes are announced. Nothing waits for
-another session, and no request waits for an announcement. Writes that no request waits for are gathered.
+another session, and no request waits for an announcement.
 """
 
 import asyncio
@@ -32,9 +32,6 @@ class Surroundings(Protocol):
     def kill_budget(self) -> KillBudget: ...
     def paused(self, session: Session) -> bool: ...
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]: ...
-    def seat(self) -> asyncio.Future[None]:
-        """Done when writes that can wait are next to be made. The desk may complete it sooner."""
-
     async def call(self, case: Case, command: Command) -> Answer: ...
     async def store(self, uid: str, case: bytes | None) -> None: ...
     async def announce(self, session: Session, incident: Incident | None, news: bool, outbox: list[Message]) -> None:
@@ -51,7 +48,6 @@ class _Open:
     takers: list[asyncio.Future[None]] = field(default_factory=list)
     unannounced: list[tuple[Incident | None, list[Message]]] = field(default_factory=list)
     timer: asyncio.TimerHandle | None = None
-    seat: asyncio.Future[None] | None = None
     changed: bool = False
     writing: bool = False
     announcing: bool = False
@@ -177,8 +173,6 @@ class Desk:
                 opened.requests.append(command)
             else:
                 self._spawn(opened, self._call(opened, command))
-        if opened.requests and opened.seat and not opened.seat.done():
-            opened.seat.set_result(None)
         if opened.timer:
             opened.timer.cancel()
         due = wake_at(case)
@@ -219,9 +213,6 @@ class Desk:
         case = opened.case
         uid = case.session.uid
         while opened.changed:
-            if not opened.requests:
-                opened.seat = self._out.seat()
-                await opened.seat
             encoded, opened.changed = case.encode(), False
             requests, takers, snapshot = opened.requests, list(opened.takers), (case.incident, list(case.outbox))
             opened.requests = []
@@ -251,7 +242,6 @@ class Desk:
 
     async def _announce(self, opened: _Open) -> None:
         case = opened.case
-        await self._out.seat()
         while opened.unannounced:
             incident, outbox = opened.unannounced[0]
             news = incident is not None and incident.revision > case.announced

@@ -14,8 +14,8 @@ from prometheus_client import Gauge
 from haltline.model.errors import UnavailableError
 from haltline.model.times import now_us
 from haltline.stream.faust_app import make_app
-from haltline.stream.gathering import Gathering
 from haltline.stream.node import Node
+from haltline.stream.pace import sleep_to_multiple
 from haltline.stream.partition import Partition
 from haltline.stream.purge import close_segments, purge_input
 from haltline.stream.rulesets import Rulesets
@@ -27,7 +27,7 @@ LAG = Gauge("haltline_engine_lag_records", "Kafka records that the engine has ye
 SESSIONS = Gauge("haltline_engine_sessions", "Sessions held in the engine's memory.")
 
 _TEND_SECONDS = 0.5
-_RECORDS_SECONDS, _RECORDS_BYTES = 0.1, 2**20
+_RECORDS_LINGER_SECONDS = 0.1
 _STUCK_SECONDS = 60
 _NO_DISK = "snapshots are held in memory, because the temporary folder is full or failing; mend it, and restart"
 
@@ -58,9 +58,8 @@ async def serve(node: Node) -> None:
 class Engine:
     def __init__(self, node: Node, rulesets: Rulesets, bulk: AIOKafkaProducer) -> None:
         self._node, self._rulesets, self._bulk = node, rulesets, bulk
-        self._writer = LogWriter(bulk, node.topics, Gathering(_RECORDS_SECONDS), _RECORDS_BYTES)
+        self._writer = LogWriter(bulk, node.topics, _RECORDS_LINGER_SECONDS)
         self._partitions: dict[TopicPartition, tuple[Partition, asyncio.Task[None]]] = {}
-        self._tending = Gathering(_TEND_SECONDS)
         self._generation: int | None = None
         self._lag: dict[TopicPartition, int] = {}
         self.app = make_app(node, self._deliver)
@@ -158,7 +157,7 @@ class Engine:
             end = (await self._node.tail.ends([partition.tp]))[partition.tp]
             if end < before:
                 raise UnavailableError(f"the broker lost the end of {partition.tp.topic}; starting again")
-            await self._tending.seat()  # so that the partitions' writes share their trips
+            await sleep_to_multiple(_TEND_SECONDS)
             if feed.expected == before:
                 feed.reach(end)
             self._lag[partition.tp] = max(0, end - partition.judged)

@@ -19,7 +19,6 @@ from haltline.model.verdicts import Verdict
 from haltline.record.redaction import FINGERPRINTS, Redactor
 from haltline.settings import Settings
 from haltline.stream.config import LiveConfig
-from haltline.stream.gathering import Gathering
 from haltline.stream.health import BEAT_SECONDS, Beat
 from haltline.stream.kafka import Kafka
 from haltline.stream.tail import Tail
@@ -29,7 +28,6 @@ log = structlog.get_logger()
 
 REQUEST_SECONDS = 5.0
 """How long a caller of the API is kept waiting for Kafka."""
-_GATHER_SECONDS = 0.025
 
 
 class Node:
@@ -44,8 +42,6 @@ class Node:
         self.kafka = Kafka(settings, self.fail)
         self.topics = self.kafka.topics
         self.redactor = Redactor(settings.derive_key(FINGERPRINTS))
-        self.gathering = Gathering(_GATHER_SECONDS)
-        """For this process's writes that can wait a moment."""
         self.config = LiveConfig()
         self.regions: list[str] = []
         """The regions whose topics this process has found."""
@@ -69,7 +65,7 @@ class Node:
             stack.callback(node.spawn(node.kafka.lookout.run()).cancel)
             await node.kafka.ensure_topics()
             node.producer = await node.start_producer()
-            node.log = LogWriter(node.producer, node.topics, node.gathering)
+            node.log = LogWriter(node.producer, node.topics)
             node.tail = Tail(node.kafka, await stack.enter_async_context(node.kafka.consumer()), stack, node.spawn)
             try:
                 await node.tail.follow("config", node.config.apply)

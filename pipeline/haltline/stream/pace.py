@@ -10,8 +10,6 @@ from collections import deque
 from time import perf_counter
 from weakref import WeakKeyDictionary
 
-from haltline.stream.gathering import hurry
-
 _TURN_SECONDS, _LONGEST_TURN_SECONDS = 0.0006, 0.002
 _LONGEST_WAIT_SECONDS, _MOST_ROUNDS = 0.005, 40
 _IDLE_ROUNDS = 3
@@ -82,4 +80,10 @@ class Pace:
     def hurry(self) -> None:
         """If this work is waiting, give it a short turn now: it has been handed something that may be urgent."""
         self._hurried = True
-        hurry(self._turn)
+        if self._turn and not self._turn.done():
+            self._turn.set_result(None)
+
+
+async def sleep_to_multiple(seconds: float) -> None:
+    """All who sleep to a multiple of the same period wake together, so their writes share one request to Kafka."""
+    await asyncio.sleep(seconds - asyncio.get_running_loop().time() % seconds)

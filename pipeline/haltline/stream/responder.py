@@ -165,7 +165,6 @@ class _Share:
         self._responder, self._node, self._tp = responder, responder.node, tp
         self._cases = TopicPartition(self._node.topics.name("incidents", self._node.topics.region_of(tp.topic)), tp[1])
         self.spawn, self.announce = self._node.spawn, responder.announcer.announce
-        self.seat = self._node.gathering.seat
         self.desk: Desk | None = None
         self.safe: int | None = None
         """The offset before which all is stored."""
@@ -257,7 +256,7 @@ class _Share:
         if forget or verdict.finding:
             fields: dict[str, Any] = {"id": verdict.id, "time": verdict.received, "finding": verdict.finding}
             notice = Notice(**fields, kind="forget" if forget else "finding", session=About.of(verdict.session))
-            self._tell(self._notify(notice))
+            self._tell(self._responder.announcer.notify(notice))
 
     def _alert(self, session: Session, error: Exception) -> None:
         self._tell(self._responder.announcer.alert(About.of(session), Failure("respond to a verdict", error)))
@@ -266,7 +265,3 @@ class _Share:
         task = self.spawn(work)
         self._notices.add(task)
         task.add_done_callback(self._notices.discard)
-
-    async def _notify(self, notice: Notice) -> None:
-        await self.seat()
-        await self._responder.announcer.notify(notice)

@@ -10,7 +10,6 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError
 
 from haltline.model.errors import UnavailableError
-from haltline.stream.gathering import Gathering, hurry
 from haltline.stream.kafka import Kafka
 from haltline.stream.retries import until_it_works
 from haltline.stream.topics import GLOBAL, NUDGE
@@ -28,15 +27,10 @@ _IDLE_FETCH_MS, _PARTIAL_FETCH_MS = 2000, 500
 
 aiokafka leaves out a partition whose last records have lain unread for 0.1 s, so with several the wait must be short.
 """
-_REST_SECONDS = {"incidents": 0.05}
-"""How long the reader of a busy topic pauses between two fetches: under that 0.1 s. `sync` does not wait for it."""
 
 
 class _Follower:
-    def __init__(self, consumer: AIOKafkaConsumer, handler: Handler, rests: Gathering | None) -> None:
-        self._rests = rests
-        self._rest: asyncio.Future[None] | None = None
-        self._awaited = 0
+    def __init__(self, consumer: AIOKafkaConsumer, handler: Handler) -> None:
         self.consumer = consumer
         self.handler = handler
         self.positions: dict[TopicPartition, int] = {}
@@ -56,18 +50,10 @@ class _Follower:
                 self.positions[tp] = await self.consumer.position(tp)
             async with self.moved:
                 self.moved.notify_all()
-            if fetched and self._rests and not self._awaited:
-                self._rest = self._rests.seat()
-                await self._rest
 
     async def reach(self, ends: dict[TopicPartition, int]) -> None:
-        self._awaited += 1
-        hurry(self._rest)
-        try:
-            async with self.moved:
-                await self.moved.wait_for(lambda: all(at >= ends[tp] for tp, at in self.positions.items()))
-        finally:
-            self._awaited -= 1
+        async with self.moved:
+            await self.moved.wait_for(lambda: all(at >= ends[tp] for tp, at in self.positions.items()))
 
 
 class Tail:
@@ -117,8 +103,7 @@ class Tail:
         ends = await self.ends(partitions)
         starts = ends if from_end else await self._probe.beginning_offsets(partitions)
         consumer = self._kafka.consumer(fetch_max_wait_ms=_PARTIAL_FETCH_MS if partitions[1:] else _IDLE_FETCH_MS)
-        rests = Gathering(_REST_SECONDS[kind]) if kind in _REST_SECONDS else None
-        follower = _Follower(await self._stack.enter_async_context(consumer), handler, rests)
+        follower = _Follower(await self._stack.enter_async_context(consumer), handler)
         follower.consumer.assign(partitions)
         for tp, offset in starts.items():
             follower.consumer.seek(tp, offset)

@@ -1,15 +1,15 @@
 """Appending to sessions' logs.
 
 Faust costs about 0.4 ms for each Kafka record, so all that waits for a partition leaves as one record. Lines leave
-at once, or as soon as the previous pack has arrived, unless all that wait are patient.
+at once, or as soon as the previous pack has arrived, so packs grow by themselves when the machine is busy.
 """
 
 import asyncio
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain, groupby
 from operator import attrgetter
+from typing import NamedTuple
 
 import structlog
 from aiokafka import AIOKafkaProducer
@@ -17,14 +17,13 @@ from aiokafka.errors import KafkaError
 
 from haltline.model.errors import UnavailableError
 from haltline.model.log import Entry
-from haltline.stream.gathering import Gathering, hurry
+from haltline.stream.pace import sleep_to_multiple
 from haltline.stream.topics import Topics
 
 log = structlog.get_logger()
 
 PACK_BYTES = 256 * 1024
-_MAX_WAITING_BYTES = 64 * 2**20  # in each writer, of which an API has two
-_WORTH_A_TRIP_BYTES = 64 * 1024
+_MAX_WAITING_BYTES = 64 * 2**20
 
 
 def packs(lines: Iterable[bytes]) -> Iterator[bytes]:
@@ -41,30 +40,22 @@ def packs(lines: Iterable[bytes]) -> Iterator[bytes]:
         yield b"\n".join(pack)
 
 
-@dataclass(slots=True)
-class _Waiting:
+class _Waiting(NamedTuple):
     lines: list[bytes]
     done: asyncio.Future[None]
-    patient: bool
 
 
 class LogWriter:
-    def __init__(
-        self, producer: AIOKafkaProducer, topics: Topics, gathering: Gathering, enough_bytes: int = _WORTH_A_TRIP_BYTES
-    ) -> None:
-        """Patient lines wait for `gathering` to depart, which it does early once it has `enough_bytes` of them."""
-        self._gathering, self._enough_bytes = gathering, enough_bytes
-        self._seats: dict[tuple[str, int], asyncio.Future[None]] = {}
-        self._gathered_bytes = 0
+    def __init__(self, producer: AIOKafkaProducer, topics: Topics, linger: float = 0) -> None:
+        """With `linger`, lines wait up to that many seconds for others."""
+        self._linger = linger
         self._producer = producer
         self._topics = topics
         self._queues: dict[tuple[str, int], deque[_Waiting]] = {}
         self._senders: set[asyncio.Task[None]] = set()
         self._waiting_bytes = 0
 
-    async def append(
-        self, region: str, entries: Iterable[Entry], *, timeout: float | None = None, patient: bool = False
-    ) -> None:
+    async def append(self, region: str, entries: Iterable[Entry], *, timeout: float | None = None) -> None:
         """Return once Kafka has every entry; each session's keep their order.
 
         Without `timeout` this waits out an outage. With one it raises `UnavailableError`, at once if too much is
@@ -77,7 +68,7 @@ class LogWriter:
         size = sum(sum(map(len, lines)) for lines in shares.values())
         if timeout is not None and self._waiting_bytes and self._waiting_bytes + size > _MAX_WAITING_BYTES:
             raise UnavailableError("too many events are waiting for Kafka")
-        futures = [self.enqueue(topic, partition, lines, patient=patient) for partition, lines in shares.items()]
+        futures = [self.enqueue(topic, partition, lines) for partition, lines in shares.items()]
         self._waiting_bytes += size
         try:
             async with asyncio.timeout(timeout):
@@ -90,7 +81,7 @@ class LogWriter:
             for future in futures:
                 future.cancel()
 
-    def enqueue(self, topic: str, partition: int, lines: list[bytes], *, patient: bool = False) -> asyncio.Future[None]:
+    def enqueue(self, topic: str, partition: int, lines: list[bytes]) -> asyncio.Future[None]:
         """Queue lines behind the partition's others. The future is done once Kafka has them."""
         queue = self._queues.get((topic, partition))
         if queue is None:
@@ -100,22 +91,13 @@ class LogWriter:
             sender.add_done_callback(self._senders.discard)
         while queue and queue[0].done.cancelled():
             queue.popleft()
-        queue.append(_Waiting(lines, asyncio.get_running_loop().create_future(), patient))
-        if patient:
-            self._gathered_bytes += sum(map(len, lines))
-        if self._gathered_bytes >= self._enough_bytes:
-            self._gathering.depart()
-            queue[-1].patient, self._gathered_bytes = False, 0
-        if not queue[-1].patient:
-            hurry(self._seats.get((topic, partition)))
+        queue.append(_Waiting(lines, asyncio.get_running_loop().create_future()))
         return queue[-1].done
 
     async def _drain(self, topic: str, partition: int, queue: deque[_Waiting]) -> None:
         while queue:
-            if all(waiting.patient for waiting in queue):
-                seat = self._seats[topic, partition] = self._gathering.seat()
-                await seat
-                self._gathered_bytes = 0
+            if self._linger:
+                await sleep_to_multiple(self._linger)
             batch = [waiting for waiting in queue if not waiting.done.cancelled()]
             queue.clear()
             failure = None
