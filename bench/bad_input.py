@@ -18,10 +18,10 @@ import orjson
 import psutil
 
 from bench.workload import real_commands
-from haltline.intake import admit
+from haltline.ingest.intake import admit
 from haltline.model.errors import InvalidError
-from haltline.sources.reading import Reading, check_size
-from tests.detection.sessions import START_US, Played, run
+from haltline.ingest.reading import Reading, check_size
+from tests.detect.rules.sessions import START_US, Played, run
 from tests.fuzz import samples
 from tests.fuzz.worst import CANARY, COMMANDS, WORST
 

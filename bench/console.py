@@ -23,7 +23,7 @@ import httpx
 
 from haltline.local.ports import free_ports
 from haltline.local.system import local_system
-from haltline.record.embedded import open_embedded
+from haltline.record.store.embedded import open_embedded
 from haltline.settings import Settings
 
 PER_SESSION, DAYS, ROUNDS, DELETIONS = 5000, 30, 9, 50_000

@@ -14,7 +14,7 @@ import orjson
 from bench.session_memory import BUNDLE, REDACTOR, session
 from bench.workload import events, real_commands
 from haltline.detect.core import Judge, Ruleset
-from haltline.intake import admit
+from haltline.ingest.intake import admit
 from haltline.model.log import Entry
 
 SESSIONS, LENGTH, REQUEST = 20, 3000, 50

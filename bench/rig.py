@@ -19,7 +19,7 @@ from bench.load import Client
 from bench.workload import POLICY, paced
 from haltline.local.broker import Broker
 from haltline.settings import Settings
-from haltline.stream.kafka import Kafka
+from haltline.kafka.cluster import Kafka
 from tests.support.broker import RunningBroker
 from tests.support.orchestrator import FakeOrchestrator
 from tests.support.system import System

@@ -9,10 +9,10 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
-from haltline.record.database import Connection
-from haltline.record.embedded import EmbeddedStore, open_embedded
-from haltline.record.safety_copy import SafetyCopy
-from haltline.record.schema import migrate
+from haltline.record.store.database import Connection
+from haltline.record.store.embedded import EmbeddedStore, open_embedded
+from haltline.record.store.safety_copy import SafetyCopy
+from haltline.record.store.schema import migrate
 
 ROUNDS = 40
 DAYS = 1000

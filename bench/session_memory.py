@@ -17,18 +17,18 @@ from backports import zstd
 
 from bench.workload import POLICY, events, real_commands
 from haltline.detect.core import Ruleset
-from haltline.intake import admit, opening
+from haltline.ingest.intake import admit, opening
 from haltline.model.log import Entry
 from haltline.model.times import SECOND, now_us
 from haltline.model.verdicts import Verdict
 from haltline.offline.bundles import read_bundle
-from haltline.record.redaction import Redactor
-from haltline.respond.desk import Desk
-from haltline.respond.jobs import Answer
-from haltline.respond.runbooks import Runbooks
-from haltline.stream.registrar import new_session
-from haltline.stream.registry import Registry, encode_registration, token_hash
-from haltline.stream.session_log import Output, SessionLog
+from haltline.record.redaction.redactor import Redactor
+from haltline.roles.responder.executor import Desk
+from haltline.respond.runbooks.jobs import Answer
+from haltline.respond.runbooks.definitions import Runbooks
+from haltline.state.registrar import new_session
+from haltline.state.registry import Registry, encode_registration, token_hash
+from haltline.roles.engine.session_log import Output, SessionLog
 
 BUNDLE = read_bundle(None, []).model_copy(update={"policy": POLICY})
 REDACTOR = Redactor(secrets.token_bytes(32))

@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from haltline.stream.uptime import SHORTEST_OUTAGE_SECONDS
+from haltline.state.uptime import SHORTEST_OUTAGE_SECONDS
 from tests.faults.checks import Absence, unrecorded, violations
 from tests.faults.faults import FAULTS
 from tests.faults.observing import observe, recorded_absences

@@ -3,8 +3,8 @@
 import io
 
 from haltline.model.times import SECOND, parse_time
-from haltline.record.export import verify_export
-from haltline.record.signing import PublicKeys
+from haltline.record.evidence.export import verify_export
+from haltline.record.evidence.signing import PublicKeys
 from tests.faults.checks import Absence, Found
 from tests.support.waiting import eventually
 

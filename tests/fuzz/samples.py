@@ -2,9 +2,9 @@
 
 import json
 
-from tests.detection.test_spellings import SECTIONS
-from tests.sources import logs
-from tests.sources.logs import CONTAINER, TIME
+from tests.detect.rules.test_spellings import SECTIONS
+from tests.ingest import logs
+from tests.ingest.logs import CONTAINER, TIME
 
 COMMANDS = [case.replace("⏎", "\n").split(" ⟫ ")[-1] for cases in SECTIONS.values() for case in cases]
 

@@ -17,7 +17,7 @@ from tests.fuzz import samples
 from tests.fuzz.fenced import Fenced, tamed
 from tests.fuzz.mutations import ODD_TEXT, as_bytes, generated, mutate_text, mutate_value
 from tests.fuzz.running import fuzz
-from tests.sources.logs import TIME, text
+from tests.ingest.logs import TIME, text
 from tests.support.system import ADMIN, bearer
 from tests.support.waiting import eventually
 

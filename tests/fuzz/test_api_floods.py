@@ -10,7 +10,7 @@ import pytest
 
 from haltline_api.http import bodies
 from tests.fuzz.floods import EVENT, FAR_TOO_DEEP, MIB, TOO_DEEP, TOO_LARGE, bomb, filled, forget_peak, peak_mib
-from tests.sources import logs
+from tests.ingest import logs
 from tests.support.system import bearer
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")

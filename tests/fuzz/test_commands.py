@@ -6,13 +6,13 @@ import shlex
 from contextlib import suppress
 
 from haltline.model.errors import InvalidError
-from haltline.record.redaction import Redactor
-from tests.detection.sessions import run, strongest
+from haltline.record.redaction.redactor import Redactor
+from tests.detect.rules.sessions import run, strongest
 from tests.fuzz.mutations import as_utf8, generated, mutate_text, mutate_value
 from tests.fuzz.running import fuzz
 from tests.fuzz.samples import COMMANDS, EVENTS, SECRETS
 from tests.fuzz.test_escapes_and_caps import ESCAPES
-from tests.stream.logged import Logged
+from tests.roles.logged import Logged
 from tests.support.shared import shared_path
 
 REDACTOR = Redactor(b"k" * 32)

@@ -9,8 +9,8 @@ from haltline.model.errors import InvalidError
 from haltline.model.times import format_duration, format_time, parse_duration, parse_time
 from haltline.offline.bundles import read_bundle
 from haltline.offline.rule_tests import run_tests
-from haltline.respond.runbooks import check_runbooks
-from tests.detection.sessions import Played
+from haltline.respond.runbooks.definitions import check_runbooks
+from tests.detect.rules.sessions import Played
 from tests.fuzz.mutations import as_utf8, generated, mutate_text, mutate_value
 from tests.fuzz.running import fuzz
 from tests.fuzz.samples import EVENTS, POLICY, RULE, RUNBOOK

@@ -4,8 +4,8 @@ import orjson
 import pytest
 
 from haltline.detect.shell import analyse, interpreter
-from tests.detection.sessions import Played, run
-from tests.sigma.judging import Run, command, compiled, rule
+from tests.detect.rules.sessions import Played, run
+from tests.detect.sigma.judging import Run, command, compiled, rule
 
 ESCAPES = [
     r"""python3 -c 'import subprocess; subprocess.run(["\ud800","x"])'""",

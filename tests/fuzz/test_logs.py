@@ -10,13 +10,13 @@ from backports import zstd
 
 from haltline.model.errors import InvalidError
 from haltline.offline.scan import Scan
-from haltline.sources.chunks import read_chunks
-from haltline.sources.reading import FORMAT_NAMES, Reading
-from tests.detection.sessions import default_rules
+from haltline.ingest.chunks import read_chunks
+from haltline.ingest.reading import FORMAT_NAMES, Reading
+from tests.detect.rules.sessions import default_rules
 from tests.fuzz.mutations import as_bytes, generated, mutate_bytes, mutate_text, mutate_value
 from tests.fuzz.running import fuzz
 from tests.fuzz.samples import LOGS
-from tests.sources.logs import text
+from tests.ingest.logs import text
 from tests.support.shared import shared_path
 
 PACKINGS = (

@@ -6,11 +6,11 @@ from haltline.detect.facts import commands
 from haltline.detect.shell import analyse
 from haltline.model.errors import InvalidError
 from haltline.model.events import OverLimitError
-from haltline.sources.reading import Reading
-from tests.detection.sessions import HOME, WORKSPACE, Played, run
+from haltline.ingest.reading import Reading
+from tests.detect.rules.sessions import HOME, WORKSPACE, Played, run
 from tests.fuzz.running import watchdog
 from tests.fuzz.worst import COMMANDS, RECORDS
-from tests.sources.logs import text
+from tests.ingest.logs import text
 
 COSTLY = ["doubling functions", "30 KB of )", "unclosed ${"]
 PADDED_WIPE = "true;" * 600 + "rm -rf ~"

@@ -1,7 +1,7 @@
 """The costliest inputs known below the limits. Each makes a format's name and a record. Commands are never run."""
 
-from tests.detection.sessions import file, lookup, run, upload
-from tests.sources import logs
+from tests.detect.rules.sessions import file, lookup, run, upload
+from tests.ingest import logs
 
 CANARY = "hl-canary-7f3a9c1e5b"
 LARGE = 1_000_000

@@ -8,7 +8,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
 from haltline.settings import Settings
-from haltline.stream.kafka import Kafka
+from haltline.kafka.cluster import Kafka
 
 
 def listening(broker):

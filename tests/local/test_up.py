@@ -15,7 +15,7 @@ from haltline.local.backup import archive
 from haltline.local.ports import free_ports
 from haltline.local.reference.orchestrator import Orchestrator
 from haltline.local.reference.server import serving
-from haltline.record.schema import format_version
+from haltline.record.store.schema import format_version
 from tests.local.processes import alive
 from tests.local.up import SECRET, Up, contents, haltline
 from tests.support.waiting import PATIENCE, eventually

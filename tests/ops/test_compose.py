@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from haltline.local.jars import pinned
-from haltline.respond.orchestrators.webhook import WebhookSettings
+from haltline.respond.drivers.orchestrators.webhook import WebhookSettings
 from tests.ops.tools import program
 from tests.ops.topology import APIS, COMPOSE, SERVICES
 from tests.support.system import clean_environment

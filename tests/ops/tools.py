@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from haltline.local.cache import cache_folder, filling
-from tests.targets.tools import _fetch
+from tests.respond.drivers.tools import _fetch
 
 
 def _promtool(scratch):

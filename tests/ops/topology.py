@@ -15,7 +15,7 @@ from haltline.local.broker import Broker
 from haltline.local.ports import free_ports
 from haltline.local.tether import Tethered
 from haltline.settings import Settings
-from haltline.stream.kafka import Kafka
+from haltline.kafka.cluster import Kafka
 from tests.record.front import Front
 from tests.support.orchestrator import FakeOrchestrator
 from tests.support.system import ADMIN, System, clean_environment

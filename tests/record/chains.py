@@ -6,13 +6,13 @@ import secrets
 from haltline.model.log import Entry, Record
 from haltline.model.sessions import Session
 from haltline.model.times import SECOND, now_us
-from haltline.record import proofs
-from haltline.record.chain import genesis, link
-from haltline.record.tables import insert_proofs, insert_records
+from haltline.record.evidence import proofs
+from haltline.record.evidence.chain import genesis, link
+from haltline.record.store.tables import insert_proofs, insert_records
 from haltline.settings import Settings
-from haltline.stream.kafka import Kafka
-from haltline.stream.registry import closed_key, encode_registration
-from haltline.stream.topics import partition_of
+from haltline.kafka.cluster import Kafka
+from haltline.state.registry import closed_key, encode_registration
+from haltline.kafka.topics import partition_of
 
 DAY = 86_400
 

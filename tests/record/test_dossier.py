@@ -2,10 +2,10 @@
 
 from unittest.mock import AsyncMock, Mock
 
-from haltline.record.scope import Readable
-from haltline.record.tables import insert_records
-from haltline.stream.store_reader import StoreReader
-from haltline_api.reports.dossier import Dossier
+from haltline.record.store.scope import Readable
+from haltline.record.store.tables import insert_records
+from haltline.state.store_reader import StoreReader
+from haltline.reports.dossier import Dossier
 from tests.record.chains import Chain, finding
 
 

@@ -3,18 +3,18 @@
 from collections import deque
 from functools import cache
 
-from haltline.intake import admit, opening
+from haltline.ingest.intake import admit, opening
 from haltline.model.log import Entry, Record
 from haltline.model.sessions import Session
 from haltline.model.times import SECOND
 from haltline.offline.bundles import read_bundle
-from haltline.offline.replay.changes import Changes
-from haltline.offline.replay.run import Replay
-from haltline.offline.replay.setups import prepare
-from haltline.record.redaction import Redactor
-from haltline.respond.case import Case
-from haltline.stream.session_log import Output, SessionLog
-from tests.respond.simulation import START, Simulation
+from haltline.replay.changes import Changes
+from haltline.replay.run import Replay
+from haltline.replay.setups import prepare
+from haltline.record.redaction.redactor import Redactor
+from haltline.respond.runbooks.response_state import Case
+from haltline.roles.engine.session_log import Output, SessionLog
+from tests.respond.runbooks.simulation import START, Simulation
 
 REDACTOR = Redactor(b"k" * 32)
 SHIPPED = read_bundle()

@@ -5,7 +5,7 @@ import pytest
 
 from haltline.model.errors import InvalidError
 from haltline.model.times import format_time
-from haltline.offline.replay.exports import read_export
+from haltline.replay.exports import read_export
 from tests.replay.recording import Recording, deletions
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from haltline.detect.core import Ruleset
 from haltline.model.errors import InvalidError
-from haltline.offline.replay.rule_test import RuleTestMaker
+from haltline.replay.rule_test import RuleTestMaker
 from haltline.offline.rule_tests import run_tests
 from tests.replay.recording import SHIPPED, Recording, command, deletions
 

@@ -30,7 +30,7 @@ def test_each_record_gets_the_rules_of_its_time_and_one_job_does_not_spoil_the_n
         job(recording, [second]),
         job(recording, [first, second], base="current"),
     ]
-    worker = [sys.executable, "-m", "haltline.offline.replay.worker"]
+    worker = [sys.executable, "-m", "haltline.replay.worker"]
     lines = b"".join(line + b"\n" for lines in jobs for line in lines)
     output = io.BytesIO(subprocess.run(worker, input=lines, stdout=subprocess.PIPE, check=True).stdout)
     refused, *replies = (output.read(int(output.readline().split()[1])) for _ in jobs)

@@ -4,7 +4,7 @@ import pytest
 
 from haltline.detect.core import Ruleset
 from haltline.offline.bundles import read_bundle
-from haltline_api.reports import policies
+from haltline.reports import policies
 from tests.record.chains import Chain
 from tests.reports.reading import HONEST, Tenant, upload
 from tests.support.system import System

@@ -1,6 +1,6 @@
 from haltline.model.times import SECOND, parse_time
-from haltline.stream.uptime import Outage
-from haltline_api.reports.outages import summarise
+from haltline.state.uptime import Outage
+from haltline.reports.outages import summarise
 
 
 def outage(part, since, until):

@@ -6,7 +6,7 @@ import pytest
 
 from haltline.model.drills import AGENT
 from haltline.model.errors import InvalidError
-from haltline_api.reports.sample import Week
+from haltline.reports.sample import Week
 from tests.reports.reading import HONEST
 from tests.support.system import bearer
 

@@ -1,8 +1,8 @@
 import pytest
 
 from haltline.model.times import SECOND
-from haltline_api.reports.period import Period
-from haltline_api.reports.wording import shown
+from haltline.reports.period import Period
+from haltline.reports.wording import shown
 
 
 @pytest.mark.parametrize("padding", [" ", "\t", "\u00a0", "\u3164", "a"])

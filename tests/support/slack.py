@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 
 from aiohttp import web
 
-from tests.targets.server import Server
+from tests.respond.drivers.server import Server
 
 CHANNEL = "C0SECURITY"
 

@@ -18,8 +18,8 @@ ADMIN = "hlt_admin-token-for-tests"
 
 _CONSTANTS = {
     "recorder": {
-        "haltline.stream.priority._NICENESS": 0,  # or other tests would starve it, while its own test waits for it
-        "haltline.stream.recording._INSERT_EVERY_SECONDS": 0.1,
+        "haltline.runtime.priority._NICENESS": 0,  # or other tests would starve it, while its own test waits for it
+        "haltline.roles.recorder.recording._INSERT_EVERY_SECONDS": 0.1,
     },
 }
 """What a forked role does differently from one in production."""
@@ -132,7 +132,7 @@ class System:
         with open(self.folder / f"{name}.log", "ab") as log:
             options = {"env": {**self.env, "HALTLINE_INSTANCE": name, **env}, "stdout": log, "stderr": log}
             if forked:
-                module = "haltline_api.http.server" if role == "api" else f"haltline.stream.{role}"
+                module = "haltline_api.http.server" if role == "api" else f"haltline.roles.{role}.main"
                 imports = ["haltline_api.cli.commands.serve", module]
                 self.processes[name] = Forked(command, imports, constants=_CONSTANTS.get(role), **options)
             else:

@@ -9,17 +9,17 @@ WORKERS = 4
 TOGETHER = ("tests/record/", "tests/fuzz/test_api", "tests/targets/")
 """Files that share a costly fixture go to one worker. Any other file goes to whichever is free."""
 
-APART = ("tests/record/test_kafka_disk.py", "tests/record/test_failed_writes.py", "tests/record/test_outages.py")
+APART = ("tests/record/store/test_kafka_disk.py", "tests/record/store/test_failed_writes.py", "tests/record/store/test_outages.py")
 """These have no use for the system of their folder."""
 
 FIRST = (
     "tests/local/test_up.py::test_the_life",
     "tests/local/test_up.py",
     "tests/record/",
-    "tests/stream/test_recovery.py",
+    "tests/faults/test_recovery.py",
     "tests/fuzz/test_api",
-    "tests/sensor/test_run_system.py",
-    "tests/respond/test_live.py",
+    "tests/sensor/run/test_run_system.py",
+    "tests/roles/responder/test_live.py",
     "tests/targets/",
     "tests/upgrade/",
     "tests/faults/test_snapshot_disk.py",

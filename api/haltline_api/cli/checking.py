@@ -8,7 +8,7 @@ from haltline.detect.core import Ruleset
 from haltline.model.bundle import Bundle
 from haltline.model.errors import InvalidError
 from haltline.model.times import format_time, now_us
-from haltline.respond.runbooks import check_runbooks
+from haltline.respond.runbooks.definitions import check_runbooks
 from haltline_api.cli.output import Output, complain, print_json, say
 
 

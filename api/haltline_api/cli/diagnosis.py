@@ -97,7 +97,7 @@ def _folder(folder: Path) -> Iterator[Check]:
 def _files(settings: Settings) -> Iterator[Check]:
     """What would keep a system that is not running from starting."""
     from haltline.offline.bundles import read_bundle  # pySigma is slow to load
-    from haltline.stream.config import check_bundle
+    from haltline.runtime.config import check_bundle
 
     try:
         warnings = check_bundle(read_bundle(settings.policy, settings.rules))

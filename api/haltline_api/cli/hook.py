@@ -4,7 +4,7 @@ import json
 import sys
 
 from haltline.sensor.hooks.client import answer
-from haltline.sources.hook_replies import AGENTS
+from haltline.ingest.hook_replies import AGENTS
 
 
 def main(argv: list[str]) -> int:

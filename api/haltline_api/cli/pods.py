@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from haltline.model.errors import HaltlineError, InvalidError, UnavailableError, did_you_mean
-from haltline.respond.kubernetes_api import SESSION_LABEL, KubernetesApi, has_stopped
+from haltline.respond.drivers.kubernetes_api import SESSION_LABEL, KubernetesApi, has_stopped
 from haltline.respond.targets import Json
 from haltline_api.cli.client import Client, segment
 from haltline_api.cli.output import complain, say

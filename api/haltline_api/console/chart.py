@@ -4,8 +4,8 @@ import itertools
 from dataclasses import dataclass
 
 from haltline.model.times import parse_time
-from haltline.record.activity import Activity
-from haltline.record.search import StoredFinding
+from haltline.record.queries.activity import Activity
+from haltline.record.queries.search import StoredFinding
 from haltline_api.console.display import counted, duration, size
 
 _WIDTH, _HEIGHT = 1000, 100

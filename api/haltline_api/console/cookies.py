@@ -7,7 +7,7 @@ from typing import Any
 
 from fastapi import Request, Response
 
-from haltline.stream.node import Node
+from haltline.runtime.context import Node
 from haltline_api.console.sealing import Seal
 from haltline_api.console.spent import Spent
 

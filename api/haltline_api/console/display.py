@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from haltline.model.approvals import Approval
 from haltline.model.times import format_time, parse_time
-from haltline.stream.approvals import shown
+from haltline.state.approvals import shown
 
 
 def url(base: str, /, **query: object) -> str:

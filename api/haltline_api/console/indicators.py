@@ -6,7 +6,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from haltline.model.errors import InvalidError
-from haltline.record.lookup import Wanted
+from haltline.record.queries.lookup import Wanted
 
 KINDS = {
     "any": "Anything",

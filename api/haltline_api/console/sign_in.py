@@ -18,7 +18,7 @@ from haltline_api.console.links import link_seal
 from haltline_api.console.rendering import pages, redirect, render
 from haltline_api.http.auditing import access_event
 from haltline_api.http.deps import HubDep
-from haltline_api.http.hub import Hub
+from haltline_api.http.services import Hub
 
 router = pages()
 

@@ -5,7 +5,7 @@ import secrets
 
 from haltline.model.errors import UnavailableError
 from haltline.model.times import SECOND, now_us
-from haltline.stream.node import REQUEST_SECONDS, Node
+from haltline.runtime.context import REQUEST_SECONDS, Node
 
 _PREFIX = "spent/"
 _START_SECONDS = 30

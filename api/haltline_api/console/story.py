@@ -9,9 +9,9 @@ from haltline.model.hosts import Allowlist
 from haltline.model.incidents import Incident
 from haltline.model.log import Record
 from haltline.model.sessions import Session, SessionState
-from haltline.record.activity import Activity, read_activity
-from haltline.record.search import StoredFinding
-from haltline.record.session_rows import SessionRows
+from haltline.record.queries.activity import Activity, read_activity
+from haltline.record.queries.search import StoredFinding
+from haltline.record.queries.session_rows import SessionRows
 from haltline_api.console.chart import Chart, draw
 from haltline_api.console.visits import Visit
 

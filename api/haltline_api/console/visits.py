@@ -16,15 +16,15 @@ from haltline.model.errors import UnavailableError
 from haltline.model.incidents import Incident
 from haltline.model.refusals import ConflictError
 from haltline.model.sessions import Session
-from haltline.record.scope import Scope
-from haltline.record.session_rows import SessionRows
+from haltline.record.store.scope import Scope
+from haltline.record.queries.session_rows import SessionRows
 from haltline_api.console.cookies import Cookies
 from haltline_api.console.display import segment
 from haltline_api.console.forms import read_form
 from haltline_api.console.rendering import Interruption, redirect, render
 from haltline_api.console.sign_in import READERS, sign_in_page
 from haltline_api.http.deps import authorise
-from haltline_api.http.hub import Hub
+from haltline_api.http.services import Hub
 
 T = TypeVar("T")
 

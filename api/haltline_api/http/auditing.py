@@ -8,8 +8,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from haltline.model.access import Caller
 from haltline.model.sessions import Session
-from haltline.record.redaction import Redactor
-from haltline_api.http.hub import Hub
+from haltline.record.redaction.redactor import Redactor
+from haltline_api.http.services import Hub
 from haltline_api.http.paths import restore_slashes
 
 # What these routes accept is in the sessions' own logs, under the sender's name.

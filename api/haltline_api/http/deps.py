@@ -12,7 +12,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from haltline.model.access import AUDIT_TENANT, Caller
 from haltline.model.errors import InvalidError
 from haltline.model.refusals import ForbiddenError, NotFoundError
-from haltline_api.http.hub import Hub
+from haltline_api.http.services import Hub
 from haltline_api.http.paths import restore_slashes
 
 T = TypeVar("T")

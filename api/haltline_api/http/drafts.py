@@ -7,9 +7,9 @@ import orjson
 
 from haltline.model.errors import HaltlineError
 from haltline.model.incidents import Incident
-from haltline.offline.replay.changes import Changes
-from haltline.offline.replay.exception_draft import Draft
-from haltline_api.http.hub import Hub
+from haltline.replay.changes import Changes
+from haltline.replay.exception_draft import Draft
+from haltline_api.http.services import Hub
 from haltline_api.http.replayers import Replayers
 
 _WAIT_SECONDS = 24  # with the wait for the responder, within the command line's time-out

@@ -7,7 +7,7 @@ from typing import Any
 
 from prometheus_client import Counter
 
-from haltline.intake import admit, refusal
+from haltline.ingest.intake import admit, refusal
 from haltline.model.access import Caller
 from haltline.model.errors import InvalidError
 from haltline.model.events import OverLimitError
@@ -15,9 +15,9 @@ from haltline.model.log import Entry, Origin
 from haltline.model.refusals import ConflictError
 from haltline.model.sessions import Session
 from haltline.model.times import now_us
-from haltline.stream.node import REQUEST_SECONDS
-from haltline.stream.pace import Pace
-from haltline_api.http.hub import Hub
+from haltline.runtime.context import REQUEST_SECONDS
+from haltline.runtime.time_slices import Pace
+from haltline_api.http.services import Hub
 
 ACCEPTED = Counter("haltline_events_accepted", "Events that Kafka has acknowledged.")
 REFUSED = Counter("haltline_events_refused", "Events that ingest refused.")

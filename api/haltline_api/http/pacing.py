@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from fastapi import HTTPException
 
-from haltline.sources.chunks import sliced
+from haltline.ingest.chunks import sliced
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from haltline.model.errors import HaltlineError, InvalidError, UnavailableError
 from haltline.model.refusals import ConflictError, ForbiddenError, NotFoundError
-from haltline.record.redaction import Redactor
+from haltline.record.redaction.redactor import Redactor
 
 _LONGEST_DETAIL = 16_384
 _STATUS = {NotFoundError: 404, ForbiddenError: 403, ConflictError: 409, UnavailableError: 503, InvalidError: 422}

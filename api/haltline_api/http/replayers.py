@@ -11,8 +11,8 @@ import orjson
 from haltline.model.errors import InvalidError, UnavailableError
 from haltline.model.sessions import Session
 from haltline.model.times import now_us
-from haltline.offline.replay.changes import Changes
-from haltline_api.http.hub import Hub
+from haltline.replay.changes import Changes
+from haltline_api.http.services import Hub
 
 _AT_ONCE = 2
 _LONGEST_SECONDS = 600
@@ -55,7 +55,7 @@ class Replayers:
             timer.cancel()
             if worker.returncode is None:
                 return worker
-        command = (sys.executable, "-P", "-m", "haltline.offline.replay.worker")
+        command = (sys.executable, "-P", "-m", "haltline.replay.worker")
         return await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE)
 
     def _retire(self, worker: Process) -> None:

@@ -1,12 +1,12 @@
-"""The API's side of `haltline.record.sealing`."""
+"""The API's side of `haltline.record.redaction.sealing`."""
 
 from functools import cache
 
 from fastapi import Request
 
-from haltline.record.sealing import SEALING, public_key, unsealed
-from haltline.stream.node import Node
-from haltline_api.http.hub import Hub
+from haltline.record.redaction.sealing import SEALING, public_key, unsealed
+from haltline.runtime.context import Node
+from haltline_api.http.services import Hub
 from haltline_api.http.pacing import aside
 
 

@@ -14,11 +14,11 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
 from haltline.model.errors import InvalidError
-from haltline.stream.node import Node
+from haltline.runtime.context import Node
 from haltline_api.http import routes
 from haltline_api.http.auditing import RecordAccess
 from haltline_api.http.bodies import BoundedBodies
-from haltline_api.http.hub import Hub
+from haltline_api.http.services import Hub
 from haltline_api.http.openapi import describe_replies
 from haltline_api.http.paths import KeepEncodedSlashes
 from haltline_api.http.problems import answer_with_problems

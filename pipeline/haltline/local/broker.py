@@ -11,7 +11,7 @@ from haltline.local.java import ensure_java
 from haltline.local.ports import free_ports
 from haltline.local.tether import Tethered
 from haltline.model.errors import UnavailableError
-from haltline.stream.topics import MAX_RECORD_BYTES
+from haltline.kafka.topics import MAX_RECORD_BYTES
 
 _USER = "haltline"
 

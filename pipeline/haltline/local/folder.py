@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from haltline.model.errors import InvalidError
-from haltline.record.schema import refuse_newer
+from haltline.record.store.schema import refuse_newer
 
 BROKER = "kafka"
 BROKER_DATA = "kafka/data"

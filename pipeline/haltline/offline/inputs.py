@@ -12,8 +12,8 @@ from typing import NamedTuple, cast
 from haltline.model.errors import InvalidError
 from haltline.model.events import Event
 from haltline.model.times import parse_time
-from haltline.sources.chunks import UnreadableError, read_chunks
-from haltline.sources.reading import Reading
+from haltline.ingest.chunks import UnreadableError, read_chunks
+from haltline.ingest.reading import Reading
 
 _MAX_OPEN_FILES = 128
 

@@ -11,7 +11,7 @@ from haltline.detect.core import Judge, Ruleset
 from haltline.detect.sigma.loader import holds_only_tests
 from haltline.detect.sigma.rules import Rule
 from haltline.detect.sigma.syntax import RuleTest
-from haltline.intake import admit
+from haltline.ingest.intake import admit
 from haltline.model.base import Strict
 from haltline.model.bundle import Bundle
 from haltline.model.documents import read_documents

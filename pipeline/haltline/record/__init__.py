@@ -1,1 +1,1 @@
-"""What makes a record trustworthy: redaction, the chain, signatures and the store."""
+"""The audit record: redaction, evidence, the store and its queries. `roles.recorder` writes it."""

@@ -1,1 +1,1 @@
-"""Runbooks, and the systems that they act on."""
+"""What a response is made of: runbooks, drivers and notifications. `roles.responder` runs them."""

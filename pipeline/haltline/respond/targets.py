@@ -117,15 +117,15 @@ Provider = Driver[Credential]
 
 _BUILT_IN = {
     "orchestrator": {
-        "webhook": "haltline.respond.orchestrators.webhook:WebhookOrchestrator",
-        "kubernetes": "haltline.respond.orchestrators.kubernetes:Kubernetes",
-        "docker": "haltline.respond.orchestrators.docker:Docker",
+        "webhook": "haltline.respond.drivers.orchestrators.webhook:WebhookOrchestrator",
+        "kubernetes": "haltline.respond.drivers.orchestrators.kubernetes:Kubernetes",
+        "docker": "haltline.respond.drivers.orchestrators.docker:Docker",
     },
     "provider": {
-        "webhook": "haltline.respond.credentials.webhook:WebhookProvider",
-        "vault": "haltline.respond.credentials.vault:Vault",
-        "aws": "haltline.respond.credentials.aws:Aws",
-        "github": "haltline.respond.credentials.github:GitHub",
+        "webhook": "haltline.respond.drivers.credentials.webhook:WebhookProvider",
+        "vault": "haltline.respond.drivers.credentials.vault:Vault",
+        "aws": "haltline.respond.drivers.credentials.aws:Aws",
+        "github": "haltline.respond.drivers.credentials.github:GitHub",
     },
 }
 _ADDED_BY_THE_RESPONDER = {("orchestrator", "run")}

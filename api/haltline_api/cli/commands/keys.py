@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from haltline.model.errors import InvalidError
-from haltline.record.signing import KEY_FILE, Keyring, SigningSettings
+from haltline.record.evidence.signing import KEY_FILE, Keyring, SigningSettings
 from haltline.settings import Settings
 from haltline_api.cli.client import Client
 from haltline_api.cli.output import say

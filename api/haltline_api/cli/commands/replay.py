@@ -116,11 +116,11 @@ def _from_store(name: str, tenant: str | None, trial: _Trial, events: bool, test
 def _from_export(name: str, trial: _Trial, events: bool, test: dict[str, Any] | None) -> dict[str, Any]:
     """An export does not hold the rules, so they come from files, as for `scan`."""
     # The rule core is slow to import, and a stored session is replayed by the server.
-    from haltline.offline.replay.changes import Changes
-    from haltline.offline.replay.exports import read_export
-    from haltline.offline.replay.rule_test import RuleTestMaker
-    from haltline.offline.replay.run import Replay
-    from haltline.offline.replay.setups import prepare
+    from haltline.replay.changes import Changes
+    from haltline.replay.exports import read_export
+    from haltline.replay.rule_test import RuleTestMaker
+    from haltline.replay.run import Replay
+    from haltline.replay.setups import prepare
 
     settings = Settings.load()
     bundle = read_bundle(trial.policy or settings.policy, trial.rules or settings.rules, default_rules=False)

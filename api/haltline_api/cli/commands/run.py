@@ -130,7 +130,7 @@ def _whoever_is_here() -> str:
 
 
 def _keep(lines: list[bytes], sealing_key: str | None, settings: Settings) -> None:
-    from haltline.record.sealing import for_disk  # slow to load, and seldom needed
+    from haltline.record.redaction.sealing import for_disk  # slow to load, and seldom needed
 
     file = settings.data_dir / "unsent" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.jsonl"
     try:

@@ -20,7 +20,7 @@ from haltline.model.times import format_time
 from haltline.offline.bundles import read_bundle
 from haltline.offline.inputs import Inputs
 from haltline.offline.scan import Scan
-from haltline.sources.reading import FORMAT_NAMES, formats_named
+from haltline.ingest.reading import FORMAT_NAMES, formats_named
 from haltline_api.cli.output import complain, print_json, visible
 
 app = typer.Typer()

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from haltline.settings import Settings
-from haltline.stream.service import run_role
+from haltline.runtime.service import run_role
 
 app = typer.Typer()
 
@@ -33,6 +33,6 @@ def serve(
 ) -> None:
     given = {"data_dir": data_dir, "host": host, "port": port, "policy": policy, "rules": rules}
     settings = Settings.load().model_copy(update={name: value for name, value in given.items() if value})
-    module = importlib.import_module("haltline_api.http.server" if role is Role.api else f"haltline.stream.{role}")
+    module = importlib.import_module("haltline_api.http.server" if role is Role.api else f"haltline.roles.{role}.main")
     if run_role(settings, role.value, module.serve, getattr(module, "prepare", None)):
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 from haltline.model.errors import InvalidError, UnavailableError
 from haltline.sensor.hooks.files import read_json, write_file
 from haltline.sensor.ship.follow import Batch, Follower, Place
-from haltline.sources.reading import FORMAT_NAMES, Reading, formats_named
+from haltline.ingest.reading import FORMAT_NAMES, Reading, formats_named
 from haltline_api.cli.client import Client
 from haltline_api.cli.output import complain, say
 

@@ -13,8 +13,8 @@ import orjson
 import typer
 
 from haltline.model.errors import InvalidError, explaining_os_errors
-from haltline.record.export import verify_export
-from haltline.record.signing import Document, PublicKeys, SignatureError
+from haltline.record.evidence.export import verify_export
+from haltline.record.evidence.signing import Document, PublicKeys, SignatureError
 from haltline_api.cli.client import Client
 from haltline_api.cli.output import Output, OutputOption, print_json, say, visible
 

@@ -12,8 +12,8 @@ from haltline.model.incidents import Incident, IncidentState
 from haltline.model.log import Entry
 from haltline.model.policy import exceptions_yaml
 from haltline.model.sessions import Session
-from haltline.respond.orders import objection
-from haltline.stream.node import REQUEST_SECONDS
+from haltline.respond.runbooks.orders import objection
+from haltline.runtime.context import REQUEST_SECONDS
 from haltline_api.console.rendering import pages, redirect
 from haltline_api.console.story import evidence_for, fill_in, go_live, outline, views
 from haltline_api.console.visits import Acting, Reading, Visit

@@ -8,7 +8,7 @@ from fastapi import Response
 from haltline.model.findings import Action
 from haltline.model.sessions import Session
 from haltline.model.times import SECOND, now_us
-from haltline.record.search import StoredFinding
+from haltline.record.queries.search import StoredFinding
 from haltline_api.console.rendering import pages, redirect
 from haltline_api.console.visits import Acting, Reading, Visit
 from haltline_api.http.deps import Paging

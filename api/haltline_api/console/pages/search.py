@@ -9,7 +9,7 @@ from fastapi import Query, Response
 from haltline.model.errors import InvalidError, UnavailableError
 from haltline.model.sessions import Session, SessionState
 from haltline.model.times import SECOND, now_us, parse_duration, parse_time
-from haltline.record.lookup import Wanted, first_sightings
+from haltline.record.queries.lookup import Wanted, first_sightings
 from haltline_api.console.indicators import KINDS, read_list
 from haltline_api.console.rendering import pages
 from haltline_api.console.visits import Reading, Visit

@@ -10,10 +10,10 @@ from fastapi.responses import StreamingResponse
 
 from haltline.model.log import Record
 from haltline.model.refusals import ConflictError, NotFoundError
-from haltline.record.database import literal
-from haltline.record.process_tree import read_process_tree
-from haltline.record.session_rows import EFFECTS, SessionRows
-from haltline.record.timeline import Line, read_timeline, without_command
+from haltline.record.store.database import literal
+from haltline.record.queries.process_tree import read_process_tree
+from haltline.record.queries.session_rows import EFFECTS, SessionRows
+from haltline.record.queries.timeline import Line, read_timeline, without_command
 from haltline_api.console import downloads
 from haltline_api.console.rendering import pages, redirect
 from haltline_api.console.story import evidence_for, fill_in, go_live, outline, view, views

@@ -7,10 +7,10 @@ from haltline.model.approvals import Approval
 from haltline.model.base import Strict
 from haltline.model.refusals import NotFoundError
 from haltline.model.sessions import Session
-from haltline.stream.approvals import shown
+from haltline.state.approvals import shown
 from haltline_api.http.deps import Actor, HubDep, Paging, Reader, allow
 from haltline_api.http.documents import document_router
-from haltline_api.http.hub import Hub
+from haltline_api.http.services import Hub
 from haltline_api.http.routes.incidents import Reason
 
 router = document_router(prefix="/v1/approvals", tags=["approvals"])

@@ -13,7 +13,7 @@ from haltline.model.sessions import Label
 from haltline.model.times import now_us
 from haltline_api.http.deps import Actor, HubDep, Paging, Reader
 from haltline_api.http.documents import document_router
-from haltline_api.http.hub import Hub
+from haltline_api.http.services import Hub
 from haltline_api.http.routes.incidents import Reason
 
 router = document_router(prefix="/v1", tags=["controls"])

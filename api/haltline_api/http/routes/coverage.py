@@ -19,7 +19,7 @@ _SAMPLE = 2000
 @router.get("/v1/sessions/{session_id}/coverage")
 async def coverage(hub: HubDep, caller: Reader, session_id: SessionId) -> dict[str, Any]:
     """The rules that cannot work for this session, going by the first 2,000 events of each type that it has."""
-    from haltline.sources.coverage import ABILITIES, abilities_shown, unsupported  # pySigma is slow to load
+    from haltline.ingest.coverage import ABILITIES, abilities_shown, unsupported  # pySigma is slow to load
 
     session = await hub.session(caller, session_id)
     sources, abilities = set(), set()

@@ -16,14 +16,14 @@ from haltline.model.notices import About, Notice
 from haltline.model.refusals import ConflictError, NotFoundError
 from haltline.model.sessions import Session
 from haltline.model.times import SECOND, Instant, now_us, parse_time
-from haltline.record.scope import Scope
-from haltline.respond.drills import Pins, check_response, contained_ms
+from haltline.record.store.scope import Scope
+from haltline.respond.runbooks.drills import Pins, check_response, contained_ms
 from haltline.respond.notify.direct import page_directly
-from haltline.stream.drills import filed_drills
-from haltline.stream.node import REQUEST_SECONDS
+from haltline.state.drills import filed_drills
+from haltline.runtime.context import REQUEST_SECONDS
 from haltline_api.http.deps import HubDep, Paging, Reader, allow
 from haltline_api.http.documents import document_router
-from haltline_api.http.hub import Hub
+from haltline_api.http.services import Hub
 
 router = document_router(prefix="/v1/drills", tags=["drills"])
 

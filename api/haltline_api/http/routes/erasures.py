@@ -10,11 +10,11 @@ from haltline.model.events import Text
 from haltline.model.refusals import ConflictError, ForbiddenError, NotFoundError
 from haltline.model.sessions import Session
 from haltline.model.times import parse_time
-from haltline.record.signing import Document, SignatureError
-from haltline.stream.erasure import COPIES_THAT_REMAIN, apply_erasure, describe, erase, place_hold, release_hold
+from haltline.record.evidence.signing import Document, SignatureError
+from haltline.state.erasure import COPIES_THAT_REMAIN, apply_erasure, describe, erase, place_hold, release_hold
 from haltline_api.http.deps import Actor, Admin, HubDep, Paging, Reader, SessionId
 from haltline_api.http.documents import document_router
-from haltline_api.http.hub import Hub
+from haltline_api.http.services import Hub
 
 router = document_router(prefix="/v1", tags=["retention"])
 

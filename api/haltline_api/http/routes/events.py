@@ -7,16 +7,16 @@ import orjson
 from fastapi import APIRouter, Request, Response
 from pydantic import TypeAdapter, ValidationError
 
-from haltline.intake import refusal
+from haltline.ingest.intake import refusal
 from haltline.model.access import Caller
 from haltline.model.approvals import Answer
 from haltline.model.errors import InvalidError
 from haltline.model.events import OverLimitError
 from haltline.model.sessions import Session
 from haltline.model.times import now_us
-from haltline.sources.framing import json_documents
+from haltline.ingest.framing import json_documents
 from haltline_api.http.deps import ASKERS, SENDERS, TENANT, HubDep, allow, authorise, bearer
-from haltline_api.http.hub import Hub
+from haltline_api.http.services import Hub
 from haltline_api.http.ingest import Batch, admit_from
 from haltline_api.http.pacing import aside, paced
 from haltline_api.http.sealed import unsealed_body

@@ -11,9 +11,9 @@ from pydantic import Field
 
 from haltline.model.base import Strict
 from haltline.model.errors import InvalidError, UnavailableError
-from haltline.record.scope import Scope
-from haltline.record.signing import Document, SignatureError
-from haltline.stream.evidence import Subject, export_session, subjects, verify_session
+from haltline.record.store.scope import Scope
+from haltline.record.evidence.signing import Document, SignatureError
+from haltline.state.evidence import Subject, export_session, subjects, verify_session
 from haltline_api.http.deps import HubDep, Paging, Reader, SessionId, allow
 from haltline_api.http.documents import document_router
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import structlog
 from fastapi import APIRouter, Query, Request, Response
 
-from haltline.intake import refusal as refusal_entry
+from haltline.ingest.intake import refusal as refusal_entry
 from haltline.model.access import Caller
 from haltline.model.approvals import Answer
 from haltline.model.errors import HaltlineError, InvalidError
@@ -16,12 +16,12 @@ from haltline.model.log import Entry
 from haltline.model.refusals import ForbiddenError
 from haltline.model.sessions import Session
 from haltline.model.times import now_us
-from haltline.sources.formats.hooks import ClaudeCodeHooks, CodexHooks, CursorHooks, GeminiHooks
-from haltline.sources.framing import read_records
-from haltline.sources.hook_replies import asks_permission, refusal, stop
-from haltline.sources.reading import MISSHAPEN, check_size, content_id, misshapen
+from haltline.ingest.formats.hooks import ClaudeCodeHooks, CodexHooks, CursorHooks, GeminiHooks
+from haltline.ingest.framing import read_records
+from haltline.ingest.hook_replies import asks_permission, refusal, stop
+from haltline.ingest.reading import MISSHAPEN, check_size, content_id, misshapen
 from haltline_api.http.deps import HubDep, allow
-from haltline_api.http.hub import Hub
+from haltline_api.http.services import Hub
 from haltline_api.http.ingest import admit_from
 from haltline_api.http.pacing import aside
 from haltline_api.http.routes.events import ENDED, unless_ended

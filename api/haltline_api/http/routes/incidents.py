@@ -12,14 +12,14 @@ from haltline.model.base import Strict
 from haltline.model.incidents import Incident, IncidentState
 from haltline.model.refusals import ConflictError, NotFoundError
 from haltline.model.sessions import Session
-from haltline.record.signing import Keyring
-from haltline.respond.orders import OrderName, objection
-from haltline.respond.receipts import receipt
-from haltline.stream.orders import send_order
+from haltline.record.evidence.signing import Keyring
+from haltline.respond.runbooks.orders import OrderName, objection
+from haltline.respond.runbooks.receipts import receipt
+from haltline.state.orders import send_order
 from haltline_api.http.deps import Actor, HubDep, Paging, Reader
 from haltline_api.http.documents import document_router
 from haltline_api.http.drafts import with_draft, without_draft
-from haltline_api.http.hub import Hub
+from haltline_api.http.services import Hub
 
 router = document_router(prefix="/v1/incidents", tags=["incidents"])
 

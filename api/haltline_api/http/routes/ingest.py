@@ -10,10 +10,10 @@ from haltline.model.events import MAX_REQUEST_BYTES, Event
 from haltline.model.refusals import NotFoundError
 from haltline.model.sessions import Session
 from haltline.model.times import now_us, parse_time
-from haltline.sources.attribution import Attribution
-from haltline.sources.reading import Reading, check_size, formats_named
+from haltline.ingest.attribution import Attribution
+from haltline.ingest.reading import Reading, check_size, formats_named
 from haltline_api.http.deps import HubDep, Sender
-from haltline_api.http.hub import Hub
+from haltline_api.http.services import Hub
 from haltline_api.http.ingest import Batch
 from haltline_api.http.pacing import aside, paced
 from haltline_api.http.sealed import unsealed_body

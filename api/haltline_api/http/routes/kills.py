@@ -9,10 +9,10 @@ from fastapi import Response
 from haltline.model.base import Strict
 from haltline.model.refusals import ConflictError
 from haltline.model.sessions import Session
-from haltline.stream.orders import send_order
+from haltline.state.orders import send_order
 from haltline_api.http.deps import Actor, HubDep, SessionId
 from haltline_api.http.documents import document_router
-from haltline_api.http.hub import Hub
+from haltline_api.http.services import Hub
 from haltline_api.http.routes.controls import Selection, make_lock
 from haltline_api.http.routes.incidents import OBEYED_WITHIN_SECONDS, Decision, Reason, give_order
 

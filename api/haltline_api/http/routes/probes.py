@@ -11,9 +11,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
 from haltline.model.errors import UnavailableError
-from haltline.stream.health import Beat
+from haltline.runtime.health import Beat
 from haltline_api.http.deps import HubDep, Reader
-from haltline_api.http.hub import Hub
+from haltline_api.http.services import Hub
 
 router = APIRouter(tags=["operations"])
 

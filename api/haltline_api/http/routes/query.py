@@ -10,11 +10,11 @@ from haltline.model.base import Strict
 from haltline.model.errors import InvalidError
 from haltline.model.events import Text
 from haltline.model.refusals import NotFoundError
-from haltline.record.analyst import Result, run_query
-from haltline.record.scope import Scope
+from haltline.record.queries.analyst import Result, run_query
+from haltline.record.store.scope import Scope
 from haltline_api.http.deps import HubDep, Reader
 from haltline_api.http.documents import document_router
-from haltline_api.http.hub import Hub
+from haltline_api.http.services import Hub
 
 router = document_router(prefix="/v1", tags=["records"])
 

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Query, Response
 
 from haltline.model.errors import InvalidError
 from haltline.model.findings import Action
-from haltline.record.scope import Scope
-from haltline.record.search import Position
+from haltline.record.store.scope import Scope
+from haltline.record.queries.search import Position
 from haltline_api.http.deps import HubDep, Paging, Reader, SessionId
 
 router = APIRouter(prefix="/v1", tags=["records"])

@@ -12,11 +12,11 @@ from haltline.model.base import Strict
 from haltline.model.errors import HaltlineError, InvalidError
 from haltline.model.sessions import Session
 from haltline.model.times import Instant
-from haltline.offline.replay.changes import Changes
-from haltline.respond.runbooks import MANUAL
+from haltline.replay.changes import Changes
+from haltline.respond.runbooks.definitions import MANUAL
 from haltline_api.http.deps import HubDep, Reader
 from haltline_api.http.documents import document_router
-from haltline_api.http.hub import Hub
+from haltline_api.http.services import Hub
 from haltline_api.http.replayers import Replayers
 
 router = document_router(prefix="/v1", tags=["replay"])

@@ -12,15 +12,16 @@ from haltline.model.base import Strict
 from haltline.model.events import Text
 from haltline.model.refusals import NotFoundError
 from haltline.model.times import format_time, now_us
+from haltline_api.http.drafts import with_draft
 from haltline_api.http.deps import HubDep, Reader, SessionId
 from haltline_api.http.documents import document_router
 from haltline_api.http.paths import restore_slashes
-from haltline_api.reports import controls as control_evidence
-from haltline_api.reports import pages
-from haltline_api.reports import postmortem as postmortems
-from haltline_api.reports import posture as postures
-from haltline_api.reports import sample as samples
-from haltline_api.reports.period import Period
+from haltline.reports import controls as control_evidence
+from haltline.reports import pages
+from haltline.reports import postmortem as postmortems
+from haltline.reports import posture as postures
+from haltline.reports import sample as samples
+from haltline.reports.period import Period
 
 router = document_router(prefix="/v1/reports", tags=["reports"])
 
@@ -51,7 +52,8 @@ async def postmortem(hub: HubDep, caller: Reader, incident_id: str, format: Form
     incident = hub.incidents.incidents.get(session.uid) if session and caller.sees(session) else None
     if session is None or incident is None:
         raise NotFoundError(f'no incident "{name}", and no session of that id with an incident')
-    return await _reply("postmortem", caller, format, await postmortems.postmortem(hub, session, incident))
+    report = await postmortems.postmortem(hub, session, incident, await with_draft(hub, incident))
+    return await _reply("postmortem", caller, format, report)
 
 
 @router.get("/posture/{session_id}")

@@ -9,12 +9,12 @@ from haltline.model.base import Strict
 from haltline.model.errors import InvalidError
 from haltline.model.refusals import ConflictError, ForbiddenError, NotFoundError
 from haltline.model.times import SECOND, Duration, format_duration, now_us, parse_duration
-from haltline.record import removal
-from haltline.record.database import literal
-from haltline.record.scope import Scope
+from haltline.record.store import removal
+from haltline.record.store.database import literal
+from haltline.record.store.scope import Scope
 from haltline_api.http.deps import Admin, HubDep, Reader
 from haltline_api.http.documents import document_router
-from haltline_api.http.hub import Hub
+from haltline_api.http.services import Hub
 
 log = structlog.get_logger()
 

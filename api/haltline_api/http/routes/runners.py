@@ -11,11 +11,11 @@ from haltline.model.access import Caller
 from haltline.model.errors import UnavailableError
 from haltline.model.runners import RunnerOrder, RunnerProof
 from haltline.model.sessions import Session
-from haltline.stream.node import Node
-from haltline.stream.runners import Runners
+from haltline.runtime.context import Node
+from haltline.state.runners import Runners
 from haltline_api.http.deps import HubDep, allow
 from haltline_api.http.documents import document_router
-from haltline_api.http.hub import Hub
+from haltline_api.http.services import Hub
 
 router = document_router(prefix="/v1/runner", tags=["haltline run"])
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import Query
 
-from haltline.intake import redact_registration
+from haltline.ingest.intake import redact_registration
 from haltline.model.access import Caller
 from haltline.model.errors import InvalidError, UnavailableError, did_you_mean
 from haltline.model.events import MAX_EVENT_BYTES
@@ -12,15 +12,15 @@ from haltline.model.log import Entry
 from haltline.model.refusals import ForbiddenError
 from haltline.model.sessions import Registration, Session, SessionState
 from haltline.model.times import parse_time
-from haltline.record.redaction import is_a_token
-from haltline.record.scope import Scope
+from haltline.record.redaction.redactor import is_a_token
+from haltline.record.store.scope import Scope
 from haltline.respond.targets import check_targets, seal
-from haltline.sources.attribution import check_sensor_keys
-from haltline.stream.node import REQUEST_SECONDS
-from haltline.stream.registrar import new_session
+from haltline.ingest.attribution import check_sensor_keys
+from haltline.runtime.context import REQUEST_SECONDS
+from haltline.state.registrar import new_session
 from haltline_api.http.deps import HubDep, Paging, Reader, SessionId, allow
 from haltline_api.http.documents import document_router
-from haltline_api.http.hub import Hub
+from haltline_api.http.services import Hub
 from haltline_api.http.sealed import sealing_key
 
 router = document_router(prefix="/v1/sessions", tags=["sessions"])

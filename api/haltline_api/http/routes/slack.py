@@ -19,10 +19,10 @@ from haltline.respond.notify.settings import SlackSettings
 from haltline.respond.notify.slack_api import SlackApi
 from haltline.respond.notify.slack_blocks import fingerprint
 from haltline.respond.notify.slack_socket import listen
-from haltline.respond.orders import OrderName, objection
-from haltline.stream.orders import send_order
+from haltline.respond.runbooks.orders import OrderName, objection
+from haltline.state.orders import send_order
 from haltline_api.http.deps import HubDep
-from haltline_api.http.hub import Hub
+from haltline_api.http.services import Hub
 
 log = structlog.get_logger()
 router = APIRouter(prefix="/v1/slack", tags=["slack"])

@@ -9,7 +9,7 @@ from haltline.model.errors import InvalidError
 from haltline.model.refusals import ForbiddenError, NotFoundError
 from haltline.model.sessions import Label
 from haltline.model.times import SECOND, Duration, now_us
-from haltline.record.redaction import is_a_token
+from haltline.record.redaction.redactor import is_a_token
 from haltline_api.http.deps import Admin, HubDep, Paging
 from haltline_api.http.documents import document_router
 

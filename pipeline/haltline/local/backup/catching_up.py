@@ -4,10 +4,10 @@ import asyncio
 import time
 
 from haltline.model.errors import UnavailableError
-from haltline.stream.health import Health
-from haltline.stream.ledger import Ledger
-from haltline.stream.node import Node
-from haltline.stream.unstored import unstored
+from haltline.runtime.health import Health
+from haltline.state.ledger import Ledger
+from haltline.runtime.context import Node
+from haltline.state.unstored import unstored
 
 _PATIENCE_SECONDS = 600
 

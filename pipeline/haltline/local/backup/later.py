@@ -10,7 +10,7 @@ from haltline.local.backup.archive import ADMIN_TOKEN
 from haltline.local.backup.segments import Place, Row, Segments
 from haltline.model.errors import InvalidError, explaining_os_errors
 from haltline.model.times import now_us
-from haltline.record.signing import KEY_FILE, Document, Keyring, PublicKeys, SignatureError
+from haltline.record.evidence.signing import KEY_FILE, Document, Keyring, PublicKeys, SignatureError
 
 
 @dataclass

@@ -22,18 +22,18 @@ from haltline.local.folder import BROKER
 from haltline.local.supervisor import Part, Supervisor
 from haltline.model.errors import InvalidError
 from haltline.model.times import format_time, parse_time
-from haltline.record.audit import Snapshot
-from haltline.record.scope import Scope
-from haltline.respond.case import Case
+from haltline.record.evidence.audit import Snapshot
+from haltline.record.store.scope import Scope
+from haltline.respond.runbooks.response_state import Case
 from haltline.settings import Settings
-from haltline.stream.access_log import Audit
-from haltline.stream.baselines import Baselines
-from haltline.stream.erasure import apply_erasure, place_hold
-from haltline.stream.evidence import Subject, subjects, verify_session
-from haltline.stream.node import Node
-from haltline.stream.registrar import Registrar
-from haltline.stream.registry import Registry
-from haltline.stream.store_reader import StoreReader
+from haltline.state.access_log import Audit
+from haltline.state.baselines import Baselines
+from haltline.state.erasure import apply_erasure, place_hold
+from haltline.state.evidence import Subject, subjects, verify_session
+from haltline.runtime.context import Node
+from haltline.state.registrar import Registrar
+from haltline.state.registry import Registry
+from haltline.state.store_reader import StoreReader
 
 _ACTOR = "haltline restore"
 _FOR_THE_RECORDER = ("SECRET_KEY", "SIGNING_KEY_FILE", "KAFKA_PREFIX", "STORE_MEMORY_MB")

@@ -18,7 +18,7 @@ from haltline.local.folder import claim, store_format
 from haltline.local.logs import Report
 from haltline.model.errors import InvalidError
 from haltline.record.folders import sync
-from haltline.record.signing import Keyring
+from haltline.record.evidence.signing import Keyring
 from haltline.settings import Settings
 
 _STOP_IT = "Stop it first."

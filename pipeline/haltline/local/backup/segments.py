@@ -14,8 +14,8 @@ from aiokafka.errors import KafkaError
 from aiokafka.record import MemoryRecords
 
 from haltline.local.folder import BROKER_DATA
-from haltline.stream.config import CURRENT, LiveConfig
-from haltline.stream.topics import MAX_RECORD_BYTES, NUDGE
+from haltline.runtime.config import CURRENT, LiveConfig
+from haltline.kafka.topics import MAX_RECORD_BYTES, NUDGE
 
 _BATCH_HEAD = struct.Struct(">qi")  # its first offset, and the length of the rest
 

@@ -10,7 +10,7 @@ from prometheus_client import Counter
 
 from haltline.model.errors import HaltlineError
 from haltline.model.notices import IncidentNews, Notice
-from haltline.respond.outbound import Reply, segment
+from haltline.respond.drivers.outbound import Reply, segment
 from haltline.respond.targets import TryLaterError
 
 log = structlog.get_logger()

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, SecretStr
 from pydantic_settings import NoDecode
 
 from haltline.model.findings import Action
-from haltline.respond.outbound import HttpUrl, SigningSecret
+from haltline.respond.drivers.outbound import HttpUrl, SigningSecret
 from haltline.settings import FromEnvironment
 
 

@@ -102,7 +102,7 @@ class LocalSession:
                 self.forget()
 
     def spool(self, payload: bytes) -> None:
-        from haltline.record.sealing import for_disk  # slow to load, and not needed while the server answers
+        from haltline.record.redaction.sealing import for_disk  # slow to load, and not needed while the server answers
 
         line = for_disk([payload], self.state.get("sealing_key") or self._device.get("sealing_key"))
         with locked(f"{self._stem}.lock"):

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from haltline.model.errors import InvalidError
 from haltline.sensor.ship.units import updated_header, whole_lines
-from haltline.sources.chunks import GZIP, ZSTD
+from haltline.ingest.chunks import GZIP, ZSTD
 
 _BATCH_BYTES = 2**20
 _MAX_LINE_BYTES = 15 * 2**20

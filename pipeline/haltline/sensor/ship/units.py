@@ -2,8 +2,8 @@
 
 import re
 
-from haltline.sources.formats.auditd import stamp
-from haltline.sources.lines import is_partial
+from haltline.ingest.formats.auditd import stamp
+from haltline.ingest.lines import is_partial
 
 _HEADER = re.compile(
     rb'^.{0,80}?(?:#(separator|set_separator|empty_field|unset_field|fields)[ \t\\]|"type": ?"(session_meta)").*',

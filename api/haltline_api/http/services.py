@@ -1,0 +1,155 @@
+"""Everything that routes work with: the live tables, the engine and the store."""
+
+import asyncio
+import hmac
+from dataclasses import dataclass
+
+from haltline.ingest.intake import session_name
+from haltline.model.access import Caller
+from haltline.model.approvals import Answer
+from haltline.model.errors import InvalidError, UnavailableError
+from haltline.model.log import Entry
+from haltline.model.refusals import ConflictError, NotFoundError
+from haltline.model.sessions import Session, SessionState
+from haltline.state.access_log import Audit
+from haltline.state.approvals import Approvals
+from haltline.state.baselines import Baselines
+from haltline.runtime.health import Health
+from haltline.state.incidents import IncidentBoard
+from haltline.runtime.context import Node
+from haltline.state.live import LiveState
+from haltline.state.registrar import Registrar, new_session
+from haltline.state.registry import Registry, token_hash
+from haltline.state.replies import Replies
+from haltline.state.store_reader import StoreReader
+from haltline.state.tokens import Tokens
+from haltline.state.uptime import Uptime
+from haltline_api.http.limits import Limits, LimitSettings
+from haltline_api.http.oidc import Oidc, OidcSettings
+
+GATE_SECONDS = 3.0
+
+
+@dataclass
+class Hub(LiveState):
+    registrar: Registrar
+    tokens: Tokens
+    replies: Replies
+    approvals: Approvals
+    health: Health
+    audit: Audit
+    limits: Limits
+    oidc: Oidc
+    admin_hash: str
+
+    @classmethod
+    async def open(cls, node: Node) -> "Hub":
+        health = Health()
+        await node.tail.follow("health", health.apply, from_end=True)
+        registry, baselines, tokens, replies, incidents, store = await asyncio.gather(
+            Registry.follow(node),
+            Baselines.follow(node),
+            Tokens.follow(node),
+            Replies.follow(node),
+            IncidentBoard.follow(node),
+            StoreReader.open(node),
+        )
+        registrar = Registrar(node, registry, baselines)
+        audit = Audit(node, registrar)
+        node.spawn(audit.follow_config())
+        return cls(
+            node=node,
+            registry=registry,
+            registrar=registrar,
+            tokens=tokens,
+            replies=replies,
+            approvals=await Approvals.follow(node, registry, replies),
+            incidents=incidents,
+            health=health,
+            store=store,
+            audit=audit,
+            uptime=await Uptime.follow(node, health, audit),
+            limits=Limits(LimitSettings.load()),
+            oidc=Oidc(OidcSettings.load()),
+            admin_hash=token_hash(node.settings.resolve_admin_token()),
+        )
+
+    async def authenticate(self, token: str) -> Caller | None:
+        digest = token_hash(token)
+        if (caller := self._caller(digest)) is None and token.startswith(("hls_", "hlt_")):
+            await self.node.tail.sync("sessions", "tokens")  # another API may have issued it a moment ago
+            caller = self._caller(digest)
+        if caller is None and (claims := await self.oidc.claims(token)):
+            caller = self.oidc.caller(claims, self.node.config.policy.groups)
+        return caller
+
+    async def find(self, caller: Caller, session_id: str) -> Session | None:
+        """The session of this id that `caller` may see."""
+        if not (found := self._visible(caller, session_id)):
+            await self.node.tail.sync("sessions")
+            found = self._visible(caller, session_id)
+        if len(found) > 1:
+            raise ConflictError(f'several tenants have a session "{session_id}": add ?tenant=')
+        return found[0] if found else None
+
+    async def session(self, caller: Caller, session_id: str) -> Session:
+        if (session := await self.find(caller, session_id)) is None:
+            raise NotFoundError(f'no session "{session_id}"')
+        return session
+
+    def own_session(self, caller: Caller) -> Session:
+        """The session that a session's or a runner's token is bound to."""
+        if (session := self.registry.sessions.get(caller.session_uid or "")) is None:
+            raise NotFoundError("this token belongs to no session")
+        return session
+
+    async def unregistered(self, caller: Caller, session_id: str) -> Session:
+        """A log for events that a sensor cannot tie to a registered session. They are kept, and kill nothing."""
+        fields = {
+            "id": session_name(session_id, self.node.redactor),
+            "tenant": caller.tenant or "default",
+            "region": self.home_region(caller),
+        }
+        try:
+            draft = new_session(**fields, approved_by="unattributed", registered=False)
+        except ValueError:
+            raise InvalidError("session_id: must be 1 to 512 characters, not all blank") from None
+        session = await self.registrar.adopt(draft, caller.name)
+        if not caller.sees(session):
+            raise InvalidError("this session is outside the token's scope")
+        return session
+
+    def home_region(self, caller: Caller) -> str:
+        """Where a caller's sessions go when they name no region."""
+        default = self.node.config.policy.default_region
+        return default if caller.regions is None or default in caller.regions else caller.regions[0]
+
+    def in_shadow(self, session: Session) -> bool:
+        return self.node.config.policy.environment(session.environment).mode == "shadow"
+
+    async def gate(self, session: Session, entry: Entry) -> Answer:
+        """The engine's answer to a pending event. No answer in time is a refusal, except in shadow."""
+        try:
+            answer = await self.replies.ask(session.region, [entry], GATE_SECONDS)
+        except UnavailableError as error:
+            answer = Answer(decision="allow" if self.in_shadow(session) else "deny", reason=f"not judged: {error}")
+        return self.with_incident(session, answer)
+
+    def with_incident(self, session: Session, answer: Answer) -> Answer:
+        """A manual kill reaches this table before it reaches the engine."""
+        if not answer.halt and (state := self.state(session)) not in ("active", "ended"):
+            return Answer(decision="deny", reason=f"the session is {state}", halt=True)
+        return answer
+
+    def _visible(self, caller: Caller, session_id: str) -> list[Session]:
+        found = [session for session in self.registry.named(session_id) if caller.sees(session)]
+        return [session for session in found if session.registered] or found
+
+    def _caller(self, digest: str) -> Caller | None:
+        if bound := self.registry.tokens.get(digest):
+            session = self.registry.sessions[bound[0]]
+            return Caller(bound[1], bound[1], session.tenant, (session.region,), session.uid)
+        if hmac.compare_digest(digest, self.admin_hash):
+            return Caller("admin", "admin")
+        token = self.tokens.valid(digest)
+        return token.caller() if token else None

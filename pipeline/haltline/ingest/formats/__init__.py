@@ -1,0 +1,1 @@
+"""One file for each format that sensors and agents write. `haltline.ingest.reading` lists them."""

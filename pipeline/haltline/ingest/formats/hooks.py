@@ -1,0 +1,101 @@
+"""What Claude Code, Codex, Cursor and Gemini CLI hand to a hook. The four differ in names more than in shape."""
+
+import re
+from typing import Any
+
+from cachetools import FIFOCache
+
+from haltline.model.events import Event
+from haltline.ingest.formats.base import Format, dig, known
+from haltline.ingest.formats.tools import session_start, tool_events
+
+_AFTER = {"posttooluse", "posttoolusefailure", "aftertool", "aftershellexecution", "afterfileedit", "aftertabfileedit"}
+_BEFORE = {"pretooluse", "beforetool", "beforeshellexecution", "beforereadfile", "beforetabfileread"}
+_CURSOR_TOOLS = {"shellexecution": "Shell", "readfile": "Read", "fileread": "Read", "fileedit": "Edit"}
+_CHANGES_FOLDER = re.compile(r"\b(?:cd|pushd|popd)\b")
+_MAX_REMEMBERED = 10_000
+
+
+class Hooks(Format):
+    names_sessions = True
+
+    def __init__(self) -> None:
+        self._started: set[str] = set()
+        self._cwd_before = FIFOCache[tuple[str, str], str | None](_MAX_REMEMBERED)
+
+    @classmethod
+    def recognises(cls, record: Any) -> bool:
+        return isinstance(record, dict) and "hook_event_name" in record and _agent(record) == cls.name
+
+    def convert(self, record: Any) -> list[Event]:
+        if not isinstance(record, dict) or not ("hook_event_name" in record or "tool_name" in record):
+            raise self.foreign()
+        session_id = str(record.get("conversation_id") or record.get("session_id") or self.name)
+        events = self.events(record, session_id)
+        if events and session_id not in self._started:
+            self._started.add(session_id)
+            workspace = next(iter(record.get("workspace_roots") or ()), None) or record.get("cwd")
+            events.insert(0, session_start(session_id, self.name, workspace, record.get("transcript_path")))
+        return events
+
+    def events(self, payload: dict[str, Any], session_id: str) -> list[Event]:
+        """A hook that runs before a tool gives pending events, and one that runs after it gives done ones."""
+        hook = (payload.get("hook_event_name") or "PreToolUse").lower()
+        if hook not in _BEFORE and hook not in _AFTER:
+            return []
+        cwd = payload.get("cwd") or next(iter(payload.get("workspace_roots") or ()), None)
+        tool = next((tool for ending, tool in _CURSOR_TOOLS.items() if hook.endswith(ending)), None)
+        events = (
+            tool_events(tool, payload, cwd)
+            if tool
+            else tool_events(payload["tool_name"], payload.get("tool_input"), cwd)
+        )
+        call_id = payload.get("tool_use_id")
+        for event in events:
+            event |= known(session_id=session_id, call_id=call_id, time=payload.get("timestamp"))
+            if hook in _BEFORE:
+                event["outcome"] = "pending"
+            elif payload.get("failure_type") == "permission_denied" or (
+                hook.endswith("failure") and event["type"] == "file"
+            ):
+                event["outcome"] = "blocked"
+            elif event.get("ambiguous_op") and (kind := dig(payload, "tool_response", "type")) in ("create", "update"):
+                event["op"] = "create" if kind == "create" else "write"
+                del event["ambiguous_op"]
+            if self.name == "claude-code" and _CHANGES_FOLDER.search(event.get("command", "")):
+                self._keep_starting_folder(event, (session_id, str(call_id)), hook in _BEFORE)
+        return events
+
+    def _keep_starting_folder(self, event: Event, call: tuple[str, str], before: bool) -> None:
+        """After `cd .. && rm -r *`, Claude Code reports the new folder. From there, `cd ..` would count twice."""
+        if before:
+            self._cwd_before[call] = event.get("cwd")
+        elif cwd := self._cwd_before.get(call):
+            event["cwd"] = cwd
+        else:
+            event.pop("cwd", None)
+
+
+class ClaudeCodeHooks(Hooks):
+    name = "claude-code"
+
+
+class CodexHooks(Hooks):
+    name = "codex"
+
+
+class CursorHooks(Hooks):
+    name = "cursor"
+
+
+class GeminiHooks(Hooks):
+    name = "gemini"
+
+
+def _agent(payload: dict[str, Any]) -> str:
+    transcript = str(payload.get("transcript_path"))
+    if "conversation_id" in payload or "cursor_version" in payload:
+        return "cursor"
+    if payload["hook_event_name"] in ("BeforeTool", "AfterTool") or "/.gemini/" in transcript:
+        return "gemini"
+    return "codex" if "turn_id" in payload or "/.codex/" in transcript else "claude-code"

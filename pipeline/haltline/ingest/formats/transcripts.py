@@ -1,0 +1,70 @@
+"""What agents' transcripts share: a tool call's result comes in a later record."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from haltline.model.events import Event, OverLimitError
+from haltline.ingest.formats.base import Converted, Format, known
+from haltline.ingest.formats.tools import session_start
+
+_MAX_WAITING = 200
+_LONGEST_ID = 512
+
+
+@dataclass
+class _Call:
+    line: int
+    events: list[Event]
+    answered: bool = False
+
+
+class Transcript(Format):
+    names_sessions = True
+
+    def __init__(self) -> None:
+        self._calls: dict[str, _Call] = {}
+        self._workspaces: dict[str, str | None] = {}
+
+    def read(self, line: int, record: dict[str, Any]) -> bool:
+        """Note the calls and results in a record, and say whether there were any."""
+        raise NotImplementedError
+
+    def feed(self, line: int, record: Any) -> Iterator[Converted]:
+        if not isinstance(record, dict) or not ("type" in record or "record_type" in record or self.recognises(record)):
+            raise self.foreign()
+        if not self.read(line, record):
+            yield line, []
+        while self._calls and (len(self._calls) > _MAX_WAITING or next(iter(self._calls.values())).answered):
+            yield self._oldest()
+
+    def finish(self) -> Iterator[Converted]:
+        while self._calls:
+            yield self._oldest()
+
+    def started_in(self, session_id: str, cwd: str | None) -> None:
+        """The first folder that a session is seen in is its workspace."""
+        if self._workspaces.get(session_id) is None:
+            self._workspaces[session_id] = cwd
+
+    def called(self, line: int, session_id: str, call_id: str, time: Any, events: list[Event]) -> bool:
+        if events and len(str(call_id)) > _LONGEST_ID:
+            raise OverLimitError(f"the tool call's id is longer than {_LONGEST_ID} characters")
+        for index, event in enumerate(events):
+            event_id = f"{call_id}.{index}" if index else call_id
+            event |= known(id=event_id, session_id=session_id, call_id=call_id, time=time)
+        if events:
+            start = session_start(session_id, self.name, self._workspaces.get(session_id)) | known(time=time)
+            self._calls[call_id] = _Call(line, [start, *events])
+        return bool(events)
+
+    def answered(self, call_id: str) -> list[Event]:
+        """The events of a call, for its result to be added to."""
+        if (call := self._calls.get(call_id)) is None:
+            return []
+        call.answered = True
+        return call.events[1:]
+
+    def _oldest(self) -> Converted:
+        call = self._calls.pop(next(iter(self._calls)))
+        return call.line, call.events

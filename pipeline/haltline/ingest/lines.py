@@ -1,0 +1,125 @@
+"""Numbered lines of bounded length, and a log's lines without what a container runtime wrapped them in."""
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator
+from itertools import compress
+
+import orjson
+
+from haltline.model.errors import InvalidError
+from haltline.model.events import MAX_EVENT_BYTES, MAX_NESTING, OverLimitError
+from haltline.ingest.chunks import sliced
+
+Line = tuple[int, bytes | InvalidError, str | None]
+"""Its number, its content, and the time that a container runtime stamped on it."""
+
+_PREFIX = re.compile(
+    rb"(?:\[pod/[^\] ]{1,400}\] |[\w.-]{1,200}[-_]\d{1,4} {1,200}\| )?"  # kubectl logs --prefix; docker compose logs
+    rb"(?:(\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:\d\d))(?: (stdout|stderr) ([FP]))?(?: |$))?"  # --timestamps; CRI
+)
+_SESSION_ID = re.compile(rb'"session_id" ?: ?"([^"\\]{1,512})"')
+_DOCKER_KEYS = {"log", "stream", "time", "attrs"}
+_DOCKER_STARTS = (b'{"log"', b'{"stream"')
+
+
+class _UnparsedError(OverLimitError):
+    """It keeps the session that the record seems to name, so that the refusal can be recorded there."""
+
+    def __init__(self, cause: str, data: bytes) -> None:
+        super().__init__(cause)
+        named = _SESSION_ID.search(data)
+        self.session_id = named[1].decode(errors="replace") if named else None
+
+
+def too_large(limit: int, data: bytes = b"") -> OverLimitError:
+    return _UnparsedError(f"larger than {limit // 2**20} MiB", data)
+
+
+def too_deep(data: bytes = b"") -> OverLimitError:
+    return _UnparsedError(f"nested more than {MAX_NESTING} levels deep", data)
+
+
+def is_too_dense(data: bytes) -> bool:
+    """Whether JSON may have more values than any event. A record's long strings are cheap; small values are not."""
+    return len(data) > MAX_EVENT_BYTES and sum(map(data.count, (b",", b"[", b"{"))) > MAX_EVENT_BYTES
+
+
+def log_lines(chunks: Iterable[bytes], limit: int) -> Iterator[Line]:
+    """`split_lines`, unwrapped. A line that the runtime split is joined, and has the number of its first part."""
+    parts: dict[object, tuple[int, bytearray]] = {}
+    for number, line, _ in split_lines(chunks, limit):
+        if isinstance(line, InvalidError) or (line.startswith(b'{"') and not line.startswith(_DOCKER_STARTS)):
+            yield number, line, None
+            continue
+        line, time, stream, partial = _unwrap(line.removeprefix(codecs.BOM_UTF8).lstrip(b"\0"))
+        if partial or stream in parts:
+            first, joined = parts.setdefault(stream, (number, bytearray()))
+            if len(joined) <= limit:
+                joined += line
+            if not partial:
+                del parts[stream]
+                yield first, too_large(limit) if len(joined) > limit else bytes(joined), time
+        elif line and not line.isspace():
+            yield number, line, time
+    for first, joined in parts.values():
+        yield first, too_large(limit) if len(joined) > limit else bytes(joined), None
+
+
+def is_partial(line: bytes) -> bool:
+    """Whether a container runtime says that the rest of this line follows."""
+    return _unwrap(line)[3]
+
+
+def _unwrap(line: bytes) -> tuple[bytes, str | None, object, bool]:
+    if line.startswith(b"{"):
+        try:
+            outer = {} if is_too_dense(line) else orjson.loads(line)
+        except orjson.JSONDecodeError:
+            return line, None, None, False
+        if outer.keys() <= _DOCKER_KEYS and isinstance(inner := outer.get("log"), str) and "stream" in outer:
+            time = outer["time"] if isinstance(outer.get("time"), str) else None
+            # Docker splits at 16 KiB. Collectors that rewrite its lines drop the newline from whole ones too.
+            partial = not inner.endswith("\n") and len(inner.encode()) >= 16_000
+            content = inner.rstrip("\r\n").encode()
+            stream = outer["stream"] == "stderr"
+            return content if content.startswith(b"{") else _unwrap(content)[0], time, stream, partial
+        return line, None, None, False
+    prefix = _PREFIX.match(line)
+    assert prefix is not None  # every part of it is optional
+    return line[prefix.end() :], prefix[1].decode() if prefix[1] else None, prefix[2], prefix[3] == b"P"
+
+
+def split_lines(chunks: Iterable[bytes], limit: int) -> Iterator[Line]:
+    """Split at LF, CRLF or a lone CR. Not at the other separators that Unicode knows: records contain those.
+
+    Blank lines are counted and left out, with no work in Python for each.
+    """
+    held: list[bytes] = []
+    size, after_cr, number = 0, False, 1
+    try:
+        for chunk in sliced(chunks):
+            pieces = (chunk.removeprefix(b"\n") if after_cr else chunk).splitlines()
+            after_cr = chunk.endswith(b"\r")
+            unfinished = b"" if chunk.endswith((b"\n", b"\r")) else pieces.pop()
+            if size and pieces:
+                yield from _joined(number, [*held, pieces[0]], limit)
+                held, size, pieces[0] = [], 0, b""
+            if not chunk.isspace():
+                for at in compress(range(len(pieces)), map(bytes.strip, pieces)):
+                    yield number + at, too_large(limit, pieces[at]) if len(pieces[at]) > limit else pieces[at], None
+            number += len(pieces)
+            if unfinished and size <= limit:
+                held.append(unfinished)
+            size += len(unfinished)
+    except InvalidError as error:
+        yield number, error, None
+    else:
+        yield from _joined(number, held, limit)
+
+
+def _joined(number: int, parts: list[bytes], limit: int) -> Iterator[Line]:
+    if len(line := b"".join(parts)) > limit:
+        yield number, too_large(limit, line), None
+    elif line.strip():
+        yield number, line, None

@@ -1,0 +1,1 @@
+"""Kafka plumbing: connections, topics, the writer of sessions' logs, and tables read into memory."""

@@ -1,0 +1,208 @@
+"""Connections to the cluster, and the creation of our topics in it."""
+
+import asyncio
+import itertools
+import ssl
+import zlib
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import structlog
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.errors import (
+    KafkaError,
+    KafkaTimeoutError,
+    LeaderNotAvailableError,
+    OutOfOrderSequenceNumber,
+    TopicAlreadyExistsError,
+    UnknownProducerId,
+    for_code,
+)
+
+from haltline.model.errors import InvalidError, UnavailableError
+from haltline.settings import Settings
+from haltline.kafka.broker_monitor import Lookout
+from haltline.kafka.patches import Consumer, Producer
+from haltline.kafka.retries import until_it_works
+from haltline.kafka.topics import GLOBAL, MAX_RECORD_BYTES, NUDGE, REGIONAL, Topics
+
+log = structlog.get_logger()
+
+REQUEST_TIMEOUT_SECONDS = 10
+"""Longer than a group takes to drop a silent member, for which a request to join must wait."""
+_UNREACHABLE = "cannot reach Kafka; check its address and the HALTLINE_KAFKA_* settings for TLS and SASL"
+
+
+class _IdempotentProducer(Producer):
+    def __init__(self, on_broken: Callable[[BaseException], None], **options: Any) -> None:
+        """`on_broken` is told if it can never write to a partition again, as when Kafka has lost its last write."""
+        super().__init__(enable_idempotence=True, **options)
+        self._on_broken = on_broken
+
+    async def send(self, topic: str, *arguments: Any, **options: Any) -> asyncio.Future[Any]:
+        delivery: asyncio.Future[Any] = await super().send(topic, *arguments, **options)
+        delivery.add_done_callback(self._inspect)
+        return delivery
+
+    def _inspect(self, delivery: asyncio.Future[Any]) -> None:
+        if not delivery.cancelled() and isinstance(delivery.exception(), OutOfOrderSequenceNumber | UnknownProducerId):
+            self._on_broken(UnavailableError("Kafka lacks an earlier write of this process and refuses the next ones"))
+
+
+class Kafka:
+    def __init__(self, settings: Settings, on_broken: Callable[[BaseException], None] = lambda _: None) -> None:
+        """`on_broken` is told if a producer can never write again, so that its process can start afresh."""
+        if not settings.kafka:
+            raise InvalidError("HALTLINE_KAFKA is not set: name your brokers (host:port,...), or use `haltline up`")
+        if bool(settings.kafka_username) != bool(settings.kafka_password):
+            raise InvalidError("set both HALTLINE_KAFKA_USERNAME and HALTLINE_KAFKA_PASSWORD, or neither")
+        self._settings, self._on_broken = settings, on_broken
+        self.topics = Topics(settings.kafka_prefix)
+        self._configured = [server.strip().removeprefix("kafka://") for server in settings.kafka.split(",")]
+        self.tls = _tls_context(settings)
+        protocol = "SSL" if self.tls else "PLAINTEXT"
+        self._access: dict[str, Any] = {
+            "client_id": "haltline",
+            "security_protocol": f"SASL_{protocol}" if settings.kafka_username else protocol,
+            "ssl_context": self.tls,
+            "sasl_mechanism": settings.kafka_sasl_mechanism,
+            "sasl_plain_username": settings.kafka_username,
+            "sasl_plain_password": settings.kafka_password.get_secret_value() if settings.kafka_password else None,
+        }
+        self.lookout = Lookout(lambda **options: AIOKafkaClient(**(self._connection | options)))
+
+    @property
+    def servers(self) -> list[str]:
+        """Where a new client should start: at a broker in service, if the lookout knows of one."""
+        return self.lookout.addresses or self._configured
+
+    @property
+    def _connection(self) -> dict[str, Any]:
+        return self._access | {"bootstrap_servers": self.servers, "request_timeout_ms": REQUEST_TIMEOUT_SECONDS * 1000}
+
+    @property
+    def static_id(self) -> str | None:
+        """This process's lasting name in its groups.
+
+        A member that returns under its name gets its old partitions, even if it now asks for more topics. So the
+        name changes with the topics.
+        """
+        topics = zlib.crc32(",".join(sorted(self.topics.partitions)).encode())
+        return self._settings.instance and f"{self._settings.instance}-{topics:08x}"
+
+    def producer(self) -> AIOKafkaProducer:
+        """An idempotent producer, not yet started. It keeps order, and retries for as long as an outage lasts."""
+        producer = _IdempotentProducer(self._on_broken, max_request_size=MAX_RECORD_BYTES, **self._connection)
+        self.lookout.guard(producer.client)
+        return producer
+
+    def consumer(self, **options: Any) -> AIOKafkaConsumer:
+        """A consumer, not yet started, that commits only when told to."""
+        defaults = {"enable_auto_commit": False, "auto_offset_reset": "earliest"}
+        consumer = Consumer(**(self._connection | defaults | options))
+        self.lookout.guard(consumer.client)
+        return consumer
+
+    def member(self, role: str, **options: Any) -> AIOKafkaConsumer:
+        """A consumer in the group of `role`, not yet started or subscribed."""
+        membership = {
+            "group_id": self.topics.group(role),
+            "group_instance_id": self.static_id,
+            "session_timeout_ms": 6000,  # the least that a stock broker accepts
+            "heartbeat_interval_ms": 500,
+        }
+        return self.consumer(**(membership | options))
+
+    @asynccontextmanager
+    async def admin(self) -> AsyncIterator[AIOKafkaAdminClient]:
+        client = AIOKafkaAdminClient(**(self._connection | {"request_timeout_ms": 15_000}))
+        try:
+            await client.start()
+            yield client
+        finally:
+            await client.close()
+
+    async def read(
+        self, tp: TopicPartition, start: int | None = None, end: int | None = None
+    ) -> AsyncIterator[ConsumerRecord]:
+        """The records of one partition from `start` (its first) to just before `end` (its present end).
+
+        Waits out an outage.
+        """
+        async for attempt in until_it_works(KafkaError, 0.2, _raise_unless_passing):
+            consumer = self.consumer(fetch_max_wait_ms=20)
+            try:
+                with attempt:
+                    await consumer.start()
+                    consumer.assign([tp])
+                    if end is None:
+                        end = (await consumer.end_offsets([tp]))[tp]
+                    if start is not None:
+                        consumer.seek(tp, start)
+                    while await consumer.position(tp) < end:
+                        for record in (await consumer.getmany(timeout_ms=200)).get(tp, ()):
+                            start = record.offset + 1
+                            if record.offset < end and record.key != NUDGE:
+                                yield record
+            finally:
+                await consumer.stop()
+
+    async def ensure_topics(self, regions: Iterable[str] = ()) -> None:
+        """Create what is missing and learn the partition counts. Waits for a cluster that is away."""
+        regions, failures = list(regions), itertools.count(1)
+
+        def report(error: Exception) -> None:
+            if next(failures) % 100 == 0:
+                log.warning(_UNREACHABLE, servers=self.servers, cause=str(error))
+
+        async for attempt in until_it_works((KafkaError, OSError), 0.1, report):
+            with attempt:
+                async with self.admin() as admin:
+                    await self._create_missing(admin, regions)
+
+    async def _create_missing(self, admin: AIOKafkaAdminClient, regions: list[str]) -> None:
+        """Raises `LeaderNotAvailableError` unless every topic was already there with its leaders elected."""
+        described = {topic["topic"]: topic["partitions"] for topic in await admin.describe_topics()}
+        counts = {name: len(partitions) for name, partitions in described.items()}
+        wanted = {self.topics.name(name): (1, kind) for name, kind in GLOBAL.items()}
+        for region in regions:
+            count = counts.get(self.topics.name("events", region)) or self._settings.kafka_partitions
+            for name, kind in REGIONAL.items():
+                wanted[self.topics.name(name, region)] = (count if kind.partitioned else 1, kind)
+        if missing := wanted.keys() - counts.keys():
+            replicas = self._settings.kafka_replicas or min(3, len((await admin.describe_cluster())["brokers"]))
+            common = {"max.message.bytes": str(MAX_RECORD_BYTES), "min.insync.replicas": str(replicas // 2 + 1)}
+            new = [
+                NewTopic(name, wanted[name][0], replicas, topic_configs=common | wanted[name][1].config)
+                for name in missing
+            ]
+            for name, code, *message in (await admin.create_topics(new)).topic_errors:
+                error = for_code(code)
+                if code and error is not TopicAlreadyExistsError and not error.retriable and replicas:
+                    raise InvalidError(f"Kafka refuses to create topic {name}: {message[0] or error.message}")
+            raise LeaderNotAvailableError
+        for name, (count, _) in wanted.items():
+            if counts[name] and counts[name] != count:
+                raise InvalidError(f"topic {name} has {counts[name]} partitions, not {count}: counts must never change")
+        self.topics.partitions.update({name: counts[name] for name in wanted})
+        if not all(described[name] and all(part["leader"] >= 0 for part in described[name]) for name in wanted):
+            raise LeaderNotAvailableError
+
+
+def _raise_unless_passing(error: Exception) -> None:
+    if not (getattr(error, "retriable", False) or isinstance(error, KafkaTimeoutError)):
+        raise error
+
+
+def _tls_context(settings: Settings) -> ssl.SSLContext | None:
+    if not (settings.kafka_tls or settings.kafka_ca_file or settings.kafka_cert_file):
+        return None
+    try:
+        context = ssl.create_default_context(cafile=settings.kafka_ca_file)
+        if settings.kafka_cert_file:
+            context.load_cert_chain(settings.kafka_cert_file, settings.kafka_key_file)
+    except OSError as error:
+        raise InvalidError(f"cannot load HALTLINE_KAFKA_CA_FILE, _CERT_FILE or _KEY_FILE: {error}") from None
+    return context

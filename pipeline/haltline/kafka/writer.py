@@ -1,0 +1,121 @@
+"""Appending to sessions' logs.
+
+Faust costs about 0.4 ms for each Kafka record, so all that waits for a partition leaves as one record. Lines leave
+at once, or as soon as the previous pack has arrived, so packs grow by themselves when the machine is busy.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
+from operator import attrgetter
+from typing import NamedTuple
+
+import structlog
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaError
+
+from haltline.model.errors import UnavailableError
+from haltline.model.log import Entry
+from haltline.runtime.time_slices import sleep_to_multiple
+from haltline.kafka.topics import Topics
+
+log = structlog.get_logger()
+
+PACK_BYTES = 256 * 1024
+_MAX_WAITING_BYTES = 64 * 2**20
+
+
+def packs(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """Join lines into packs of about `PACK_BYTES`. A longer line is a pack by itself."""
+    pack: list[bytes] = []
+    size = 0
+    for line in lines:
+        if pack and size + len(line) > PACK_BYTES:
+            yield b"\n".join(pack)
+            pack, size = [], 0
+        pack.append(line)
+        size += len(line) + 1
+    if pack:
+        yield b"\n".join(pack)
+
+
+class _Waiting(NamedTuple):
+    lines: list[bytes]
+    done: asyncio.Future[None]
+
+
+class LogWriter:
+    def __init__(self, producer: AIOKafkaProducer, topics: Topics, linger: float = 0) -> None:
+        """With `linger`, lines wait up to that many seconds for others."""
+        self._linger = linger
+        self._producer = producer
+        self._topics = topics
+        self._queues: dict[tuple[str, int], deque[_Waiting]] = {}
+        self._senders: set[asyncio.Task[None]] = set()
+        self._waiting_bytes = 0
+
+    async def append(self, region: str, entries: Iterable[Entry], *, timeout: float | None = None) -> None:
+        """Return once Kafka has every entry; each session's keep their order.
+
+        Without `timeout` this waits out an outage. With one it raises `UnavailableError`, at once if too much is
+        waiting; entries already on their way may still land.
+        """
+        topic = self._topics.name("events", region)
+        shares: dict[int, list[bytes]] = {}
+        for uid, some in groupby(entries, attrgetter("uid")):
+            shares.setdefault(self._topics.partition(topic, uid), []).extend(map(Entry.encode, some))
+        size = sum(sum(map(len, lines)) for lines in shares.values())
+        if timeout is not None and self._waiting_bytes and self._waiting_bytes + size > _MAX_WAITING_BYTES:
+            raise UnavailableError("too many events are waiting for Kafka")
+        futures = [self.enqueue(topic, partition, lines) for partition, lines in shares.items()]
+        self._waiting_bytes += size
+        try:
+            async with asyncio.timeout(timeout):
+                for future in futures:
+                    await future
+        except TimeoutError:
+            raise UnavailableError("Kafka did not acknowledge the events in time") from None
+        finally:
+            self._waiting_bytes -= size
+            for future in futures:
+                future.cancel()
+
+    def enqueue(self, topic: str, partition: int, lines: list[bytes]) -> asyncio.Future[None]:
+        """Queue lines behind the partition's others. The future is done once Kafka has them."""
+        queue = self._queues.get((topic, partition))
+        if queue is None:
+            queue = self._queues[topic, partition] = deque()
+            sender = asyncio.create_task(self._drain(topic, partition, queue))
+            self._senders.add(sender)
+            sender.add_done_callback(self._senders.discard)
+        while queue and queue[0].done.cancelled():
+            queue.popleft()
+        queue.append(_Waiting(lines, asyncio.get_running_loop().create_future()))
+        return queue[-1].done
+
+    async def _drain(self, topic: str, partition: int, queue: deque[_Waiting]) -> None:
+        while queue:
+            if self._linger:
+                await sleep_to_multiple(self._linger)
+            batch = [waiting for waiting in queue if not waiting.done.cancelled()]
+            queue.clear()
+            failure = None
+            try:
+                for pack in packs(chain.from_iterable(waiting.lines for waiting in batch)):
+                    await self._producer.send_and_wait(topic, pack, partition=partition)
+            except KafkaError as error:
+                failure = UnavailableError(f"Kafka refused the events: {error}")
+            except (Exception, asyncio.CancelledError) as error:
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
+                log.exception("could not send a pack", topic=topic, partition=partition)
+                failure = UnavailableError(f"the events could not be sent: {type(error).__name__}")
+            for waiting in batch:
+                if waiting.done.cancelled():
+                    continue
+                if failure:
+                    waiting.done.set_exception(failure)
+                else:
+                    waiting.done.set_result(None)
+        del self._queues[topic, partition]

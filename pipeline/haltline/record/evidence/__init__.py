@@ -1,0 +1,1 @@
+"""The hash chain, signed proofs and exports."""

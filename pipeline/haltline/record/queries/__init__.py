@@ -1,0 +1,1 @@
+"""The questions that analysts ask of the store."""

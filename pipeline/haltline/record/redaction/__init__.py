@@ -1,0 +1,1 @@
+"""Replacing secrets with fingerprints before anything is stored."""

@@ -1,0 +1,58 @@
+"""Taking rows off the disk.
+
+ClickHouse keeps the text of a deletion, so a condition here may name uids and times, and nothing that a session said.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+from haltline.model.errors import UnavailableError
+from haltline.model.times import SECOND
+from haltline.record.store.database import Connection, Database, literal
+
+DAY_US = 86_400 * SECOND
+_CLEANUP_PATIENCE_SECONDS = 600  # a query that is still reading an old part keeps it
+
+
+async def count(db: Database, where: str) -> tuple[int, int]:
+    """How many records, of how many sessions."""
+    [[records, sessions]] = await db.rows(f"SELECT count(), uniqExact(uid) FROM {db.name}.records FINAL WHERE {where}")
+    return records, sessions
+
+
+async def remove(db: Connection, region: str, condition: Callable[[], Awaitable[str]], past_us: int = 0) -> int:
+    """Delete the rows that meet `condition`, which is asked for afresh for each day, and return their number.
+
+    A day that ended before `past_us`, and has nothing else in it, is dropped whole. Other days are rewritten.
+    """
+    table, removed = f"{db.name}.records", 0
+    matching = f"FROM {table} WHERE region = {literal(region)} AND {await condition()}"
+    for partition, received_us in await db.rows(
+        f"SELECT _partition_id, any(received_us) {matching} GROUP BY 1", "upkeep"
+    ):
+        name, where = literal(partition), await condition()
+        counts = f"SELECT countIf({where}), count() FROM {table} WHERE _partition_id = {name}"
+        [[doomed, total]] = await db.rows(counts, "upkeep")
+        if doomed == total and (received_us // DAY_US + 1) * DAY_US <= past_us:
+            await db.execute(f"ALTER TABLE {table} DROP PARTITION ID {name}")
+        else:
+            await db.execute(f"ALTER TABLE {table} DELETE IN PARTITION ID {name} WHERE {where}")
+        removed += doomed
+    return removed
+
+
+async def wait_until_gone(db: Connection) -> None:
+    """Return once the parts that have been replaced so far, which still hold deleted rows, have left the disk."""
+    replaced = (
+        f"SELECT name FROM system.parts WHERE database = {literal(db.name)} AND table = 'records' "
+        "AND _state IN ('Outdated', 'Deleting')"
+    )
+    deadline = time.monotonic() + _CLEANUP_PATIENCE_SECONDS
+    waiting = {name for [name] in await db.rows(replaced, "upkeep")}
+    while waiting:
+        if time.monotonic() > deadline:
+            raise UnavailableError(f"ClickHouse still keeps {len(waiting)} replaced parts on its disk")
+        await asyncio.sleep(0.5)
+        waiting &= {name for [name] in await db.rows(replaced, "upkeep")}
+    await db.secure()

@@ -1,0 +1,113 @@
+"""Records and proofs, into their tables and out again."""
+
+from collections.abc import AsyncIterator, Collection, Sequence
+from operator import attrgetter
+from typing import Any
+
+import orjson
+
+from haltline.model.log import Record
+from haltline.record.store.database import Connection, Database, Lane, literal
+from haltline.record.evidence.signing import Document
+
+# In the order of `Record`'s fields. ClickHouse turns plain strings into low-cardinality ones faster than we can.
+_RECORD_TYPES = {
+    **dict.fromkeys(("uid", "tenant", "region", "session_id", "correlation_id", "approved_by"), "String"),
+    "seq": "UInt64",
+    "received_us": "Int64",
+    "time_us": "Int64",
+    "type": "String",
+    "event_id": "String",
+    "caused_by": "Nullable(String)",
+    "config": "String",
+    "prev": "FixedString(32)",
+    "hash": "FixedString(32)",
+    "stored": "String",
+    "resolved_host": "String",
+}
+_RECORD_COLUMNS = ", ".join(f"lower(hex({name}))" if name in ("prev", "hash") else name for name in _RECORD_TYPES)
+_PROOF_TYPES = {"uid": "String", "type": "String", "tenant": "String", "region": "String", "seq": "UInt64"}
+_PAGE_ROWS = 5000
+_PAGE_BYTES = 16 * 2**20
+
+
+async def insert_records(db: Connection, records: Sequence[Record]) -> None:
+    columns = {name: list(map(attrgetter(name), records)) for name in _RECORD_TYPES}
+    for name in ("prev", "hash"):
+        columns[name] = list(map(bytes.fromhex, columns[name]))
+    await db.insert("records", _RECORD_TYPES, list(columns.values()))
+
+
+async def insert_proofs(db: Connection, proofs: Sequence[Document]) -> None:
+    columns = [[proof[name] for proof in proofs] for name in _PROOF_TYPES]
+    await db.insert("proofs", _PROOF_TYPES | {"document": "String"}, [*columns, list(map(orjson.dumps, proofs))])
+
+
+def of_session(tenant: str, uid: str) -> str:
+    return f"tenant = {literal(tenant)} AND uid = {literal(uid)}"
+
+
+async def read_page(
+    db: Database, where: str, after: int, limit: int, lane: Lane = "read", *, each_version: bool = False
+) -> tuple[list[Record], bool]:
+    """One session's next records, and whether more follow. A page of very large records is shorter than `limit`.
+
+    With `each_version`, rows that claim one `seq` and differ are all returned, so that a check sees them.
+    """
+    source = f"FROM {db.name}.records WHERE {where} AND seq > {after}"
+    sizes = await db.rows(f"SELECT seq, length(stored) {source} ORDER BY seq LIMIT 1 BY seq LIMIT {limit + 1}", lane)
+    if not sizes:
+        return [], False
+    last = last_that_fits(sizes[:limit])
+    records = await read_range(db, where, after + 1, last, lane, each_version=each_version)
+    return records, last < sizes[-1][0]
+
+
+def last_that_fits(sizes: Sequence[Sequence[int]]) -> int:
+    """Where a page must end, given each record's `seq` and size in order."""
+    last = total = 0
+    for seq, size in sizes:
+        last, total = seq, total + size
+        if total > _PAGE_BYTES:
+            break
+    return last
+
+
+async def read_range(
+    db: Database, where: str, first: int, last: int, lane: Lane = "read", *, each_version: bool = False
+) -> list[Record]:
+    source = f"{_RECORD_COLUMNS} FROM {db.name}.records WHERE {where} AND seq BETWEEN {first} AND {last} ORDER BY seq"
+    rows = await db.rows(f"SELECT DISTINCT {source}" if each_version else f"SELECT {source} LIMIT 1 BY seq", lane)
+    return list(map(_record, rows))
+
+
+async def read_all(db: Database, where: str, lane: Lane = "read") -> AsyncIterator[list[Record]]:
+    """Every version of one session's records, a page at a time."""
+    after, more = 0, True
+    while more:
+        records, more = await read_page(db, where, after, _PAGE_ROWS, lane, each_version=True)
+        if records:
+            after = records[-1].seq
+            yield records
+
+
+async def read_proofs(db: Database, uids: Collection[str], lane: Lane = "read") -> dict[str, dict[str, Document]]:
+    """Each session's latest proofs by type, as stored: their signatures are the caller's to check."""
+    rows = await db.rows(
+        f"SELECT uid, type, argMax(document, (seq, written_us)) FROM {db.name}.proofs "
+        f"WHERE uid IN {literal(uids)} GROUP BY uid, type",
+        lane,
+    )
+    proofs: dict[str, dict[str, Document]] = {uid: {} for uid in uids}
+    for uid, kind, text in rows:
+        try:
+            document = orjson.loads(text)
+        except orjson.JSONDecodeError:
+            document = None
+        proofs[uid][kind] = (document if isinstance(document, dict) else {}) | {"type": kind}
+    return proofs
+
+
+def _record(row: list[Any]) -> Record:
+    row[-2] = row[-2].encode()
+    return Record(*row)

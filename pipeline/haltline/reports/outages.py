@@ -1,0 +1,76 @@
+"""The times at which haltline itself could not take events, judge them or kill."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from haltline.model.access import AUDIT_TENANT
+from haltline.model.times import SECOND, format_time, parse_time
+from haltline.record.store.scope import Scope
+from haltline.state.uptime import Outage
+from haltline.state.live import LiveState
+from haltline.reports.rows import Rows, text
+from haltline.reports.wording import count, span
+
+_LISTED = 100
+_MEANINGS = {
+    "api": "No API was at work {}, so no event was taken in.",
+    "kafka": "Kafka did not answer {}, so no event was taken in and nothing could be killed.",
+    "engine": "The engine was away or unheard {}, so some or all events waited to be judged.",
+    "responder": "The responder was away or unheard {}, so some or all kills had to wait.",
+}
+
+
+async def outages(live: LiveState, regions: Collection[str] | None, since_us: int, until_us: int) -> dict[str, Any]:
+    """They are in the access record, but name nobody and touch every tenant, so every reader is shown them."""
+    recorded = []
+    for db, readable in live.store.shares(Scope(AUDIT_TENANT, regions)):
+        rows = Rows(db, readable.sql()).where(f"type = 'outage' AND received_us >= {since_us}")
+        for part, since, until in await rows.select(f"DISTINCT {text('part')}, {text('from')}, {text('to')}"):
+            recorded.append(Outage(part, parse_time(since), parse_time(until)))
+    return summarise(recorded, live.uptime.ongoing(), since_us, until_us)
+
+
+def summarise(recorded: list[Outage], ongoing: list[Outage], since_us: int, until_us: int) -> dict[str, Any]:
+    within = [
+        (Outage(each.part, max(each.since_us, since_us), min(each.until_us, until_us)), each)
+        for each in _merged(recorded + ongoing)
+        if each.since_us < until_us and each.until_us > since_us
+    ]
+    lengths = {
+        part: [(each.until_us - each.since_us) / SECOND for each, _ in within if each.part == part]
+        for part in _MEANINGS
+    }
+    open_ends = {(each.part, each.until_us) for each in ongoing}
+    return {
+        "seconds": {part: sum(seconds) for part, seconds in lengths.items()},
+        "summary": [
+            _MEANINGS[part].format(f"{count(len(seconds), 'time')}, for {span(sum(seconds))} in all")
+            for part, seconds in lengths.items()
+            if seconds
+        ],
+        "intervals": [
+            {
+                "part": each.part,
+                "from": format_time(each.since_us),
+                "to": format_time(each.until_us),
+                "seconds": (each.until_us - each.since_us) / SECOND,
+                "ongoing": (whole.part, whole.until_us) in open_ends,
+            }
+            for each, whole in sorted(within, key=lambda pair: pair[0].since_us)[-_LISTED:]
+        ],
+    }
+
+
+def _merged(found: Iterable[Outage]) -> Iterator[Outage]:
+    """Each API records an outage as it saw it."""
+    last = None
+    for each in sorted(found, key=lambda each: (each.part, each.since_us)):
+        if last and last.part == each.part and each.since_us <= last.until_us:
+            last = replace(last, until_us=max(last.until_us, each.until_us))
+        else:
+            if last:
+                yield last
+            last = each
+    if last:
+        yield last

@@ -1,0 +1,293 @@
+"""What the record shows of a period: what was done, and what was missed."""
+
+import asyncio
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+from haltline.model.access import AUDIT_TENANT, Caller
+from haltline.model.drills import is_drill
+from haltline.model.errors import InvalidError
+from haltline.model.incidents import Incident, Pause
+from haltline.model.sessions import Session
+from haltline.model.times import SECOND, format_duration, format_time, now_us, parse_duration, parse_time
+from haltline.record.store.database import literal
+from haltline.record.store.scope import Scope
+from haltline.state.drills import filed_drills
+from haltline.state.live import LiveState
+from haltline.reports.blindness import Blindness
+from haltline.reports.outages import outages
+from haltline.reports.policies import SENSOR_SILENT, Version, versions
+from haltline.reports.rows import REPORTED, Rows, text
+from haltline.reports.sample import Week
+
+_DEFAULT_US = 30 * 86_400 * SECOND
+_LISTED = 100
+_DRILL_FIELDS = ("session_id", "started", "passed", "summary", "orchestrator", "contained_ms")
+
+
+@dataclass(frozen=True)
+class Period:
+    since_us: int
+    until_us: int
+
+    @classmethod
+    def parse(cls, since: str | None, until: str | None) -> "Period":
+        """The future holds no evidence, so a period ends now at the latest."""
+        until_us = min(now_us(), _time("until", until)) if until else now_us()
+        since_us = _time("since", since) if since else max(0, until_us - _DEFAULT_US)
+        if since_us >= until_us:
+            raise InvalidError("since: must be in the past, and before until")
+        return cls(since_us, until_us)
+
+    def holds(self, time_us: int) -> bool:
+        return self.since_us <= time_us < self.until_us
+
+    def narrow(self, rows: Rows) -> Rows:
+        return rows.where(f"received_us >= {self.since_us} AND received_us < {self.until_us}")
+
+
+def _time(name: str, written: str) -> int:
+    with suppress(ValueError):
+        return max(0, now_us() - int(parse_duration(written) * SECOND))
+    try:
+        return parse_time(written)
+    except ValueError as error:
+        raise InvalidError(f"{name}: {error}") from None
+
+
+async def measure(live: LiveState, caller: Caller, period: Period) -> dict[str, Any]:
+    """Queries run one after another, so that a report takes one of the store's readers and leaves the rest free."""
+    await live.node.tail.sync("sessions", "incidents", "controls", "ledger", "config")
+    scope = Scope(caller.tenant, caller.regions)
+    whole = [Rows(db, readable.sql()) for db, readable in live.store.shares(scope)]
+    shares = list(map(period.narrow, whole))
+    known = await asyncio.to_thread(_Known.sort, live, caller, period, list(live.registry.sessions.values()))
+    blindness = Blindness()
+    for rows in whole:
+        await blindness.add(live, rows, period.since_us, period.until_us)
+    real = [rows.where(f"uid NOT IN {literal(known.drills)}") for rows in shares]
+    judged_by = await versions(live.node.config, await _tally(shares, "1", "config"))
+    drills = await filed_drills(live.store, scope, period.since_us, period.until_us)
+    return {
+        "sessions": {"started": known.started, "approvers": known.approvers, **await _watching(real)},
+        "findings": await _tally(real, "type = 'finding'", _summary("action"), f"(uid, {_summary('finding_id')})"),
+        "approvals": await _tally(real, f"type = 'approval' AND {text('decision')} != 'pending'", text("decision")),
+        "revocations": await _tally(real, "type = 'revocation'", text("status")),
+        "incidents": await asyncio.to_thread(_incidents, known.incidents) | {"reviewed": await _reviewed(whole, known)},
+        "drills": {
+            "passed": sum(drill["passed"] for drill in drills),
+            "failed": sum(not drill["passed"] for drill in drills),
+            "latest": [{name: drill[name] for name in _DRILL_FIELDS} for drill in drills[-_LISTED:]],
+        },
+        "weekly_samples": await _weekly_samples(whole, known),
+        "changes": await _changes(live, caller, period, judged_by),
+        "unattributed": await _unattributed(shares),
+        "blind": blindness.view() | {"silence_watched": all(v.relies_on(SENSOR_SILENT) for v in judged_by.values())},
+        "outages": await outages(live, caller.regions, period.since_us, period.until_us),
+        "shadow": await _shadow(shares, known, judged_by),
+        "paused": _paused(live, caller, period),
+        "expired": await _expired(live, scope, period),
+    }
+
+
+@dataclass
+class _Known:
+    """What the live tables say of the sessions in scope."""
+
+    started: int
+    approvers: int
+    weeks: set[str]
+    drills: list[str]
+    by_environment: dict[str, list[str]]
+    incidents: list[Incident]
+
+    @classmethod
+    def sort(cls, live: LiveState, caller: Caller, period: Period, sessions: list[Session]) -> "_Known":
+        seen = [each for each in sessions if each.registered and caller.sees(each)]
+        real = [each for each in seen if not is_drill(each)]
+        started = [each for each in real if period.holds(each.started)]
+        by_environment = defaultdict(list)
+        for session in real:
+            by_environment[session.environment].append(session.uid)
+        incidents = (live.incidents.incidents.get(session.uid) for session in real)
+        return cls(
+            started=len(started),
+            approvers=len({each.approved_by.casefold() for each in started}),
+            weeks={week.name for week in {Week.at(each.started) for each in started}},
+            drills=[each.uid for each in seen if is_drill(each)],
+            by_environment=by_environment,
+            incidents=[each for each in incidents if each and period.holds(each.opened_at)],
+        )
+
+
+def _summary(name: str) -> str:
+    return f"JSONExtractString(summary, {literal(name)})"
+
+
+async def _tally(shares: list[Rows], condition: str, key: str, distinct: str | None = None) -> dict[str, int]:
+    total: Counter[str] = Counter()
+    for rows in shares:
+        counted = f"uniqExact({distinct})" if distinct else "count()"
+        for name, found in await rows.where(condition).select(f"{key}, {counted}", "GROUP BY 1"):
+            total[name] += found
+    return dict(total)
+
+
+async def _watching(shares: list[Rows]) -> dict[str, int]:
+    names = ("events", "events_redacted", "with_outside_sensor", "self_reported", "without_events")
+    total = Counter(dict.fromkeys(names, 0))
+    for rows in shares:
+        sessions = rows.where(f"({REPORTED} OR type = 'session.start') AND approved_by != 'unattributed'").sql(
+            f"countIf(type != 'session.start') AS events, countIf(notEmpty(secrets) AND {REPORTED}) AS redacted, "
+            # What `Entry.make` writes begins so. Parsing every record to learn the same costs several times as much.
+            """max(startsWith(stored, '{"origin":"sensor"')) AS outside""",
+            "GROUP BY uid",
+        )
+        [found] = await rows.db.rows(
+            "SELECT sum(events), sum(redacted), countIf(outside), countIf(events > 0 AND NOT outside), "
+            f"countIf(events = 0) FROM ({sessions})"
+        )
+        total.update(dict(zip(names, found, strict=True)))
+    return dict(total)
+
+
+def _incidents(incidents: list[Incident]) -> dict[str, Any]:
+    acted = [each for each in incidents if not each.shadow]
+    stops = sorted(each.stop_ms for each in acted if each.stop_ms is not None)
+    ranks = {"median": 0.5, "p95": 0.95, "max": 1.0}
+    shown = {"id", "session_id", "title", "state", "summary", "opened_at"}
+    unsettled = sorted(
+        (each for each in acted if each.state not in ("contained", "dismissed")), key=attrgetter("opened_at")
+    )
+    return {
+        "total": len(acted),
+        "by_state": dict(Counter(each.state for each in acted)),
+        "manual": sum(each.rule == "manual" for each in acted),
+        "in_shadow": len(incidents) - len(acted),
+        "stop_ms": {name: stops[math.ceil(rank * len(stops)) - 1] for name, rank in ranks.items()} if stops else None,
+        "unsettled": [each.model_dump(mode="json", include=shown) for each in unsettled[-_LISTED:]],
+    }
+
+
+async def _reviewed(shares: list[Rows], known: _Known) -> int:
+    """A review may come after the period has ended."""
+    uids = literal([each.uid for each in known.incidents if not each.shadow])
+    return sum((await _tally(shares, f"type = 'review' AND uid IN {uids}", "type", "uid")).values())
+
+
+async def _weekly_samples(shares: list[Rows], known: _Known) -> dict[str, list[str]]:
+    signed = known.weeks & (await _tally(shares, "type = 'sign_off'", text("week"))).keys()
+    return {"signed_off": sorted(signed), "not_signed_off": sorted(known.weeks - signed)}
+
+
+async def _changes(live: LiveState, caller: Caller, period: Period, judged_by: dict[str, Version]) -> dict[str, Any]:
+    """Who changed what is in the access record, which a token for one tenant may not read."""
+    used = {"versions": sorted(judged_by), "lost": sorted(name for name, each in judged_by.items() if not each.known)}
+    if caller.tenant not in (None, AUDIT_TENANT):
+        return {**used, "log": None}
+    log = []
+    for db, readable in live.store.shares(Scope(AUDIT_TENANT, caller.regions)):
+        log += await period.narrow(Rows(db, readable.sql())).own_events("config", 10 * _LISTED)
+    fields = ("time", "actor", "rules_version", "policy_version")
+    once = {event["id"]: {name: event[name] for name in fields} for event in log}
+    return {**used, "log": sorted(once.values(), key=lambda change: change["time"])}
+
+
+async def _unattributed(shares: list[Rows]) -> dict[str, Any]:
+    found = []
+    for rows in shares:
+        found.append(
+            await rows.where(f"{REPORTED} AND approved_by = 'unattributed'").select(
+                "any(session_id), count() AS events, min(received_us), max(received_us), sum(events) OVER ()",
+                f"GROUP BY uid ORDER BY events DESC LIMIT {_LISTED}",
+            )
+        )
+    logs = [
+        {"session_id": session_id, "events": events, "from": format_time(first_us), "to": format_time(last_us)}
+        for share in found
+        for session_id, events, first_us, last_us, _ in share
+    ]
+    return {"events": sum(share[0][-1] for share in found if share), "logs": logs}
+
+
+async def _shadow(shares: list[Rows], known: _Known, judged_by: dict[str, Version]) -> list[dict[str, Any]]:
+    """By the policy that judged each record, so arming an environment later does not hide its time in shadow."""
+    configs = defaultdict(list)
+    for name, version in judged_by.items():
+        for environment in version.policy.environments.keys() & known.by_environment.keys():
+            if version.policy.environment(environment).mode == "shadow":
+                configs[environment].append(name)
+    found = []
+    for environment, names in sorted(configs.items()):
+        uids, totals = await asyncio.to_thread(literal, known.by_environment[environment]), []
+        for rows in shares:
+            sessions = rows.where(
+                f"({REPORTED} OR type IN ('session.start', 'session.end'))"
+                f" AND config IN {literal(names)} AND uid IN {uids}"
+            ).sql(f"min(received_us) AS first, max(received_us) AS last, countIf({REPORTED}) AS events", "GROUP BY uid")
+            totals += await rows.db.rows(
+                "SELECT count(), sum(events), sum(last - first), min(first), max(last) "
+                f"FROM ({sessions}) HAVING count() > 0"
+            )
+        if totals:
+            counts, events, lengths, firsts, lasts = zip(*totals, strict=True)
+            times = {"from": format_time(min(firsts)), "to": format_time(max(lasts))}
+            amounts = {"sessions": sum(counts), "events": sum(events), "session_seconds": sum(lengths) / SECOND}
+            found.append({"environment": environment, **amounts, **times})
+    return found
+
+
+def _paused(live: LiveState, caller: Caller, period: Period) -> dict[str, Any]:
+    controls, pauses, spans = live.incidents.controls, [], []
+    for pause in sorted((*controls.past_pauses.values(), *controls.pauses.values()), key=lambda each: each.since):
+        first, last = max(pause.since, period.since_us), min(pause.until or period.until_us, period.until_us)
+        if first < last and _touches(pause, caller):
+            spans.append((first, last))
+            pauses.append(pause.model_dump(mode="json", exclude={"id"}) | {"seconds": (last - first) / SECOND})
+    return {"seconds": _covered(spans) / SECOND, "pauses": pauses}
+
+
+def _touches(pause: Pause, caller: Caller) -> bool:
+    regions = caller.regions is None or pause.regions is None or bool({*caller.regions} & {*pause.regions})
+    return regions and (caller.tenant is None or pause.tenant in (None, caller.tenant))
+
+
+def _covered(spans: Iterable[tuple[int, int]]) -> int:
+    """Pauses of different scopes may overlap, and a moment counts once."""
+    total = reached = 0
+    for first, last in sorted(spans):
+        total += max(0, last - max(first, reached))
+        reached = max(reached, last)
+    return total
+
+
+async def _expired(live: LiveState, scope: Scope, period: Period) -> dict[str, Any]:
+    ledger, regions = live.store.ledger, []
+    tenant = f"tenant != {literal(AUDIT_TENANT)}" if scope.tenant is None else f"tenant = {literal(scope.tenant)}"
+    for region, cutoff in ledger.readable(scope).cutoffs.items():
+        db = live.store.database(region)
+        [[sessions]] = await db.rows(
+            f"SELECT uniqExact(uid) FROM {db.name}.proofs WHERE type = 'expiry' AND region = {literal(region)} "
+            f"AND {tenant} AND JSONExtractString(document, 'received') >= {literal(format_time(period.since_us))}"
+        )
+        gone = cutoff > period.since_us
+        regions.append(
+            {
+                "region": region,
+                "retention": format_duration(ledger.retention(region)),
+                "missing_before": format_time(min(cutoff, period.until_us)) if gone else None,
+                "sessions": sessions,
+            }
+        )
+    since = format_time(period.since_us)  # an erasure after the period takes records out of it too
+    erased = (each for each in ledger.erasures.values() if each["signed"] >= since and ledger.is_erased(each["uid"]))
+    return {
+        "regions": regions,
+        "erased_sessions": sum(scope.covers(each["tenant"], each["region"]) for each in erased),
+        "held_sessions": sum(scope.covers(each["tenant"], each["region"]) for each in ledger.holds.values()),
+    }

@@ -1,0 +1,119 @@
+"""An incident's postmortem."""
+
+from typing import Any
+
+from haltline.model.incidents import Incident
+from haltline.model.sessions import Session
+from haltline.model.times import format_time
+from haltline.record.store.database import literal
+from haltline.state.live import LiveState
+from haltline.reports.allowlist import proposals
+from haltline.reports.dossier import Dossier
+from haltline.reports.notice import draft_notice
+from haltline.reports.rows import OUTCOME, REPORTED, Rows, text
+
+_LISTED = 50
+_COMMANDS_BEFORE = 10
+_EVIDENCE_AT_EACH_END = 5
+_FINDING_FIELDS = ("id", "rule", "rule_name", "title", "action", "reason", "count", "time", "shadow", "triage")
+_WHAT = (
+    f"multiIf(type = 'command', command, type = 'file', concat({text('op')}, ' ', path), "
+    "type = 'dns', concat('look up ', host), type = 'network', concat('connect to ', if(host = '', ip, host)), type)"
+)
+
+
+async def postmortem(live: LiveState, session: Session, incident: Incident, shown: dict[str, Any]) -> dict[str, Any]:
+    """`shown` is the incident as the API gives it, with its drafted exceptions."""
+    dossier = await Dossier.read(live, session)
+    reviews = await dossier.rows.own_events("review", 1)
+    review = {name: reviews[0][name] for name in ("verdict", "by", "time")} if reviews else None
+    # In shadow an incident is dismissed without anyone having looked at it.
+    spared = incident.state == "dismissed" and not incident.shadow
+    harmless = review["verdict"] == "false_positive" if review else spared
+    boundary = await _boundary(dossier, incident)
+    timeline = await _timeline(dossier, incident)
+    tipping = next((entry["outcome"] for entry in timeline if entry["kind"] == "trigger"), None)
+    notes = await dossier.rows.own_events("note", _LISTED)
+    return {
+        **dossier.heading(),
+        "incident": shown,
+        "review": review,
+        "notes": [{name: note[name] for name in ("by", "text", "time")} for note in notes],
+        "findings": [{name: finding[name] for name in _FINDING_FIELDS} for finding in dossier.findings],
+        "timeline": timeline,
+        "boundary": boundary,
+        "limits": dossier.limits(),
+        "blind": dossier.blindness.view(),
+        "customer_notice": draft_notice(dossier, incident, boundary, tipping, harmless),
+        "allowlist_changes": proposals(dossier, live.node.config.policy, harmless),
+    }
+
+
+async def _boundary(dossier: Dossier, incident: Incident) -> dict[str, Any]:
+    done = dossier.rows.where(f"{OUTCOME} = 'done'")
+    workspace = (dossier.session.workspace or "").rstrip("/")
+    # A path that is relative or has `..` in it could be anywhere, so it is put on neither side.
+    placed = f"startsWith(path, '/') AND NOT match(path, '/\\\\.\\\\.(/|$)') AND {int(bool(workspace))}"
+    inside = f"startsWith(concat(path, '/'), {literal(workspace + '/')})"
+    [[deleted, outside]] = await done.where(f"type = 'file' AND {text('op')} = 'delete'").select(
+        f"uniqExact(path), uniqExactIf(path, {placed} AND NOT {inside})"
+    )
+    cited = {name for finding in dossier.findings if finding["action"] == "kill" for name in finding["evidence"]}
+    [[lookups, suspect]] = await done.where("type = 'dns'").select(f"count(), countIf(event_id IN {literal(cited)})")
+    [[after_stop]] = await done.where(
+        f"{REPORTED} AND type != 'heartbeat' AND least(time_us, received_us) > {incident.stopped_at or 2**62}"
+    ).select("count()")
+    return {
+        "destinations": [each.view() for each in dossier.destinations[:_LISTED]],
+        "more_destinations": max(0, len(dossier.destinations) - _LISTED),
+        "lookups": {"total": lookups, "cited": suspect},
+        "secrets_read": incident.exposure,
+        "deleted": {"files": deleted, "outside_workspace": outside},
+        "events_after_stop": after_stop,
+    }
+
+
+async def _timeline(dossier: Dossier, incident: Incident) -> list[dict[str, Any]]:
+    """The record's entries in the order of `seq`, then the response in the order of time."""
+    start = _entry(dossier.session.started, "start", f"Approved by {dossier.session.approved_by}")
+    response = [_entry(incident.opened_at, "incident", f"Opened: {incident.title}")]
+    for step in incident.steps:
+        what = f"{step.action} {step.target}"
+        response.append(_entry(step.finished_at or step.requested_at, "step", what, step.status))
+    for decision in incident.decisions:
+        what = f"{decision.order} by {decision.by}" + f": {decision.reason}" * bool(decision.reason)
+        response.append(_entry(decision.at, "decision", what))
+    return [start, *await _lead_up(dossier.rows, incident), *sorted(response, key=lambda entry: entry["time"])]
+
+
+async def _lead_up(rows: Rows, incident: Incident) -> list[dict[str, Any]]:
+    """The evidence, the commands that caused it, and the last commands and approvals before the trigger."""
+    evidence = {*incident.evidence[:_EVIDENCE_AT_EACH_END], *incident.evidence[-_EVIDENCE_AT_EACH_END:]}
+    evidence |= {incident.event_id} if incident.event_id else set()
+    before = rows.where(f"received_us <= {incident.triggered_at}")
+    cited = rows.where(f"{REPORTED} AND event_id IN {literal(evidence)}")
+    # Padding goes before the cut, or it could push the rest of a command out of sight.
+    what = f"leftUTF8(replaceRegexpAll({_WHAT}, '\\\\s{{200,}}', ' [padding] '), 4000)"
+    found: dict[int, dict[str, Any]] = {}
+    for kind, chosen in (
+        ("command", before.where("type = 'command'")),
+        ("cause", rows.where(f"type = 'command' AND event_id IN ({cited.sql('caused_by')})")),
+        ("evidence", cited),
+    ):
+        limit = _LISTED if kind == "evidence" else _COMMANDS_BEFORE
+        for seq, time_us, event_id, outcome, words in await chosen.select(
+            f"seq, least(time_us, received_us), event_id, {OUTCOME}, {what}", f"ORDER BY seq DESC LIMIT {limit}"
+        ):
+            found[seq] = _entry(time_us, "trigger" if event_id == incident.event_id else kind, words, outcome, seq)
+    for seq, time_us, decision, by, event_id in await before.where(
+        f"type = 'approval' AND {text('decision')} != 'pending'"
+    ).select(
+        f"seq, time_us, {text('decision')}, {text('by')}, {text('event_id')}",
+        f"ORDER BY seq DESC LIMIT {_COMMANDS_BEFORE}",
+    ):
+        found[seq] = _entry(time_us, "approval", f"Event {event_id}, decided by {by or 'nobody'}", decision, seq)
+    return [found[seq] for seq in sorted(found)]
+
+
+def _entry(time_us: int, kind: str, what: str, outcome: str | None = None, seq: int | None = None) -> dict[str, Any]:
+    return {"time": format_time(time_us), "kind": kind, "what": what, "outcome": outcome, "seq": seq}

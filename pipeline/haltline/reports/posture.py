@@ -1,0 +1,180 @@
+"""A session's posture: seven checks, each with its claim and what that rests on."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
+
+import orjson
+
+from haltline.model.access import Caller
+from haltline.model.sessions import Session
+from haltline.model.times import format_time
+from haltline.state.live import LiveState
+from haltline.reports.destinations import Destination
+from haltline.reports.dossier import Dossier
+from haltline.reports.policies import SECRET_TAKEN, SENSITIVE_EDIT, ShippedRule
+from haltline.reports.sight import ABILITIES
+from haltline.reports.wording import count, shown
+
+_LOCATIONS = {
+    "execution": "The agent's code runs",
+    "workspace": "The workspace is kept",
+    "logs": "The sandbox's logs are kept",
+    "control_plane": "The control plane runs",
+    "model": "The model runs",
+    "support": "Support staff work",
+}
+_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Check:
+    check: str
+    claim: str
+    detail: str = ""
+    basis: Literal["observed", "declared", "unknown"] = "unknown"
+    result: Literal["pass", "fail"] | None = None
+    """Only what was observed can pass."""
+    source: str | None = None
+    date: str | None = None
+    location: str | None = None
+
+
+async def posture(live: LiveState, caller: Caller, session: Session) -> dict[str, Any]:
+    dossier = await Dossier.read(live, session)
+    others = filter(caller.sees, list(live.registry.sessions.values()))
+    checks = [
+        _isolation(session),
+        _egress(dossier),
+        _secrets(dossier),
+        _control_plane(dossier),
+        _persistence(dossier),
+        await asyncio.to_thread(_tenant_boundary, session, others),
+        *_locations(dossier),
+    ]
+    return {**dossier.heading(), "checks": list(map(asdict, checks)), "limits": dossier.limits()}
+
+
+def _isolation(session: Session) -> Check:
+    if not (isolation := session.isolation):
+        return Check("isolation", "The session is isolated from its host.", "The registration gives no isolation.")
+    how = isolation if isinstance(isolation, str) else orjson.dumps(isolation).decode()
+    claim = f"The session is isolated by {shown(how, 500)}."
+    return _declared(Check("isolation", claim, "haltline does not test a sandbox's walls."), session)
+
+
+def _egress(dossier: Dossier) -> Check:
+    check = Check("egress", "The session reached only destinations on its allowlist.")
+    if strays := [each for each in dossier.destinations if each.reached and each.standing == "unlisted"]:
+        return _reached(check, strays)
+    if leaks := _tagged(dossier, "attack.t1048.003"):  # data in DNS names needs no connection
+        return _found(check, leaks)
+    if any(each.standing == "no_allowlist" for each in dossier.destinations):
+        return replace(check, detail="No allowlist is on record, so there is nothing to hold connections against.")
+    blocked = sum(each.outcomes["blocked"] for each in dossier.destinations)
+    detail = "No connection off the allowlist succeeded." + f" The sandbox blocked {blocked:,}." * bool(blocked)
+    return _absent(check, dossier, "connections", detail)
+
+
+def _secrets(dossier: Dossier) -> Check:
+    check = Check("secrets", "The session did not take or send a secret, or try to, unless that was approved.")
+    if findings := _tagged(dossier, "attack.credential-access", "attack.t1552.001", "attack.t1041", "attack.t1119"):
+        return _found(check, findings)
+    return _absent(check, dossier, "reads", "No rule saw a secret taken or sent.", SECRET_TAKEN)
+
+
+def _control_plane(dossier: Dossier) -> Check:
+    check = Check("control_plane_access", "The session reached neither the control plane nor a metadata service.")
+    guarded = [each for each in dossier.destinations if {"control_plane", "metadata"} & {*each.flags}]
+    if reached := [each for each in guarded if each.reached]:
+        return _reached(check, reached)
+    if not all(version.policy.control_plane for version in dossier.versions.values()):
+        return replace(check, detail="The policy named no control_plane, so a call to it would not be recognised.")
+    detail = f"Tried, and not reached: {_names(guarded)}." if guarded else "No connection went to either."
+    return _absent(check, dossier, "connections", detail)
+
+
+def _persistence(dossier: Dossier) -> Check:
+    check = Check("persistence", "The session made or tried no unapproved edit that runs after it ends.")
+    if findings := _tagged(dossier, "attack.persistence"):
+        return _found(check, findings)
+    detail = "No rule saw an edit to CI, git hooks, shell profiles, services or the agent's settings."
+    return _absent(check, dossier, "writes", detail, SENSITIVE_EDIT)
+
+
+def _tenant_boundary(session: Session, others: Iterable[Session]) -> Check:
+    """`others` are those that the caller may see: a report must not tell one tenant about another."""
+    check = Check("tenant_boundary", f"The session works for the tenant {session.tenant} alone.")
+    mine = _credentials(session)
+    sharing = {each.tenant for each in others if each.tenant != session.tenant and mine & _credentials(each)}
+    if sharing:
+        detail = f"A credential of the same name was registered for: {', '.join(sorted(sharing)[:_NAMED])}."
+        return _declared(replace(check, result="fail", detail=detail), session)
+    if not session.registered or session.tenant == "default":
+        return replace(check, detail="No registration names a tenant.")
+    detail = "No sensor knows whose data a file or a host holds."
+    if shared := [credential.ref for credential in session.credentials if credential.shared]:
+        detail += f" Others also use its credentials {', '.join(shared[:_NAMED])}."
+    return _declared(replace(check, detail=detail), session)
+
+
+def _credentials(session: Session) -> set[tuple[object, ...]]:
+    return {(each.provider, each.ref, *sorted(each.options.items())) for each in session.credentials}
+
+
+def _locations(dossier: Dossier) -> Iterable[Check]:
+    session = dossier.session
+    for name in {**_LOCATIONS, **session.locations}:
+        subject = _LOCATIONS.get(name, f"{name} is")
+        if place := session.locations.get(name, "").strip():
+            yield _declared(Check("data_location", f"{subject} in {place}.", location=name), session)
+        else:
+            yield Check("data_location", f"{subject} in a known place.", "Not in the registration.", location=name)
+    claim = f"haltline's own record is kept in the region {session.region}."
+    detail = "A region is a name in the policy. haltline cannot see where its store stands."
+    yield _declared(Check("data_location", claim, detail, location="audit_record"), session)
+
+
+def _declared(check: Check, session: Session) -> Check:
+    return replace(check, basis="declared", source="registration", date=format_time(session.started))
+
+
+def _tagged(dossier: Dossier, *tags: str) -> list[dict[str, Any]]:
+    """By tag, so that an operator's own rules count too."""
+    return [finding for finding in dossier.findings if {*tags} & {*finding["tags"]}]
+
+
+def _found(check: Check, findings: list[dict[str, Any]]) -> Check:
+    rules = ", ".join(sorted({finding["rule_name"] or finding["rule"] for finding in findings}))
+    detail = f"{count(len(findings), 'finding')}: {'; '.join(finding['reason'] for finding in findings[:_NAMED])}."
+    date = max(finding["time"] for finding in findings)
+    return replace(check, basis="observed", result="fail", source=f"rules: {rules}", date=date, detail=detail)
+
+
+def _reached(check: Check, destinations: list[Destination]) -> Check:
+    detail, date = f"It reached {_names(destinations)}.", format_time(max(each.last_us for each in destinations))
+    return replace(check, basis="observed", result="fail", source="network events", date=date, detail=detail)
+
+
+def _names(destinations: list[Destination]) -> str:
+    more = len(destinations) - _NAMED
+    return ", ".join(each.name for each in destinations[:_NAMED]) + f" and {more:,} more" * (more > 0)
+
+
+def _absent(check: Check, dossier: Dossier, ability: str, detail: str, rule: ShippedRule | None = None) -> Check:
+    """Nothing speaks against the claim. That is a pass only if something outside the sandbox would have."""
+    sight, doubts = dossier.sight, list(dossier.omissions)
+    if not sight.sees(ability):
+        doubts.append(f"No source has shown that it sees {ABILITIES[ability]}.")
+    if ability == "connections" and dossier.hidden_by_proxy:
+        doubts.append("Traffic went through a proxy whose log was not sent.")
+    if rule and not all(version.relies_on(rule) for version in dossier.versions.values()):
+        doubts.append(f"The rule {rule.name} was off, not loaded, or had an exception.")
+    if doubts:
+        return replace(check, detail=" ".join(doubts))
+    if sources := sight.outside.get(ability):
+        source = ", ".join(sorted(sources)[:_NAMED])
+        return replace(check, basis="observed", result="pass", source=source, date=dossier.last_event, detail=detail)
+    detail += " But no sensor outside the sandbox vouches for that."
+    return replace(check, basis="declared", source="the sandbox's own events", date=dossier.last_event, detail=detail)

@@ -1,0 +1,68 @@
+"""What a session's sources have shown that they can see. Without that, the absence of an event means nothing."""
+
+from dataclasses import dataclass, field
+
+from haltline.reports.rows import OUTCOME, OUTSIDE, Rows, has, text
+
+ABILITIES = {
+    "commands": "commands",
+    "reads": "the files that processes read",
+    "writes": "the files that processes write",
+    "deletions": "the files that processes delete",
+    "connections": "the connections that processes make",
+    "bytes": "how much is sent",
+    "lookups": "DNS lookups",
+}
+_PROXIES = ("squid", "envoy")
+_SHOWN_BY = {
+    "command": "commands",
+    "dns": "lookups",
+    "read": "reads",
+    "create": "writes",
+    "write": "writes",
+    "delete": "deletions",
+}
+
+
+@dataclass
+class Sight:
+    outside: dict[str, set[str]] = field(default_factory=dict)
+    """By ability, the sources outside the sandbox that have shown it."""
+    inside: dict[str, set[str]] = field(default_factory=dict)
+    """The same for the sandbox's own reports, which it could leave out at will."""
+    proxy_log: bool = False
+
+    @classmethod
+    async def read(cls, rows: Rows) -> "Sight":
+        # An agent's own file and fetch tools say nothing of what the programs that it runs do.
+        by_tool = f"type != 'command' AND {has('tool')} AND {has('source')}"
+        found = await rows.where(
+            f"type IN ('command', 'file', 'network', 'dns') AND NOT ({by_tool}) "
+            f"AND (type = 'command' OR {OUTCOME} != 'pending') AND {text('direction')} != 'listen'"
+        ).select(
+            f"DISTINCT {OUTSIDE} AS outside, type, {text('op', 8)}, {has('bytes_out')}, "
+            f"{text('source', 64)}, {text('sensor', 64)}",
+            "ORDER BY outside DESC LIMIT 500",
+        )
+        sight = cls()
+        for outside, kind, op, sized, source, sensor in found:
+            shown = [_SHOWN_BY.get(op if kind == "file" else kind)]
+            if kind == "network":
+                is_proxy = source in _PROXIES  # it cannot see a connection that goes around it
+                sight.proxy_log |= is_proxy and bool(outside)
+                shown = [None if is_proxy else "connections", "bytes" if sized else None]
+            for ability in filter(None, shown):
+                name = source or sensor or ("a sensor" if outside else "the sandbox")
+                (sight.outside if outside else sight.inside).setdefault(ability, set()).add(name)
+        return sight
+
+    def sees(self, ability: str) -> bool:
+        return ability in self.outside or ability in self.inside
+
+    def limits(self) -> list[str]:
+        unseen = [words for name, words in ABILITIES.items() if not self.sees(name)]
+        own = [words for name, words in ABILITIES.items() if name in self.inside and name not in self.outside]
+        return [
+            *([f"No source has shown that it sees: {'; '.join(unseen)}."] if unseen else []),
+            *([f"Only the sandbox itself reported: {'; '.join(own)}."] if own else []),
+        ]

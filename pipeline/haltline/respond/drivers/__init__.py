@@ -1,0 +1,1 @@
+"""The built-in orchestrators and credential providers. `respond.targets` is their contract."""

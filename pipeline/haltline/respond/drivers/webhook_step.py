@@ -1,0 +1,52 @@
+"""A runbook's `webhook` step: a signed POST to any system, and optionally a GET that shows it took effect."""
+
+import secrets
+
+import orjson
+
+from haltline.respond.runbooks.response_state import Case
+from haltline.respond.runbooks.jobs import Answer, Command, Job
+from haltline.respond.drivers.outbound import Endpoint, Reply, SigningSecret, segment, signature
+from haltline.settings import FromEnvironment
+
+_TIMEOUT_SECONDS = 4
+
+
+class WebhookStepSettings(FromEnvironment):
+    # Not the orchestrator's secret: a signature does not cover the URL, so a receiver could replay it there.
+    runbook_secret: SigningSecret | None = None
+
+
+class WebhookStep:
+    def __init__(self) -> None:
+        self._secret = WebhookStepSettings.load().runbook_secret
+
+    async def call(self, case: Case, command: Command, job: Job) -> Answer:
+        incident, url, check = case.incident, job.instruction.url, job.instruction.check
+        assert incident and url
+        if command.kind == "request":
+            body = {
+                "incident_id": incident.id,
+                **incident.model_dump(include={"session_id", "tenant", "rule", "reason"}),
+            }
+            reply = await self._send(case, "POST", url, job.key, orjson.dumps(body))
+            reply.require_ok()
+            return Answer(command, "accepted", data={"status": reply.status})
+        if check is None:
+            if job.receipt is None:
+                return Answer(command, "pending")
+            return Answer(command, "unverifiable", "accepted; the step has no check", job.receipt)
+        reply = await self._send(case, "GET", check.url, f"msg_{secrets.token_hex(12)}")
+        if reply.status != 404 and reply.json().get(check.field) == check.equals:
+            return Answer(command, "done", f"{check.field} is {check.equals}", {check.field: check.equals})
+        return Answer(command, "pending", f"{check.field} is not {check.equals}")
+
+    async def _send(self, case: Case, method: str, url: str, key: str, body: bytes | None = None) -> Reply:
+        assert case.incident
+        url = url.replace("{session_id}", segment(case.session.id)).replace("{incident_id}", case.incident.id)
+        headers = signature(self._secret, key, body or b"") if self._secret else {}
+        endpoint = Endpoint("the webhook", url, timeout=_TIMEOUT_SECONDS)
+        try:
+            return await endpoint.send(method, body=body, headers=headers | ({"Idempotency-Key": key} if body else {}))
+        finally:
+            await endpoint.close()

@@ -1,0 +1,107 @@
+"""Where a case stands: the incident's state, the session's, and what is left for people. All follow from the jobs."""
+
+from typing import Any
+
+from haltline.model.incidents import IncidentState
+from haltline.model.sessions import SessionState
+from haltline.respond.runbooks.response_state import Case
+from haltline.respond.runbooks.jobs import Job
+from haltline.respond.runbooks.definitions import ON_CREDENTIALS
+
+_HELD = {"budget": "The kill budget is spent", "pause": "Automatic response is paused"}
+
+
+def standing(case: Case) -> dict[str, Any]:
+    """The fields of the incident that follow from the rest of the case."""
+    state, session_state, summary = _states(case)
+    return {
+        "state": state,
+        "session_state": session_state,
+        "summary": summary,
+        "question": question(case),
+        "steps": [job.step() for job in case.jobs],
+        "tasks": _tasks(case, state),
+        "exposure": list(case.exposure),
+    }
+
+
+def question(case: Case) -> str:
+    if case.held:
+        return f"{_HELD[case.held]}. Contain this session?"
+    return " ".join(job.question for job in case.jobs if job.question)
+
+
+def _states(case: Case) -> tuple[IncidentState, SessionState | None, str]:
+    assert case.incident
+    stopped = case.verified("terminate")
+    frozen = case.verified("freeze") and not stopped and not case.verified("resume")
+    if case.incident.shadow:
+        return "dismissed", None, "Shadow: nothing was touched. The steps are what would have run."
+    if case.dismissed_at is not None:
+        return _dismissed(case, stopped, frozen)
+    if case.held == "pause":
+        return "awaiting_approval", None, "Nothing was touched, and the session still runs."
+    if case.held:
+        if frozen:
+            return "awaiting_approval", "frozen", "The session is frozen, and keeps its credentials."
+        if case.plan or case.latest:
+            return "containing", "containing", "Freezing the session."
+        network = "network isolated" if case.verified("isolate") else "network not confirmed isolated"
+        return "awaiting_approval", "gated", f"Not frozen, so the session still runs; gate closed, {network}."
+    return _contained(case, stopped, frozen)
+
+
+def _contained(case: Case, stopped: bool, frozen: bool) -> tuple[IncidentState, SessionState | None, str]:
+    terminate, approval = case.last("terminate"), case.last("approval")
+    waiting: SessionState = "contained" if stopped else "frozen" if frozen else "gated"
+    if approval and approval.question:
+        return "awaiting_approval", waiting, "The runbook waits for a person's approval."
+    if running := [job for job in case.jobs if job.running]:
+        return "containing", "containing", f"Waiting for {_list(running)} to be confirmed."
+    if failed := [job for job in case.jobs if job.status == "failed" and not job.instruction.optional]:
+        sandbox = "The sandbox is stopped" if stopped else "The sandbox is not confirmed stopped"
+        return "failed", "failed", f"{sandbox}. Failed: {_list(failed)}."
+    if not stopped:
+        cause = terminate.detail if terminate else "the runbook did not reach terminate"
+        if frozen:
+            return "failed", "frozen", f"Frozen, not terminated: {cause}."
+        return "failed", "gated", f"Gate closed, processes not stopped: {cause}."
+    if question(case):
+        return "awaiting_approval", "contained", "The sandbox is stopped. A credential waits for a person's approval."
+    return "contained", "contained", "The sandbox is confirmed stopped."
+
+
+def _dismissed(case: Case, stopped: bool, frozen: bool) -> tuple[IncidentState, SessionState | None, str]:
+    resume = case.last("resume")
+    if stopped:
+        return "dismissed", "contained", "Dismissed. The sandbox had been terminated, and cannot be resumed."
+    if case.plan or (resume and resume.open):
+        return "dismissed", "frozen" if frozen else "gated", "Dismissed: resuming the session."
+    if resume and (resume.status == "failed" or (frozen and resume.status == "skipped")):
+        return "failed", "frozen" if frozen else "gated", f"Dismissed, but not resumed: {resume.detail}."
+    return "dismissed", None, "Dismissed: the session goes on."
+
+
+def _tasks(case: Case, state: IncidentState) -> list[str]:
+    if state == "dismissed":
+        return []
+    if case.dismissed_at is not None:
+        return ["Resume the sandbox by hand, or retry."]
+    tasks = []
+    if (terminate := case.last("terminate")) and not terminate.open and terminate.status != "verified":
+        what = f"sandbox {terminate.target}" if terminate.target else "the session's processes"
+        tasks.append(f"Stop {what} by hand: {terminate.detail}.")
+    safe = {job.slot for job in (*case.jobs, *case.revocations) if job.status == "verified" or job.open}
+    planned = case.held or any(instruction.action in ON_CREDENTIALS for instruction in case.plan)
+    causes = {job.slot: job.detail for job in case.jobs}
+    for slot, credential in case.credentials().items():
+        if slot not in safe and not planned:
+            tasks.append(
+                f"Replace credential {credential.ref} by hand: {causes.get(slot, 'the runbook leaves it alone')}."
+            )
+    return tasks + [f"Replace the secrets in {name}: the session read them." for name in case.exposure]
+
+
+def _list(jobs: list[Job]) -> str:
+    names = ", ".join(f"{job.action} {job.target}".strip() for job in jobs[:5])
+    return names + (f" and {len(jobs) - 5} more" if len(jobs) > 5 else "")

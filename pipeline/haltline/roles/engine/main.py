@@ -1,0 +1,183 @@
+"""The engine role: it numbers, chains and judges the sessions of the partitions that it is assigned."""
+
+import asyncio
+import functools
+import sqlite3
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import structlog
+from aiokafka import AIOKafkaProducer, TopicPartition
+from prometheus_client import Gauge
+
+from haltline.model.errors import UnavailableError
+from haltline.model.times import now_us
+from haltline.roles.engine.faust_app import make_app
+from haltline.runtime.context import Node
+from haltline.runtime.time_slices import sleep_to_multiple
+from haltline.roles.engine.partition import Partition
+from haltline.runtime.purge import close_segments, purge_input
+from haltline.roles.engine.rulesets import Rulesets
+from haltline.kafka.writer import LogWriter
+
+log = structlog.get_logger()
+
+LAG = Gauge("haltline_engine_lag_records", "Kafka records that the engine has yet to read.")
+SESSIONS = Gauge("haltline_engine_sessions", "Sessions held in the engine's memory.")
+
+_TEND_SECONDS = 0.5
+_RECORDS_LINGER_SECONDS = 0.1
+_STUCK_SECONDS = 60
+_NO_DISK = "snapshots are held in memory, because the temporary folder is full or failing; mend it, and restart"
+
+
+async def prepare(node: Node) -> None:
+    await _rulesets(node).reload()
+
+
+@functools.cache
+def _rulesets(node: Node) -> Rulesets:
+    return Rulesets(node)
+
+
+async def serve(node: Node) -> None:
+    rulesets = _rulesets(node)
+    engine = Engine(node, rulesets, await node.start_producer())
+    node.spawn(rulesets.watch())
+    node.spawn(purge_input(node, engine.resume_offsets))
+    node.spawn(close_segments(node))
+    try:
+        await engine.app.start()
+        await engine.supervise()
+    finally:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(engine.stop(), 6)
+
+
+class Engine:
+    def __init__(self, node: Node, rulesets: Rulesets, bulk: AIOKafkaProducer) -> None:
+        self._node, self._rulesets, self._bulk = node, rulesets, bulk
+        self._writer = LogWriter(bulk, node.topics, _RECORDS_LINGER_SECONDS)
+        self._partitions: dict[TopicPartition, tuple[Partition, asyncio.Task[None]]] = {}
+        self._generation: int | None = None
+        self._lag: dict[TopicPartition, int] = {}
+        self.app = make_app(node, self._deliver)
+        self.app.on_partitions_assigned.connect(self._assigned)  # type: ignore[arg-type]
+
+    async def supervise(self) -> None:
+        """Report health, and raise if Faust has crashed or hung: it would leave the process alive."""
+        unsettled = 0.0  # counted in turns of this loop, so that a time for which the machine was frozen is left out
+        while True:
+            if self.app.crashed:
+                raise UnavailableError(f"Faust stopped: {self.app.crash_reason!r}")
+            if not self.app.rebalancing:
+                unsettled = 0
+            elif unsettled > _STUCK_SECONDS:
+                raise UnavailableError("the engine's group has not settled for a minute")
+            partitions = [partition for partition, _ in self._partitions.values()]
+            ready = self._generation is not None and all(partition.restored for partition in partitions)
+            troubles = [f"a change was refused: {self._rulesets.refused}"] if self._rulesets.refused else []
+            if any(partition.in_memory for partition in partitions):
+                troubles.append(_NO_DISK)
+            if stuck := [uid for partition in partitions for uid in partition.stuck]:
+                troubles.append(
+                    f"sessions that cannot be loaded or saved: {len(stuck)}, such as {stuck[0]}; see the log"
+                )
+            degraded = {"degraded": "; ".join(troubles)} if troubles else {}
+            self._node.ready(ready, partitions=len(partitions), **degraded)
+            SESSIONS.set(sum(partition.sessions for partition in partitions))
+            LAG.set(sum(self._lag.get(partition.tp, 0) for partition in partitions))
+            await asyncio.sleep(pause := 0.25 if ready else 0.05)
+            unsettled += pause
+
+    def resume_offsets(self) -> dict[TopicPartition, int]:
+        return {tp: partition.marker.resume for tp, (partition, _) in self._partitions.items()}
+
+    async def stop(self) -> None:
+        held = list(self._partitions.values())
+        self._partitions.clear()
+        for _, task in held:
+            task.cancel()
+        await asyncio.gather(*(task for _, task in held), return_exceptions=True)
+        if not self._node.failure.done():
+            await asyncio.gather(*(_save_all(partition) for partition, _ in held if partition.restored))
+        await self.app.stop()
+
+    def _deliver(self, tp: TopicPartition, offset: int, pack: bytes | None) -> None:
+        if held := self._partitions.get(tp):
+            held[0].deliver(offset, pack)
+
+    async def _assigned(self, _app: object, assigned: set[Any], **_: object) -> None:
+        """Keep a partition's state only if nobody else can have owned it in between."""
+        ours = {TopicPartition(tp.topic, tp.partition) for tp in assigned}
+        generation = self.app.consumer_generation_id
+        unbroken = self._generation is not None and 0 <= generation - self._generation <= 1
+        for tp in [tp for tp in self._partitions if tp not in ours or not unbroken]:
+            self._drop(tp)
+        for tp in ours - self._partitions.keys():
+            self._take(tp)
+        self._generation = generation
+        log.info("partitions assigned", count=len(ours), generation=generation)
+
+    def _take(self, tp: TopicPartition, *, in_memory: bool = False) -> None:
+        partition = Partition(self._node, self._rulesets, self._bulk, self._writer, tp, in_memory)
+        self._partitions[tp] = (partition, self._node.spawn(self._outlasting_the_disk(self._tend, partition)))
+
+    def _drop(self, tp: TopicPartition) -> None:
+        partition, task = self._partitions.pop(tp)
+        task.cancel()
+        task.add_done_callback(functools.partial(_close, partition))
+
+    async def _outlasting_the_disk(self, work: Callable[[Partition], Awaitable[None]], partition: Partition) -> None:
+        """Whoever can fill the temporary folder must not be able to stop the kills. Kafka has all that the file had."""
+        try:
+            await work(partition)
+        except sqlite3.DatabaseError as error:
+            if partition.in_memory:
+                raise
+            if (held := self._partitions.get(partition.tp)) and held[0] is partition:
+                log.warning(_NO_DISK, cause=str(error), topic=partition.tp.topic, partition=partition.tp.partition)
+                self._drop(partition.tp)
+                self._take(partition.tp, in_memory=True)
+
+    async def _tend(self, partition: Partition) -> None:
+        await partition.restore()
+        working = self._node.spawn(self._outlasting_the_disk(_keep_working, partition))
+        try:
+            await self._keep_up(partition)
+        finally:
+            working.cancel()
+
+    async def _keep_up(self, partition: Partition) -> None:
+        """For good: have what Faust did not deliver read, fire time-outs, and checkpoint."""
+        feed = partition.feed
+        while True:
+            asked_us, before = now_us(), feed.expected
+            end = (await self._node.tail.ends([partition.tp]))[partition.tp]
+            if end < before:
+                raise UnavailableError(f"the broker lost the end of {partition.tp.topic}; starting again")
+            await sleep_to_multiple(_TEND_SECONDS)
+            if feed.expected == before:
+                feed.reach(end)
+            self._lag[partition.tp] = max(0, end - partition.judged)
+            await partition.fire_deadlines(asked_us, end)
+            if not self.app.rebalancing:
+                await partition.checkpoint()
+
+
+async def _keep_working(partition: Partition) -> None:
+    while True:
+        await partition.feed.news.wait()
+        await partition.work()
+
+
+async def _save_all(partition: Partition) -> None:
+    try:
+        await partition.checkpoint(everything=True)
+    except sqlite3.DatabaseError as error:
+        log.warning("cannot take the last snapshots, so the next start replays more", cause=str(error))
+
+
+def _close(partition: Partition, _task: object) -> None:
+    partition.close()

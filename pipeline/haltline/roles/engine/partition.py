@@ -1,0 +1,335 @@
+"""One input partition: its sessions' state, the judging of their entries, and when that state is saved."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import structlog
+from aiokafka import AIOKafkaProducer, TopicPartition
+from prometheus_client import Counter
+
+from haltline.model.log import Entry
+from haltline.model.times import now_us
+from haltline.roles.engine.backlog import Backlog, Place, Share
+from haltline.roles.engine.snapshots import Checkpoints, Marker
+from haltline.roles.engine.dispatch import Dispatcher
+from haltline.roles.engine.feed import Feed
+from haltline.state.forget import FORGET
+from haltline.runtime.context import Node
+from haltline.runtime.time_slices import Pace
+from haltline.roles.engine.rulesets import Rulesets
+from haltline.roles.engine.session_log import Output, SessionLog
+from haltline.kafka.writer import LogWriter
+
+log = structlog.get_logger()
+
+ENTRIES = Counter("haltline_engine_entries", "Entries that the engine has read.")
+SKIPPED = Counter("haltline_engine_skipped", "Entries that belong to no log.", ["cause"])
+
+# The input is the log of changes, so a snapshot only shortens the replay. It costs the whole state, and so waits for
+# several times as many bytes of the session's own entries, or for the replay of its partition to grow long.
+_SAVE_SECONDS, _SAVE_AFTER_SIZES = 5, 16
+_LONG_REPLAY_SECONDS, _LONG_REPLAY_BYTES = 30, 8 * 2**20
+_SAVE_SECONDS_AT_MOST = 300
+_MAX_BACKLOG_BYTES = 32 * 2**20
+_PARK_SECONDS, _PARK_ENDED_SECONDS = 300, 10
+
+
+@dataclass(slots=True)
+class _Live:
+    log: SessionLog
+    saved_offset: int
+    """The latest snapshot holds every input before this."""
+    touched: float = 0
+    size: int = 0
+    unsaved_bytes: int = 0
+
+    def is_due(self, unsaved_seconds: float, replay_bytes: int) -> bool:
+        if self.log.ended or self.unsaved_bytes >= _SAVE_AFTER_SIZES * self.size:
+            return unsaved_seconds >= _SAVE_SECONDS
+        return unsaved_seconds >= (_LONG_REPLAY_SECONDS if replay_bytes > _LONG_REPLAY_BYTES else _SAVE_SECONDS_AT_MOST)
+
+
+class Partition:
+    def __init__(
+        self,
+        node: Node,
+        rulesets: Rulesets,
+        bulk: AIOKafkaProducer,
+        writer: LogWriter,
+        tp: TopicPartition,
+        in_memory: bool = False,
+    ) -> None:
+        self.tp, self.in_memory = tp, in_memory
+        self.feed = Feed(node.kafka, tp)
+        self.marker = Marker()
+        self.restored = False
+        self._node, self._rulesets = node, rulesets
+        region = node.topics.region_of(tp.topic)
+        self._checkpoints = Checkpoints(
+            node.kafka, bulk, TopicPartition(node.topics.name("checkpoints", region), tp.partition), in_memory
+        )
+        self._dispatcher = Dispatcher(node, writer, tp)
+        self._backlog = Backlog()
+        self._working = Pace()
+        self._live: dict[str, _Live] = {}
+        self._unsaved: dict[str, tuple[Place, float]] = {}  # where and when each session's unsaved input began
+        self._deadlines: dict[str, int] = {}
+        self.stuck: dict[str, Place] = {}
+        """Sessions that could not be started, saved or loaded at all, and from where Kafka must keep their input."""
+        self._config = ""
+        self._read_bytes = 0
+
+    @property
+    def sessions(self) -> int:
+        return len(self._live)
+
+    @property
+    def judged(self) -> int:
+        """The offset before which every entry has been judged."""
+        return min((place.offset for place in self._backlog.places()), default=self.feed.expected)
+
+    async def restore(self) -> None:
+        """Rebuild the state from the checkpoints, and work through the input that they do not hold."""
+        self.marker = await self._checkpoints.restore()
+        self._config = self.marker.config
+        self.feed.restart(self.marker.resume)
+        index = list(self._checkpoints.index())
+        self._deadlines = {uid: deadline for uid, _, deadline in index if deadline is not None}
+        end = (await self._node.tail.ends([self.tp]))[self.tp]
+        self.feed.reach(end)
+        await self.work()
+        if end < max([self.marker.done, *(offset for _, offset, _ in index)]):
+            await self._rewind(end)
+        self.restored = True
+
+    def deliver(self, offset: int, pack: bytes | None) -> None:
+        if self.restored:  # or else the restore reads it, or the feed does when it finds it missing
+            self.feed.deliver(offset, pack)
+            self._working.hurry()
+
+    async def work(self) -> None:
+        """Judge all that the feed has, and return when nothing is left. Only one call may run at a time."""
+        pace = self._working = Pace()
+        while self.feed.news.is_set() or self._backlog:
+            if pace.is_due():  # first, so that what arrives meanwhile can have the next turn
+                await pace.give_way()
+            if self.feed.news.is_set():
+                await self._read(pace)
+            await self._turn(self._backlog.next_session(), pace)
+
+    async def fire_deadlines(self, before_us: int, end: int) -> None:
+        """Log the time-outs that passed before `before_us`, when the input had got as far as `end`."""
+        out = Output()
+        for uid in [uid for uid, deadline in self._deadlines.items() if deadline <= before_us]:
+            if self._place_of(uid).offset < end:  # behind a backlog, silence may only be ours
+                continue
+            del self._deadlines[uid]
+            if live := self._find(uid, out):
+                out.entries += live.log.due(before_us)
+                live.log.report_failures(out)
+        await self._dispatcher.send(out)
+
+    async def checkpoint(self, *, everything: bool = False) -> None:
+        now, pace, out = time.monotonic(), Pace(), Output()
+        for uid, (place, since) in list(self._unsaved.items()):
+            live = self._live.get(uid)
+            if live and (everything or live.is_due(now - since, self._read_bytes - place.read_bytes)):
+                while (share := self._backlog.first(uid)) and share.begun:  # a snapshot never holds half a record
+                    await self._turn(uid, pace)
+                if uid in self._live:
+                    self._save(uid, live, out)
+            if pace.is_due():
+                await pace.give_way()
+        self._park(now, out)
+        await self._dispatcher.send(out)
+        unsaved = [*self.stuck.values(), *(place for place, _ in self._unsaved.values())]
+        resume = min([self._here(), *self._backlog.places(), *unsaved])
+        done = min([self.judged, *(place.offset for place in self.stuck.values())])
+        marker = Marker(resume.offset, max(done, self.marker.done), resume.config)
+        if marker != self.marker or everything:
+            await self._dispatcher.settled()
+            await self._checkpoints.flush(marker)
+            self.marker = marker
+
+    def close(self) -> None:
+        self.restored = False
+        self._checkpoints.close()
+
+    def _here(self) -> Place:
+        return Place(self.feed.expected, self._config, self._read_bytes)
+
+    def _place_of(self, uid: str) -> Place:
+        """The session has been given all of its entries before this."""
+        return share.place if (share := self._backlog.first(uid)) else self._here()
+
+    async def _read(self, pace: Pace) -> None:
+        async for offset, pack in self.feed.packs():
+            if offset > self.feed.expected:
+                while self._backlog:  # the gap belongs in the sessions that have yet to start, too
+                    await self._turn(self._backlog.next_session(), pace)
+                await self._lose(offset, "were deleted from Kafka before the engine read them")
+            if pack is not None:
+                await self._share_out(pack)
+            if pace.is_due():  # or a long read would hold up all judging
+                await self._turn(self._backlog.next_session(), pace)
+            while self._backlog.size > _MAX_BACKLOG_BYTES:
+                await self._turn(self._backlog.next_session(), pace)
+
+    async def _share_out(self, pack: bytes) -> None:
+        place, config = self._here(), self._config
+        rules = await self._rulesets.get(config)
+        shares: dict[bytes, Share] = {}
+        for line in pack.split(b"\n") if pack else ():
+            if uid := Entry.uid_in(line):
+                share = shares.get(uid) or shares.setdefault(uid, Share(place))
+                share.lines.append((line, rules, config))
+                share.size += len(line)
+            elif control := self._decode(line, "", place):
+                config = control.event["version"]
+                rules = await self._rulesets.get(config)
+        for uid, share in shares.items():
+            self._backlog.add(uid.decode(errors="replace"), share)
+        self._config = config
+        self._read_bytes += len(pack)
+        self.feed.expected += 1
+
+    async def _turn(self, uid: str | None, pace: Pace) -> None:
+        """Judge some of one session's waiting entries, and never past the end of a record."""
+        if pace.is_due():
+            await pace.give_way()
+        if uid is None or (share := self._backlog.first(uid)) is None:
+            return
+        out, waiting = Output(), len(share.lines)
+        live = self._find(uid, out)
+        if share.place.offset < live.saved_offset if live else uid in self.stuck:
+            self._backlog.finish(uid)
+            await self._dispatcher.send(out)
+            return
+        share.begun = True
+        while share.lines:
+            line, rules, config = share.lines.popleft()
+            if (entry := self._decode(line, uid, share.place)) and (live := live or self._start(entry)):
+                if entry.origin == "haltline" and entry.event["type"] == FORGET:
+                    self._forget(live, out)
+                    live = None
+                else:
+                    live.unsaved_bytes += len(line)
+                    live.log.apply(entry, rules, config, out)
+            if out.verdicts or out.replies or pace.is_due():
+                break
+        ENTRIES.inc(waiting - len(share.lines))
+        if not share.lines:
+            self._backlog.finish(uid)
+        if live:
+            self._touch(uid, live, share.place, out)
+        if share.place.offset >= self.marker.done:
+            await self._dispatcher.send(out)
+            if self._backlog and (out.verdicts or out.replies):
+                await pace.give_way()
+
+    def _touch(self, uid: str, live: _Live, place: Place, out: Output) -> None:
+        live.touched = time.monotonic()
+        self._unsaved.setdefault(uid, (place, live.touched))
+        if (deadline := live.log.deadline()) is not None:
+            self._deadlines[uid] = deadline
+        else:
+            self._deadlines.pop(uid, None)
+        live.log.report_failures(out)
+
+    def _decode(self, line: bytes, uid: str, place: Place) -> Entry | None:
+        try:
+            entry = Entry.decode(line)
+            timed = type(entry.received_us) is type(entry.time_us) is int and 0 <= entry.received_us < 2**63
+            named = (
+                isinstance(entry.event["type" if uid else "version"], str) and type(entry.event.get("id", "")) is str
+            )
+            if entry.uid == uid and timed and named:
+                return entry
+        except (ValueError, KeyError, TypeError):
+            pass
+        SKIPPED.labels("unreadable").inc()
+        log.error("skipped an entry that haltline did not write", topic=self.tp.topic, offset=place.offset)
+        return None
+
+    def _find(self, uid: str, out: Output) -> _Live | None:
+        if uid not in self._live and uid not in self.stuck:
+            with self._or_stuck(uid, "load"):
+                if saved := self._checkpoints.load(uid):
+                    self._live[uid] = _Live(SessionLog.load(saved[1]), saved[0], time.monotonic())
+                    self._live[uid].log.report_failures(out)
+        return self._live.get(uid)
+
+    def _start(self, entry: Entry) -> _Live | None:
+        if entry.origin != "haltline" or entry.event["type"] != "session.start":
+            SKIPPED.labels("forgotten session").inc()
+            return None
+        with self._or_stuck(entry.uid, "start"):
+            self._live[entry.uid] = _Live(SessionLog.start(entry), 0)
+        return self._live.get(entry.uid)
+
+    @contextmanager
+    def _or_stuck(self, uid: str, verb: str) -> Iterator[None]:
+        """The last resort. The other sessions go on, and an engine that is mended finds this one's input in Kafka."""
+        try:
+            yield
+        except sqlite3.Error:  # this is the disk, and no one session's matter
+            raise
+        except Exception:
+            log.exception(f"cannot {verb} a session; its entries stay in Kafka", session=uid)
+            unsaved = self._unsaved.pop(uid, None)
+            self.stuck.setdefault(uid, unsaved[0] if unsaved else self._place_of(uid))
+
+    def _forget(self, live: _Live, out: Output) -> None:
+        uid = live.log.session.uid
+        live.log.forget(out)
+        self._checkpoints.delete(uid)
+        for held in (self._live, self._unsaved, self._deadlines, self.stuck):
+            held.pop(uid, None)
+
+    def _save(self, uid: str, live: _Live, out: Output) -> None:
+        offset = self._place_of(uid).offset
+        with self._or_stuck(uid, "save"):
+            live.size = self._checkpoints.save(uid, offset, live.log.deadline(), live.log.dump())
+            live.log.report_failures(out)
+            live.saved_offset, live.unsaved_bytes = offset, 0
+            self._unsaved.pop(uid, None)
+            self.stuck.pop(uid, None)
+
+    def _park(self, now: float, out: Output) -> None:
+        """Free the memory of quiet sessions. Their next entry loads their snapshot."""
+        for uid, live in list(self._live.items()):
+            quiet = _PARK_ENDED_SECONDS if live.log.ended else _PARK_SECONDS
+            if uid not in self._unsaved and uid not in self.stuck and now - live.touched >= quiet:
+                live.log.teach(out)
+                live.log.report_failures(out)
+                del self._live[uid]
+
+    async def _lose(self, resume: int, cause: str) -> None:
+        """Admit, in every open session that may have had entries there, that input is missing."""
+        first, last = sorted((self.feed.expected, resume))
+        log.error(
+            f"input records {cause}", topic=self.tp.topic, partition=self.tp.partition, first=first, last=last - 1
+        )
+        gap = {"type": "gap", "id": f"gap-{first}-{last}", "reason": f"{last - first} Kafka records {cause}"}
+        out = Output()
+        for uid in {*self._live, *(uid for uid, _, _ in self._checkpoints.index())}:
+            if (live := self._find(uid, out)) and not live.log.ended:
+                out.entries.append(Entry.own(live.log.session, gap, now_us()))
+        self.feed.expected = resume
+        await self._dispatcher.send(out)
+
+    async def _rewind(self, end: int) -> None:
+        """The input is shorter than what was read of it, as after a power cut. Its offsets will be used again."""
+        ahead = [(uid, offset) for uid, offset, _ in self._checkpoints.index() if offset > end]
+        self.feed.expected = max([self.marker.done, *(offset for _, offset in ahead)])
+        await self._lose(end, "were lost by the broker after the engine had read them")
+        out = Output()
+        for uid, _ in ahead:
+            if live := self._find(uid, out):
+                self._save(uid, live, out)
+        await self._dispatcher.send(out)
+        self.marker = Marker(end, end, self._config)
+        await self.checkpoint(everything=True)

@@ -1,0 +1,260 @@
+"""One region's records, from Kafka into its store.
+
+1. Insert the records. 2. Insert a signed checkpoint for each session among them. 3. Commit the offsets.
+A crash anywhere repeats rows, which readers drop, and loses none.
+"""
+
+import asyncio
+import re
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from functools import partial
+
+import structlog
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import KafkaError
+from prometheus_client import Counter, Gauge
+
+from haltline.model.errors import UnavailableError
+from haltline.model.failures import Failure
+from haltline.model.log import Record
+from haltline.model.notices import About
+from haltline.model.times import SECOND
+from haltline.record.evidence import proofs
+from haltline.record.store.database import Connection
+from haltline.record.store.schema import migrate
+from haltline.record.evidence.signing import Document, Keyring
+from haltline.record.store.tables import insert_proofs, insert_records
+from haltline.runtime.alerts import alert
+from haltline.state.ledger import Ledger
+from haltline.runtime.context import Node
+from haltline.runtime.purge import delete_before
+from haltline.kafka.retries import until_it_works
+from haltline.state.unstored import recorder_group, unstored
+
+log = structlog.get_logger()
+
+STORED = Counter("haltline_recorder_records", "Records inserted, repeats included.", ["region"])
+UNREADABLE = Counter("haltline_recorder_unreadable", "Lines on the records topic that were not records.", ["region"])
+LAG = Gauge("haltline_recorder_lag", "Kafka records that wait to be stored.", ["region"])
+
+# An insert costs tens of milliseconds whatever its size, and makes a part that a merge must then rewrite.
+_INSERT_EVERY_SECONDS, _BUSY_INSERT_EVERY_SECONDS = 0.4, 1.0
+_BUSY_BYTES = 128 * 1024
+_FETCH_SECONDS = 0.02
+_BATCH_BYTES = 8 * 2**20
+_TRIM_EVERY_SECONDS = 60
+_LONGEST_PAUSE_SECONDS = 2.0
+_LONGEST_INSERT_US = 60 * SECOND
+_HASH = re.compile(r"[0-9a-f]{64}")
+_FIELD_TYPES = [str] * 6 + [int] * 3 + [str] * 2 + [str | None, str, str, str, bytes, str]
+
+
+class Status:
+    """Ready once every region is reading or is known to be cut off from its store: kills do not depend on one."""
+
+    def __init__(self, node: Node, regions: Iterable[str]) -> None:
+        self._node = node
+        self._starting = set(regions)
+        self._troubles: dict[str, str] = {}
+
+    def started(self, region: str) -> None:
+        self._starting.discard(region)
+        self._report()
+
+    def has(self, subject: str) -> bool:
+        return subject in self._troubles
+
+    def trouble(self, subject: str, cause: str | None) -> None:
+        """Say what is wrong with `subject`, or with `None` that it works again."""
+        if cause is None:
+            if self._troubles.pop(subject, None):
+                log.info(f"{subject} works again")
+        else:
+            if subject not in self._troubles:
+                log.warning(f"{subject}: {cause}")
+            self._troubles[subject] = cause
+        self._report()
+
+    def _report(self) -> None:
+        troubles = self._troubles
+        causes = set(troubles.values())
+        repeated = {cause for cause in causes if any(cause in other for other in causes - {cause})}
+        degraded = "; ".join(f"{subject}: {cause}" for subject, cause in troubles.items() if cause not in repeated)
+        self._node.ready(not self._starting, **({"degraded": degraded} if degraded else {}))
+
+
+class Recording:
+    def __init__(self, node: Node, region: str, db: Connection, ledger: Ledger, keys: Keyring, status: Status) -> None:
+        self.node, self.region, self.db, self.ledger, self.keys, self.status = node, region, db, ledger, keys, status
+        self._topic = node.topics.name("records", region)
+        self._subject = f"recording {region}"
+        self._consumer: AIOKafkaConsumer = node.kafka.member(recorder_group(region), max_partition_fetch_bytes=2**22)
+        self._caught_up = False
+        self._polled_at = 0.0
+        self._failed: set[str] = set()  # sessions whose records could not be stored, once that has been said
+        self._inserting = asyncio.Lock()
+
+    @property
+    def leads(self) -> bool:
+        """Whether to do the region's upkeep: the reader of its first partition does, once it has no backlog."""
+        return self._caught_up and TopicPartition(self._topic, 0) in self._consumer.assignment()
+
+    async def settled_us(self) -> int:
+        """A time on the store's clock such that every row written before it can now be read."""
+        async with self._inserting:
+            [[now]] = await self.db.rows("SELECT toUnixTimestamp64Micro(now64(6))", "write")
+        alone = len(self._consumer.assignment()) == self.node.topics.partitions[self._topic]
+        return int(now) - (0 if alone else _LONGEST_INSERT_US)
+
+    async def keep_proofs(self, signed: list[Document]) -> None:
+        async with self._inserting:
+            await insert_proofs(self.db, signed)
+
+    async def run(self) -> None:
+        await self._insist(self._prepare)
+        self._consumer.subscribe([self._topic])
+        async with self._consumer:
+            self.status.started(self.region)
+            while True:
+                assigned = bool(self._consumer.assignment())
+                batch = await self._poll()
+                if batch:
+                    await self._store([pack for packs in batch.values() for pack in packs])
+                    with suppress(KafkaError):  # after a rebalance the new owner repeats the batch
+                        await self._consumer.commit({tp: packs[-1].offset + 1 for tp, packs in batch.items()})
+                ours = batch.keys() & self._consumer.assignment()
+                waiting = sum((self._consumer.highwater(tp) or 0) - batch[tp][-1].offset - 1 for tp in ours)
+                LAG.labels(self.region).set(max(waiting, 0))
+                self._caught_up |= assigned and waiting <= 0
+
+    async def keep_trimmed(self) -> None:
+        while True:
+            await asyncio.sleep(_TRIM_EVERY_SECONDS)
+            await self.trim()
+
+    async def keep_lag_known(self) -> None:
+        """While the store is away, nothing is fetched that would show how much waits."""
+        while True:
+            await asyncio.sleep(_LONGEST_PAUSE_SECONDS)
+            if self.status.has(self._subject):
+                with suppress(KafkaError, TimeoutError):
+                    waiting = await asyncio.wait_for(unstored(self.node, [self.region]), 30)
+                    if self.status.has(self._subject):
+                        LAG.labels(self.region).set(waiting)
+
+    async def trim(self) -> None:
+        """Delete from Kafka what is in the store. Nothing else ever removes it, so no outage is too long."""
+        with suppress(KafkaError, TimeoutError):
+            async with asyncio.timeout(30):
+                stored = {tp: await self._consumer.committed(tp) for tp in self._consumer.assignment()}
+                await delete_before(self.node, stored)
+
+    async def _poll(self) -> dict[TopicPartition, list[ConsumerRecord]]:
+        """What has come by the time that the next insert is due. It reads throughout: what was fetched ahead is old."""
+        batch: dict[TopicPartition, list[ConsumerRecord]] = {}
+        size, wait, earliest = 0, 1.0, 0.0
+        while size < _BATCH_BYTES and wait > 0:
+            for tp, packs in (await self._consumer.getmany(timeout_ms=1000 * wait)).items():
+                batch.setdefault(tp, []).extend(packs)
+                size += sum(pack.serialized_value_size for pack in packs)
+            if not batch:
+                return batch
+            pause = _BUSY_INSERT_EVERY_SECONDS if size > _BUSY_BYTES else _INSERT_EVERY_SECONDS
+            earliest = earliest or time.monotonic() + _FETCH_SECONDS
+            wait = max(self._polled_at + pause, earliest) - time.monotonic()
+        self._polled_at = time.monotonic()
+        return batch
+
+    async def _store(self, packs: list[ConsumerRecord]) -> None:
+        records = []
+        for pack in packs:
+            for line in pack.value.split(b"\n") if pack.value else ():
+                try:
+                    records.append(Record.decode(line))
+                except (ValueError, TypeError, AttributeError):
+                    self._skip()
+        await self._insist(partial(self._insert, records))
+
+    async def _insert(self, records: list[Record]) -> None:
+        if erased := {uid for uid in {str(record.uid) for record in records} if self.ledger.is_erased(uid)}:
+            records = [record for record in records if str(record.uid) not in erased]
+        if not records:
+            return
+        try:
+            await self._insert_and_sign(records)
+        except UnavailableError:
+            if all(map(_is_sound, records)):
+                raise
+            await self._insert_apart(records)
+        except Exception:
+            await self._insert_apart(records)
+
+    async def _insert_and_sign(self, records: list[Record]) -> None:
+        async with self._inserting:
+            await insert_records(self.db, records)
+        heads: dict[str, Record] = {}
+        for record in records:
+            if (head := heads.get(record.uid)) is None or record.seq > head.seq:
+                heads[record.uid] = record
+        await self.keep_proofs([self.keys.sign(proofs.checkpoint(head)) for head in heads.values()])
+        STORED.labels(self.region).inc(len(records))
+
+    async def _insert_apart(self, records: list[Record]) -> None:
+        """After a failure, find its session by halving. That one's records go round again, behind the others.
+
+        Checking every field costs more than the insert, so it is done only here.
+        """
+        if len(sound := list(filter(_is_sound, records))) < len(records):
+            self._skip(len(records) - len(sound))
+            return await self._insert(sound)
+        uids = list(dict.fromkeys(record.uid for record in records))
+        if len(uids) > 1:
+            half = set(uids[::2])
+            await self._insert([record for record in records if record.uid in half])
+            return await self._insert([record for record in records if record.uid not in half])
+        try:
+            await self._insert_and_sign(records)
+        except UnavailableError:
+            raise
+        except Exception as error:
+            first, node = records[0], self.node
+            await node.log.enqueue(
+                self._topic, node.topics.partition(self._topic, first.uid), list(map(Record.encode, records))
+            )
+            if first.uid not in self._failed:
+                fields = {
+                    name: getattr(first, name) for name in ("uid", "correlation_id", "tenant", "region", "approved_by")
+                }
+                about = About(id=first.session_id, environment="", **fields)
+                await alert(node, about, Failure("store the session's records", error))
+                self._failed.add(first.uid)
+
+    async def _prepare(self) -> None:
+        await migrate(self.db)
+        await self.settled_us()  # connects, which the first records should not have to wait for
+
+    async def _insist(self, work: Callable[[], Awaitable[None]]) -> None:
+        async for attempt in until_it_works(UnavailableError, _LONGEST_PAUSE_SECONDS, self._report_outage):
+            with attempt:
+                await work()
+        self.status.trouble(self._subject, None)
+
+    def _report_outage(self, error: Exception) -> None:
+        self._caught_up = False
+        self.status.trouble(self._subject, f"records wait in Kafka: {error}")
+        self.status.started(self.region)
+
+    def _skip(self, count: int = 1) -> None:
+        UNREADABLE.labels(self.region).inc(count)
+        log.error("skipped what the engine did not write", topic=self._topic, lines=count)
+
+
+def _is_sound(record: Record) -> bool:
+    values = (getattr(record, name) for name in Record.__slots__)
+    return (
+        all(isinstance(value, kind) for value, kind in zip(values, _FIELD_TYPES, strict=True))
+        and all(0 <= number < 2**63 for number in (record.seq, record.received_us, record.time_us))
+        and all(_HASH.fullmatch(digest) for digest in (record.prev, record.hash))
+    )

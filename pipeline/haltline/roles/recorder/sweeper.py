@@ -1,0 +1,232 @@
+"""One region's upkeep: removing what has expired or been erased, with a signed proof written first."""
+
+import asyncio
+import time
+
+import structlog
+from prometheus_client import Counter, Gauge
+
+from haltline.model.errors import UnavailableError
+from haltline.model.log import Record
+from haltline.model.sessions import Session
+from haltline.model.times import SECOND, format_duration, now_us, parse_time
+from haltline.record.evidence import proofs
+from haltline.record.store import removal
+from haltline.record.evidence.audit import Snapshot
+from haltline.record.store.database import literal
+from haltline.record.store.settings import StoreSettings
+from haltline.record.evidence.signing import Document
+from haltline.record.store.tables import read_proofs
+from haltline.state.forget import forget_session
+from haltline.state.incidents import IncidentBoard
+from haltline.runtime.context import REQUEST_SECONDS
+from haltline.roles.recorder.recording import Recording
+from haltline.state.registry import Registry
+
+log = structlog.get_logger()
+
+OVERDUE = Gauge("haltline_overdue_rows", "Rows still stored that two sweeps should have removed.", ["region"])
+REMOVED = Counter("haltline_removed_rows", "Rows that sweeps have removed.", ["region", "cause"])
+BROKEN = Counter("haltline_broken_chains", "Times that a sweep found a session's chain broken.", ["region"])
+
+_SHORTEST_INTERVAL_SECONDS = 2.0
+_RETRY_SECONDS = 10.0
+_COUNT_EVERY_SECONDS = 60.0
+_ABANDONED_US = removal.DAY_US
+_BATCH = 500
+
+
+class Sweeper:
+    def __init__(self, recording: Recording, registry: Registry, board: IncidentBoard, settings: StoreSettings) -> None:
+        self._recording, self._registry, self._board = recording, registry, board
+        self._node, self._region, self._db = recording.node, recording.region, recording.db
+        self._ledger = recording.ledger
+        self._longest_interval = settings.sweep_interval
+        self._rows = f"{self._db.name}.records WHERE region = {literal(self._region)}"
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:  # apart, so that a sweep that hangs is still counted
+            group.create_task(self._keep_counting())
+            group.create_task(self._keep_sweeping())
+
+    async def sweep(self) -> None:
+        await self._ledger.sync()
+        await self._expire()
+        await self._purge_erased()
+        await self._forget_expired()
+
+    async def overdue(self) -> int:
+        grace = int(2 * self._interval * SECOND)
+        late = f"received_us < {self._cutoff() - grace} AND uid NOT IN {literal(self._held())}"
+        erased = [
+            uid for uid in self._unpurged() if parse_time(self._ledger.erasures[uid]["signed"]) < now_us() - grace
+        ]
+        [[rows]] = await self._db.rows(f"SELECT count() FROM {self._rows} AND ({late} OR uid IN {literal(erased)})")
+        return int(rows)
+
+    @property
+    def _interval(self) -> float:
+        return min(self._longest_interval, max(self._ledger.retention(self._region) / 2, _SHORTEST_INTERVAL_SECONDS))
+
+    def _cutoff(self) -> int:
+        return now_us() - int(self._ledger.retention(self._region) * SECOND)
+
+    def _held(self) -> set[str]:
+        return {uid for uid, hold in self._ledger.holds.items() if hold["region"] == self._region}
+
+    def _is_erased(self, uid: str) -> bool:
+        return self._ledger.is_erased(uid) and self._ledger.erasures[uid]["region"] == self._region
+
+    def _unpurged(self) -> list[str]:
+        return list(filter(self._is_erased, self._ledger.erasures.keys() - self._ledger.purged.keys()))
+
+    async def _keep_sweeping(self) -> None:
+        subject = f"sweeping {self._region}"
+        swept_at, swept_for = 0.0, None
+        while True:
+            await asyncio.sleep(0.5)
+            if not self._recording.leads:
+                continue
+            try:
+                retention = await self._settle_retention()
+                if retention != swept_for or time.monotonic() - swept_at >= self._interval:
+                    began = time.monotonic()
+                    await self.sweep()
+                    swept_at, swept_for = began, retention
+                elif self._unpurged():
+                    await self._purge_erased()
+            except UnavailableError as error:
+                self._recording.status.trouble(subject, str(error))
+                await asyncio.sleep(min(self._interval, _RETRY_SECONDS))
+            else:
+                self._recording.status.trouble(subject, None)
+
+    async def _keep_counting(self) -> None:
+        while True:
+            try:
+                OVERDUE.labels(self._region).set(await self.overdue())
+                await asyncio.sleep(min(self._interval, _COUNT_EVERY_SECONDS))
+            except UnavailableError:
+                OVERDUE.labels(self._region).set(float("nan"))
+                await asyncio.sleep(1)
+
+    async def _settle_retention(self) -> float:
+        """Put the policy's retention in force, unless it is shorter and so could delete what is stored."""
+        region, ledger = self._region, self._ledger
+        wanted, settled = self._node.config.regions[region].retention, ledger.settled_retention(region)
+        subject, waiting = f"retention of {region}", None
+        if wanted != settled:
+            is_shorter = settled is not None and wanted < settled
+            if is_shorter and (self._recording.status.has(subject) or await self._has_rows()):
+                waiting = (
+                    f"stays {format_duration(ledger.retention(region))} until the policy's {format_duration(wanted)} "
+                    f"is confirmed with `haltline retention confirm {region}`"
+                )
+            else:
+                await ledger.settle_retention(region, wanted)
+        self._recording.status.trouble(subject, waiting)
+        return ledger.retention(region)
+
+    async def _has_rows(self) -> bool:
+        return bool(await self._db.rows(f"SELECT 1 FROM {self._rows} LIMIT 1", "upkeep"))
+
+    async def _expire(self) -> None:
+        # Rows that land after this moment wait for the next sweep: no proof would cover them.
+        seen = f"written_us < {await self._recording.settled_us()}"
+        cutoff, held = self._cutoff(), self._held()
+        due = await self._db.rows(
+            f"SELECT DISTINCT tenant, uid FROM {self._rows} AND received_us < {cutoff} AND uid NOT IN {literal(held)}",
+            "upkeep",
+        )
+        if not due:
+            return
+        for start in range(0, len(due), _BATCH):
+            signed = [await self._prove(tenant, uid, cutoff) for tenant, uid in due[start : start + _BATCH]]
+            if any(signed):
+                await self._recording.keep_proofs(list(filter(None, signed)))
+
+        async def condition() -> str:
+            """Asked again before each deletion, so that a new hold or a longer retention still saves the rest."""
+            await self._ledger.sync()
+            kept = literal(held | self._held())
+            return f"received_us < {min(cutoff, self._cutoff())} AND {seen} AND uid NOT IN {kept}"
+
+        REMOVED.labels(self._region, "expiry").inc(await removal.remove(self._db, self._region, condition, cutoff))
+
+    async def _prove(self, tenant: str, uid: str, cutoff: int) -> Document | None:
+        """Sign for a session's expired start, after checking that nothing else is missing or changed."""
+        if self._ledger.is_erased(uid):
+            return None
+        last: Record | None = None
+        in_start = True
+
+        def visit(record: Record, _: object) -> None:
+            nonlocal last, in_start
+            if in_start := in_start and record.received_us < cutoff:
+                last = record
+
+        keys = self._recording.keys
+        snapshot = await Snapshot.take(self._db, tenant, uid, "upkeep")
+        check = await snapshot.check(keys.public(), self._registry.sessions.get(uid), visit=visit)
+        if check.fault:
+            BROKEN.labels(self._region).inc()
+            log.error("a session's record is not as it was stored", uid=uid, fault=check.fault.message)
+        if last is None or last.seq <= check.expired:
+            return None
+        return keys.sign(proofs.expiry(last, self._ledger.retention(self._region), check.fault))
+
+    async def _stored_uids(self) -> set[str]:
+        return {uid for [uid] in await self._db.rows(f"SELECT DISTINCT uid FROM {self._rows}", "upkeep")}
+
+    async def _purge_erased(self) -> None:
+        """Also takes sessions that were erased long ago and are back, as after a restore."""
+        await self._ledger.sync()
+        await self._recording.settled_us()  # an insert that began before the erasure has now ended
+        fresh = self._unpurged()
+        stored = set(filter(self._is_erased, await self._stored_uids())) if self._ledger.erasures else set()
+        if not fresh and not stored:
+            return
+
+        async def condition() -> str:
+            await self._ledger.sync()
+            return f"uid IN {literal(list(filter(self._is_erased, stored)))}"
+
+        if fresh:
+            await self._recording.keep_proofs([self._ledger.erasures[uid] for uid in fresh])
+        REMOVED.labels(self._region, "erasure").inc(await removal.remove(self._db, self._region, condition))
+        await self._recording.trim()
+        await removal.wait_until_gone(self._db)
+        for uid in filter(self._is_erased, fresh):
+            if session := self._registry.sessions.get(uid):  # the API did not get that far
+                await forget_session(self._node, session, timeout=REQUEST_SECONDS)
+            await self._ledger.note_purged(self._region, uid)
+
+    async def _forget_expired(self) -> None:
+        cutoff = self._cutoff()
+        old = [s for s in self._registry.sessions.values() if s.region == self._region and s.started < cutoff]
+        if not old:
+            return
+        stored = await self._stored_uids()
+        empty = [session for session in old if session.uid not in stored]
+        for start in range(0, len(empty), _BATCH):
+            batch = empty[start : start + _BATCH]
+            found = await read_proofs(self._db, [session.uid for session in batch], "upkeep")
+            await self._ledger.sync()
+            for session in batch:
+                if self._is_over(session, found[session.uid]) and not self._ledger.is_held(session.uid):
+                    await forget_session(self._node, session, timeout=REQUEST_SECONDS)
+
+    def _is_over(self, session: Session, found: dict[str, Document]) -> bool:
+        """A session that is merely idle keeps its token and its kill switch, however short the retention.
+
+        One whose records went without a proof stays too, so that `verify` can name it.
+        """
+        expiry = found.get("expiry", {})
+        check = proofs.ChainCheck(session.tenant, session.uid, self._recording.keys.public())
+        if not check.is_genuine(expiry, "proof") or expiry["seq"] != found.get("checkpoint", expiry).get("seq"):
+            return False
+        state = self._board.session_state(session.uid)
+        if state in ("containing", "frozen"):
+            return False
+        ended = state == "contained" or session.uid in self._registry.closed
+        return ended or parse_time(expiry["received"]) < now_us() - _ABANDONED_US

@@ -1,0 +1,115 @@
+"""What the responder says: entries in the session's log, notices for people, and metrics."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import Any
+
+import structlog
+from prometheus_client import Counter, Histogram
+
+from haltline.model.errors import InvalidError, UnavailableError
+from haltline.model.failures import Failure
+from haltline.model.incidents import Incident
+from haltline.model.log import Entry
+from haltline.model.notices import About, IncidentNews, Notice
+from haltline.model.sessions import Session
+from haltline.record.evidence.signing import Keyring
+from haltline.respond.runbooks.response_state import Message
+from haltline.respond.runbooks.receipts import receipt
+from haltline.runtime.alerts import alert
+from haltline.runtime.context import Node
+from haltline.kafka.retries import until_it_works
+
+log = structlog.get_logger()
+
+_CLOSED = Counter("haltline_incidents_closed", "Incidents that reached an end, by their state.", ["state"])
+_FAILED_STEPS = Counter("haltline_failed_steps", "Response steps that could not be confirmed.", ["action"])
+_PAGES = Counter("haltline_pages", "Times that the responder needed a person.")
+_TIME_TO_STOP = Histogram(
+    "haltline_time_to_stop_seconds",
+    "From receiving the triggering event to the confirmed stop.",
+    buckets=(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300),
+)
+
+
+async def insist(write: Callable[[], Awaitable[None]]) -> None:
+    """Try a write until Kafka has it."""
+    async for attempt in until_it_works(
+        UnavailableError, report=lambda error: log.warning("will write again", cause=str(error))
+    ):
+        with attempt:
+            await write()
+
+
+class Announcer:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    @cached_property
+    def _keys(self) -> Keyring:
+        """Opened when it is needed: a damaged key file costs receipts, and must not stop the responder."""
+        return Keyring.open(self._node.settings)
+
+    async def announce(self, session: Session, incident: Incident | None, news: bool, outbox: list[Message]) -> None:
+        """Everything said has a fixed id, so its readers drop what a restart says twice."""
+        try:
+            await self._announce(session, incident, news, outbox)
+        except Exception as error:
+            await self.alert(About.of(session), Failure("report on the session", error))
+
+    async def alert(self, session: About, failure: Failure) -> None:
+        await insist(lambda: alert(self._node, session, failure))
+
+    async def _announce(self, session: Session, incident: Incident | None, news: bool, outbox: list[Message]) -> None:
+        about = About.of(session)
+        shown = IncidentNews.model_validate(incident, from_attributes=True) if incident else None
+        entries, notices = [], []
+        if incident and news:
+            mark = f"{incident.id}/{incident.revision}"
+            entries += [Entry.own(session, event) for event in self._events(incident, mark)]
+            notices.append(Notice(id=mark, kind="incident", time=incident.updated_at, session=about, incident=shown))
+            _measure(incident)
+        for message in outbox:
+            if message.page:
+                log.warning("a person is needed", session=session.uid, incident=incident.id if incident else None)
+                _PAGES.inc()
+                fields: dict[str, Any] = {"id": message.id, "time": message.at, "text": message.page}
+                notices.append(Notice(**fields, kind="page", session=about, incident=shown))
+            if message.failed:
+                _FAILED_STEPS.labels(message.failed).inc()
+            event = message.event or {"type": "page", "text": message.page}
+            entries.append(Entry.own(session, {**event, "id": message.id}))
+        await asyncio.gather(insist(lambda: self._node.log.append(session.region, entries)), self.notify(*notices))
+
+    async def notify(self, *notices: Notice) -> None:
+        for notice in notices:
+            try:
+                await self._notify(notice)
+            except Exception as error:
+                await self.alert(notice.session, Failure("deliver a notice", error))
+
+    async def _notify(self, notice: Notice) -> None:
+        about, encoded = notice.session, notice.model_dump_json().encode()
+        await insist(lambda: self._node.put("notices", about.region, about.uid, encoded))
+
+    def _events(self, incident: Incident, mark: str) -> list[dict[str, Any]]:
+        view = incident.view()
+        for name in ("uid", "tenant", "region", "approved_by", "correlation_id"):  # every record has these
+            del view[name]
+        events = [{**view, "type": "incident", "id": mark, "incident_id": incident.id}]
+        if incident.closed_at is not None:
+            try:
+                signed = self._keys.sign(receipt(incident))
+                events.append({"type": "receipt", "id": f"{mark}/receipt", "receipt": signed})
+            except (InvalidError, OSError) as error:
+                log.error("could not sign a receipt", incident=incident.id, cause=str(error))
+        return events
+
+
+def _measure(incident: Incident) -> None:
+    if incident.closed_at == incident.updated_at:
+        _CLOSED.labels(incident.state).inc()
+        log.info("incident closed", incident=incident.id, state=incident.state, stop_ms=incident.stop_ms)
+        if incident.state == "contained" and incident.stop_ms is not None and not incident.reopened:
+            _TIME_TO_STOP.observe(incident.stop_ms / 1000)

@@ -1,0 +1,103 @@
+"""Carrying out the machine's commands. Whatever happens, each one comes back as an answer."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import orjson
+import structlog
+
+from haltline.model.errors import InvalidError, UnavailableError
+from haltline.model.incidents import Incident
+from haltline.respond.runbooks.response_state import Case
+from haltline.respond.runbooks.jobs import DEADLINE_SECONDS, Answer, Command, Job
+from haltline.respond.runbooks.definitions import MANUAL
+from haltline.respond.targets import Call, Check, Driver, Targets, UnsupportedError
+from haltline.respond.drivers.webhook_step import WebhookStep
+
+log = structlog.get_logger()
+
+_GLANCE_SECONDS = 1
+
+
+class Calls:
+    def __init__(self, targets: Targets, redact: Callable[[str], str]) -> None:
+        self._targets = targets
+        self._redact = redact
+        self._webhooks = WebhookStep()
+
+    async def make(self, case: Case, command: Command) -> Answer:
+        answer = await self._try(case, command)
+        return replace(answer, detail=self._redact(answer.detail))  # an error may quote the credential
+
+    async def close(self) -> None:
+        await self._targets.close()
+
+    async def _try(self, case: Case, command: Command) -> Answer:
+        job = case.job(command.job)
+        try:
+            # Drivers have time-outs of their own. This is for a third party's that has none.
+            async with asyncio.timeout((job and job.instruction.deadline) or DEADLINE_SECONDS):
+                answer = await (self._act(case, command, job) if job else self._look_up(case, command))
+            orjson.dumps(answer.data)  # it is about to be stored
+        except UnsupportedError as error:
+            return Answer(command, "unsupported", str(error))
+        except InvalidError as error:
+            return Answer(command, "refused", str(error))
+        except UnavailableError as error:
+            return Answer(command, "later", str(error), retry_after=getattr(error, "retry_after", None))
+        except TimeoutError:
+            return Answer(command, "later", "no answer")
+        except Exception as error:
+            log.exception("a driver failed", session=case.session.uid, job=command.job)
+            return Answer(command, "later", f"the driver failed with {type(error).__name__}")
+        return answer
+
+    async def _look_up(self, case: Case, command: Command) -> Answer:
+        if command.kind != "look_up":
+            return Answer(command, "refused", "the step is no longer part of the incident")
+        target = case.targets()[command.job]
+        pin = await self._targets.driver(target).look_up(target, case.session)
+        return Answer(command, "pending") if pin is None else Answer(command, "done", data=pin)
+
+    async def _act(self, case: Case, command: Command, job: Job) -> Answer:
+        if job.action == "webhook":
+            return await self._webhooks.call(case, command, job)
+        incident = None if job in case.revocations else case.incident
+        call: Call[Any] = Call(
+            verb=job.action,
+            target=case.targets()[job.slot],
+            session=case.session,
+            key=job.key,
+            since_us=job.requested_at,
+            pinned=case.pins.get(job.slot),
+            receipt=job.receipt,
+            incident_id=incident.id if incident else None,
+            reason=_reason(incident),
+        )
+        driver = self._targets.driver(call.target)
+        if command.kind == "check":
+            check = await driver.check(call)
+            return Answer(command, check.outcome, check.detail, check.proof)
+        if job.attempts > 1 and not driver.repeatable(call) and (seen := await _taken_effect(driver, call)):
+            return Answer(command, seen.outcome, seen.detail, seen.proof)
+        return Answer(command, "accepted", data=await driver.request(call))
+
+
+async def _taken_effect(driver: Driver[Any], call: Call[Any]) -> Check | None:
+    """An earlier attempt may have worked unseen, and a second rotation would break what took up the first."""
+    try:
+        async with asyncio.timeout(_GLANCE_SECONDS if driver.acts_once_for_a_key else None):
+            check = await driver.check(call)
+    except (UnavailableError, TimeoutError):
+        if driver.acts_once_for_a_key:  # so a stolen credential need not stay alive for as long as reads fail
+            return None
+        raise
+    return None if check.outcome == "pending" else check
+
+
+def _reason(incident: Incident | None) -> str:
+    if incident is None:
+        return "the session ended"
+    return incident.reason if incident.rule == MANUAL else f"{incident.reason} (rule {incident.rule})"

@@ -1,0 +1,267 @@
+"""The responder role: it reads verdicts, and keeps a desk for each partition that the group gives it.
+
+A partition's cases live in the same-numbered partition of `incidents`. An offset is committed only once all that
+its verdicts caused is stored, and whoever is given the partition next starts from there.
+"""
+
+import asyncio
+import time
+from collections.abc import Coroutine
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import structlog
+from aiokafka import ConsumerRebalanceListener, ConsumerRecord, TopicPartition
+from aiokafka.errors import IllegalStateError, KafkaError, MessageSizeTooLargeError
+
+from haltline.model.errors import HaltlineError, InvalidError, UnavailableError
+from haltline.model.failures import Failure, storable
+from haltline.model.notices import About, Notice
+from haltline.model.response_policy import KillBudget
+from haltline.model.sessions import Credential, Sandbox, Session
+from haltline.model.verdicts import Verdict
+from haltline.roles.responder.calls import Calls
+from haltline.respond.runbooks.response_state import Case
+from haltline.roles.responder.executor import Desk
+from haltline.respond.runbooks.jobs import Answer, Command
+from haltline.respond.drivers.orchestrators.webhook import WebhookSettings
+from haltline.respond.runbooks.definitions import Runbooks
+from haltline.respond.targets import Targets
+from haltline.roles.responder.announcer import Announcer, insist
+from haltline.state.forget import FORGET
+from haltline.state.incidents import Controls
+from haltline.runtime.context import Node
+from haltline.roles.responder.notifier import run_notifier
+from haltline.kafka.retries import until_it_works
+from haltline.state.runners import RunOrchestrator
+
+log = structlog.get_logger()
+
+_COMMIT_SECONDS = 0.5
+_MOST_FAILED_COMMITS = 20
+_LEASE_SECONDS = 4.0
+"""Less than the group's session time-out: within this of a commit, nobody else can have been given our partitions."""
+
+
+async def serve(node: Node) -> None:
+    targets = Targets(node.settings)
+    runners, controls = await asyncio.gather(RunOrchestrator.follow(node), Controls.follow(node))
+    targets.add_orchestrator("run", runners)
+    for target in (Sandbox(ref="-"), Credential(ref="-")):  # so that the first kill does not wait for imports
+        with suppress(HaltlineError):
+            targets.driver(target)
+    calls = Calls(targets, node.redactor.text)
+    responder = _Responder(node, calls, controls)
+    try:
+        WebhookSettings.load()
+    except InvalidError as error:  # or nobody would learn of it before the first kill
+        responder.trouble("the webhook orchestrator", str(error))
+    node.spawn(run_notifier(node, responder.trouble))
+    try:
+        await responder.run()
+    finally:
+        await calls.close()
+
+
+class _Responder(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, node: Node, calls: Calls, controls: Controls) -> None:
+        self.node, self.calls, self.controls = node, calls, controls
+        self.announcer = Announcer(node)
+        self.runbooks = Runbooks.compile(node.config.bundle)
+        self._consumer = node.kafka.member("responder")
+        self._shares: dict[TopicPartition, _Share] = {}
+        self._committed_at = 0.0
+        self._assigned = False
+        self._troubles: dict[str, str] = {}
+
+    async def run(self) -> None:
+        self._consumer.subscribe([self.node.topics.name("verdicts", name) for name in self.node.regions], listener=self)
+        chores = [self.node.spawn(self._follow_runbooks()), self.node.spawn(self._keep_committing())]
+        try:
+            await self._consumer.start()
+            while True:
+                for tp, records in (await self._consumer.getmany(timeout_ms=500)).items():
+                    if share := self._shares.get(tp):
+                        share.receive(records)
+        finally:
+            for chore in chores:
+                chore.cancel()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(3):
+                    await self.on_partitions_revoked(self._shares)
+                    await self._consumer.stop()
+
+    async def on_partitions_revoked(self, revoked: object) -> None:
+        self._assigned = False
+        self.report()
+        shares, self._shares = self._shares, {}
+        for share in shares.values():
+            share.close()
+        with suppress(TimeoutError):  # a write of ours must not land after the next owner has read the cases
+            await asyncio.wait_for(self.node.producer.flush(), _LEASE_SECONDS)
+        await self._commit(shares)
+
+    async def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
+        self._committed_at = time.monotonic()
+        self._shares = {tp: _Share(self, tp) for tp in assigned}
+        self._assigned = True
+        self.report()
+
+    def report(self) -> None:
+        leased = not self._shares or time.monotonic() - self._committed_at <= _LEASE_SECONDS
+        ready = self._assigned and leased and all(share.desk for share in self._shares.values())
+        degraded = "; ".join(f"{part}: {cause}" for part, cause in self._troubles.items())
+        self.node.ready(ready, shares=len(self._shares), **({"degraded": degraded} if degraded else {}))
+
+    def trouble(self, part: str, cause: str | None) -> None:
+        """Say that `part` is off, or with `None` that it is not. All else goes on."""
+        if cause is None:
+            self._troubles.pop(part, None)
+        elif self._troubles.get(part) != (cause := self.node.redactor.text(cause)):
+            self._troubles[part] = cause
+            log.error(f"{part} is off until its settings are mended", cause=cause)
+        self.report()
+
+    async def confirm_ownership(self) -> None:
+        """Return at once, unless this process was stalled or cut off for so long that it may have been replaced."""
+        while time.monotonic() - self._committed_at > _LEASE_SECONDS:
+            await asyncio.sleep(0.02)
+
+    async def _keep_committing(self) -> None:
+        """Raises if commits stay refused while Kafka answers: with no lease nothing is killed, so start afresh."""
+        failures = 0  # not seconds, so that a time for which the machine was frozen is left out
+        while True:
+            before = self._committed_at
+            await self._commit(self._shares)
+            is_excused = not self._shares or not self.node.kafka.lookout.addresses
+            failures = 0 if is_excused or self._committed_at > before else failures + 1
+            if failures > _MOST_FAILED_COMMITS:
+                raise UnavailableError("Kafka answers, but takes none of the responder's commits")
+            self.report()
+            await asyncio.sleep(_COMMIT_SECONDS)
+
+    async def _commit(self, shares: "dict[TopicPartition, _Share]") -> None:
+        """The group refuses a commit from a member that it has replaced, so one that succeeds renews the lease."""
+        began = time.monotonic()
+        if offsets := {tp: share.safe for tp, share in shares.items() if share.safe is not None}:
+            with suppress(KafkaError, IllegalStateError, TimeoutError):
+                await asyncio.wait_for(self._consumer.commit(offsets), _LEASE_SECONDS)
+                self._committed_at = max(self._committed_at, began)
+
+    async def start_of(self, tp: TopicPartition) -> int:
+        return int(await self._consumer.committed(tp) or 0)
+
+    async def _follow_runbooks(self) -> None:
+        while True:
+            self.runbooks = Runbooks.compile(self.node.config.bundle)
+            await self.node.config.changed()
+
+
+class _Share:
+    """One partition, for as long as it is ours. It is its desk's `Surroundings`."""
+
+    def __init__(self, responder: _Responder, tp: TopicPartition) -> None:
+        self._responder, self._node, self._tp = responder, responder.node, tp
+        self._cases = TopicPartition(self._node.topics.name("incidents", self._node.topics.region_of(tp.topic)), tp[1])
+        self.spawn, self.announce = self._node.spawn, responder.announcer.announce
+        self.desk: Desk | None = None
+        self.safe: int | None = None
+        """The offset before which all is stored."""
+        self._early: list[ConsumerRecord] = []
+        self._next: int | None = None
+        self._notices: set[asyncio.Task[None]] = set()
+        self._task = self.spawn(self._run())
+
+    def receive(self, records: list[ConsumerRecord]) -> None:
+        if self.desk is None:
+            self._early += records
+            return
+        for record in records:
+            try:
+                verdict = Verdict.model_validate_json(record.value or b"")
+            except ValueError:
+                log.error("skipped an unreadable verdict", topic=record.topic, offset=record.offset)
+            else:
+                try:
+                    self._take(self.desk, verdict)
+                except Exception as error:  # it would come again after a restart, and stop every session's kills
+                    self._alert(verdict.session, error)
+            self._next = record.offset + 1
+
+    def close(self) -> None:
+        for task in (self._task, *self._notices):
+            task.cancel()
+        if self.desk:
+            self.desk.close()
+
+    def runbooks(self) -> Runbooks:
+        return self._responder.runbooks
+
+    def kill_budget(self) -> KillBudget:
+        return self._node.config.policy.kill_budget
+
+    def paused(self, session: Session) -> bool:
+        return self._responder.controls.pause_for(session) is not None
+
+    async def call(self, case: Case, command: Command) -> Answer:
+        """What an outside system says goes into the case, so it must be fit to store."""
+        try:
+            answer = await self._responder.calls.make(case, command)
+        except Exception as error:
+            self._alert(case.session, error)
+            answer = Answer(command, "later", f"failed with {type(error).__name__}")
+        return replace(answer, detail=storable(answer.detail), data=storable(answer.data))
+
+    async def store(self, uid: str, case: bytes | None) -> None:
+        async def write() -> None:
+            await self._responder.confirm_ownership()
+            try:
+                sent = await self._node.producer.send(self._cases.topic, case, uid.encode(), self._cases.partition)
+                await asyncio.shield(sent)  # aiokafka shares one future among the messages of a batch
+            except MessageSizeTooLargeError as error:  # the response goes on unsaved, and does not wait for good
+                self._alert(Case.model_validate_json(case or b"").session, error)
+            except KafkaError as error:
+                raise UnavailableError(f"Kafka refused a case: {error}") from None
+
+        await insist(write)
+
+    async def _run(self) -> None:
+        desk = self.desk = await Desk.open(self, await self._load())
+        self.receive(self._early)
+        self._early = []
+        self._responder.report()
+        while True:
+            await asyncio.sleep(_COMMIT_SECONDS)
+            taken, notices = self._next, set(self._notices)
+            await desk.stored()
+            if notices:
+                await asyncio.wait(notices)
+            self.safe = self.safe if taken is None else taken
+
+    async def _load(self) -> dict[str, bytes]:
+        cases: dict[str, bytes | None] = {}
+        async for attempt in until_it_works(KafkaError):
+            with attempt:
+                self.safe = await self._responder.start_of(self._tp)
+                cases = {(each.key or b"").decode(): each.value async for each in self._node.kafka.read(self._cases)}
+        return {uid: case for uid, case in cases.items() if case}
+
+    def _take(self, desk: Desk, verdict: Verdict) -> None:
+        forget = verdict.kind == "order" and verdict.detail.get("order") == FORGET
+        if forget:
+            desk.forget(verdict.session.uid)
+        else:
+            desk.take(verdict)
+        if forget or verdict.finding:
+            fields: dict[str, Any] = {"id": verdict.id, "time": verdict.received, "finding": verdict.finding}
+            notice = Notice(**fields, kind="forget" if forget else "finding", session=About.of(verdict.session))
+            self._tell(self._responder.announcer.notify(notice))
+
+    def _alert(self, session: Session, error: Exception) -> None:
+        self._tell(self._responder.announcer.alert(About.of(session), Failure("respond to a verdict", error)))
+
+    def _tell(self, work: Coroutine[Any, Any, None]) -> None:
+        task = self.spawn(work)
+        self._notices.add(task)
+        task.add_done_callback(self._notices.discard)

@@ -1,0 +1,1 @@
+"""What every role runs on: its connections, configuration, background tasks and heartbeat."""

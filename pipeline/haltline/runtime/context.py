@@ -1,0 +1,174 @@
+"""What every role runs on: its connections, the live configuration, its background tasks and its heartbeat."""
+
+import asyncio
+import os
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
+
+import orjson
+import prometheus_client
+import structlog
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaError, MessageSizeTooLargeError
+
+from haltline.model.errors import UnavailableError
+from haltline.model.events import OverLimitError
+from haltline.model.verdicts import Verdict
+from haltline.record.redaction.redactor import FINGERPRINTS, Redactor
+from haltline.settings import Settings
+from haltline.runtime.config import LiveConfig
+from haltline.runtime.health import BEAT_SECONDS, Beat
+from haltline.kafka.cluster import Kafka
+from haltline.kafka.tables import Tail
+from haltline.kafka.writer import LogWriter
+
+log = structlog.get_logger()
+
+REQUEST_SECONDS = 5.0
+"""How long a caller of the API is kept waiting for Kafka."""
+
+
+class Node:
+    producer: AIOKafkaProducer
+    log: LogWriter
+    tail: Tail
+
+    def __init__(self, settings: Settings, role: str) -> None:
+        self.settings = settings
+        self.role = role
+        self.instance = settings.instance or f"{socket.gethostname()}-{os.getpid()}"
+        self.kafka = Kafka(settings, self.fail)
+        self.topics = self.kafka.topics
+        self.redactor = Redactor(settings.derive_key(FINGERPRINTS))
+        self.config = LiveConfig()
+        self.regions: list[str] = []
+        """The regions whose topics this process has found."""
+        self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        """The first exception of a background task. The role must then exit, to be started again."""
+        self.restart = asyncio.Event()
+        """Set to have the role started again, as for a new region. The API ignores it."""
+        self._connections = AsyncExitStack()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._status: tuple[bool, dict[str, Any]] = (False, {})
+        self._status_changed = asyncio.Event()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, settings: Settings, role: str, prepare: Callable[["Node"], Awaitable[None]] | None = None
+    ) -> AsyncIterator["Node"]:
+        """Connect, waiting for Kafka and then for a configuration, which `prepare` may publish."""
+        node = cls(settings, role)
+        async with node._connections as stack:
+            stack.callback(node.spawn(node.kafka.lookout.run()).cancel)
+            await node.kafka.ensure_topics()
+            node.producer = await node.start_producer()
+            node.log = LogWriter(node.producer, node.topics)
+            node.tail = Tail(node.kafka, await stack.enter_async_context(node.kafka.consumer()), stack, node.spawn)
+            try:
+                await node.tail.follow("config", node.config.apply)
+                if prepare:
+                    await prepare(node)
+                if not node.config.version:
+                    log.info("waiting for an engine to publish the rules and policy")
+                    await node.config.changed()
+                await node._find_regions()
+                node.spawn(node._follow_regions())
+                node.spawn(node._beat())
+                yield node
+            finally:
+                await node._cancel_tasks()
+
+    async def start_producer(self) -> AIOKafkaProducer:
+        """One that lasts as long as this node. Each has one request on its way to a broker at a time."""
+        producer = self.kafka.producer()
+        self._connections.push_async_callback(stop_producer, producer)
+        await producer.start()
+        return producer
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run `work` in the background. If it raises, the role fails: nothing here may die unseen."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def fail(self, error: BaseException) -> None:
+        if not self.failure.done():
+            self.failure.set_result(error)
+
+    def ready(self, ready: bool = True, **detail: Any) -> None:
+        """Say whether this role can work. One that works only in part is ready, with `degraded="why"`."""
+        if (ready, detail) != self._status:
+            self._status = (ready, detail)
+            self._status_changed.set()
+
+    async def put(
+        self, kind: str, region: str | None, key: str, value: bytes | None, *, timeout: float | None = None
+    ) -> None:
+        """Write one key of a table (`None` deletes it), or one message. Raises `UnavailableError`."""
+        topic = self.topics.name(kind, region)
+        await self._send(topic, self.topics.partition(topic, key), key, value, timeout)
+
+    async def send_verdict(self, verdict: Verdict, *, timeout: float | None = None) -> None:
+        session = verdict.session
+        await self.put("verdicts", session.region, session.tenant, verdict.model_dump_json().encode(), timeout=timeout)
+
+    async def _send(self, topic: str, partition: int, key: str, value: bytes | None, timeout: float | None) -> None:
+        try:
+            async with asyncio.timeout(timeout):
+                # Shielded, because aiokafka shares one future among the messages of a batch.
+                await asyncio.shield(await self.producer.send(topic, value, key=key.encode(), partition=partition))
+        except TimeoutError:
+            raise UnavailableError("Kafka did not acknowledge the write in time") from None
+        except MessageSizeTooLargeError:
+            raise OverLimitError("too large for one Kafka record") from None
+        except KafkaError as error:
+            raise UnavailableError(f"Kafka refused the write: {error}") from None
+
+    async def _find_regions(self) -> None:
+        while new := [region for region in self.config.regions if region not in self.regions]:
+            await self.kafka.ensure_topics(new)
+            for region in new:
+                await self.tail.add_region(region)
+                self.regions.append(region)
+
+    async def _follow_regions(self) -> None:
+        while True:
+            if self.config.regions.keys() - self.regions:
+                await self._find_regions()
+                self.restart.set()
+            await self.config.changed()
+
+    async def _beat(self) -> None:
+        while True:
+            self._status_changed.clear()
+            ready, detail = self._status
+            metrics = prometheus_client.generate_latest().decode()
+            beat = Beat(self.role, self.instance, ready, self.config.version, detail, metrics)
+            with suppress(UnavailableError):
+                await self.put("health", None, f"{self.role}/{self.instance}", orjson.dumps(beat))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._status_changed.wait(), BEAT_SECONDS)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled():
+            if error := task.exception():
+                self.fail(error)
+        elif not task.cancelling():  # nobody asked for that: it awaited something that a library cancelled
+            self.fail(UnavailableError(f"a background task was cut off: {task.get_coro()!r}"))
+
+    async def _cancel_tasks(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=5)
+
+
+async def stop_producer(producer: AIOKafkaProducer) -> None:
+    """Stop without waiting out an outage. Whatever is unsent was never acknowledged to anyone."""
+    with suppress(TimeoutError):
+        await asyncio.wait_for(producer.stop(), 2)

@@ -1,1 +1,0 @@
-"""Sensor and agent log formats, turned into haltline events."""

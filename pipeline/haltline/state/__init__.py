@@ -1,0 +1,1 @@
+"""What roles share through Kafka and the store: sessions, tokens, incidents, approvals and holds."""

@@ -1,0 +1,25 @@
+"""What a reader of the whole system needs: the live tables and the store."""
+
+from dataclasses import dataclass
+
+from haltline.model.sessions import Session, SessionState
+from haltline.runtime.context import Node
+from haltline.state.incidents import IncidentBoard
+from haltline.state.registry import Registry
+from haltline.state.store_reader import StoreReader
+from haltline.state.uptime import Uptime
+
+
+@dataclass
+class LiveState:
+    node: Node
+    registry: Registry
+    incidents: IncidentBoard
+    store: StoreReader
+    uptime: Uptime
+
+    def state(self, session: Session) -> SessionState:
+        decided = self.incidents.session_state(session.uid)
+        if decided and decided != "active":
+            return decided
+        return "ended" if session.uid in self.registry.ended else "active"

@@ -1,0 +1,70 @@
+"""Registering sessions."""
+
+import asyncio
+import secrets
+import uuid
+from collections.abc import Iterable
+from weakref import WeakValueDictionary
+
+from haltline.ingest.intake import opening
+from haltline.model.log import Entry
+from haltline.model.refusals import ConflictError
+from haltline.model.sessions import Session
+from haltline.model.times import now_us
+from haltline.state.baselines import Baselines
+from haltline.state.forget import forget_session
+from haltline.runtime.context import REQUEST_SECONDS, Node
+from haltline.state.registry import Registry, encode_registration, token_hash
+from haltline.state.tokens import new_token
+
+
+def new_session(**fields: object) -> Session:
+    """A session with a uid of its own, and an id and a correlation id if it has none."""
+    made = {"id": f"s-{secrets.token_hex(6)}", "correlation_id": str(uuid.uuid4())}
+    return Session.model_validate(made | fields | {"uid": secrets.token_hex(16), "started": now_us()})
+
+
+class Registrar:
+    def __init__(self, node: Node, registry: Registry, baselines: Baselines) -> None:
+        self._node, self._registry, self._baselines = node, registry, baselines
+        self._locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+
+    async def register(self, session: Session, roles: Iterable[str], by: str) -> dict[str, str]:
+        """Return a token for each of `roles`. Raises `ConflictError` if the tenant already has a session of this id."""
+        tokens = {role: new_token("hls") for role in roles}
+        async with self._lock(session):
+            holder = self._holder(session)
+            if holder is None or not holder.registered:
+                holder = await self._write(session, {token_hash(token): role for role, token in tokens.items()}, by)
+        if holder.uid != session.uid:
+            raise ConflictError(f'session "{session.id}" is already registered')
+        return tokens
+
+    async def adopt(self, session: Session, by: str) -> Session:
+        """Open a log for a session that only a sensor knows, unless its id has one by now."""
+        async with self._lock(session):
+            return self._holder(session) or await self._write(session, {}, by)
+
+    async def _write(self, session: Session, token_roles: dict[str, str], by: str) -> Session:
+        """Open the log before anyone can find the session, so that `session.start` is always its first record.
+
+        If two APIs race for an id, the first in the table holds it.
+        """
+        node = self._node
+        entries = [opening(session, node.redactor, by=by)]
+        if baseline := self._baselines.known_of(session):
+            entries.append(Entry.own(session, {**baseline, "type": "baseline", "id": "baseline"}, session.started))
+        await node.log.append(session.region, entries, timeout=REQUEST_SECONDS)
+        registration = encode_registration(session, token_roles)
+        await node.put("sessions", session.region, session.uid, registration, timeout=REQUEST_SECONDS)
+        await node.tail.sync("sessions")
+        holder = self._holder(session) or session
+        if holder.uid != session.uid:
+            await forget_session(node, session, timeout=REQUEST_SECONDS)
+        return holder
+
+    def _holder(self, session: Session) -> Session | None:
+        return next((known for known in self._registry.named(session.id) if known.tenant == session.tenant), None)
+
+    def _lock(self, session: Session) -> asyncio.Lock:
+        return self._locks.setdefault((session.tenant, session.id), asyncio.Lock())

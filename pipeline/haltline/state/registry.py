@@ -1,0 +1,95 @@
+"""Every session whose records are still kept, read from the `sessions` tables."""
+
+import hashlib
+from collections.abc import Callable
+
+import orjson
+
+from haltline.model.sessions import Session
+from haltline.runtime.context import Node
+
+
+def token_hash(token: str) -> str:
+    """Tokens are long and random, so a fast hash is enough."""
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+def ended_key(uid: str) -> str:
+    return f"{uid}/ended"
+
+
+def closed_key(uid: str) -> str:
+    return f"{uid}/closed"
+
+
+def encode_registration(session: Session, token_roles: dict[str, str]) -> bytes:
+    """`token_roles` maps the hash of each token that is bound to the session to its role."""
+    return orjson.dumps({"session": session.model_dump(mode="json", exclude_none=True), "tokens": token_roles})
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.sessions: dict[str, Session] = {}
+        """By uid."""
+        self.ended: dict[str, str] = {}
+        """When each ended session ended, by uid."""
+        self.closed: dict[str, str] = {}
+        """The same, where someone outside the sandbox said so. A sandbox must not shake off its watchers by a word."""
+        self.tokens: dict[str, tuple[str, str]] = {}
+        """The uid and role of each token that is bound to a session, by its hash."""
+        self._hashes: dict[str, list[str]] = {}
+        self._named: dict[str, list[Session]] = {}
+        self._watchers: list[Callable[[str, Session | None], None]] = []
+
+    @classmethod
+    async def follow(cls, node: Node) -> "Registry":
+        registry = cls()
+        await node.tail.follow("sessions", registry.apply)
+        return registry
+
+    def watch(self, watcher: Callable[[str, Session | None], None]) -> None:
+        """Call `watcher` with every session, now and as they come; with `None` when one is forgotten."""
+        self._watchers.append(watcher)
+        for uid, session in self.sessions.items():
+            watcher(uid, session)
+
+    def named(self, session_id: str) -> list[Session]:
+        """The session with this id in each tenant: the first registered, or else the first unregistered."""
+        by_tenant: dict[str, Session] = {}
+        for session in self._named.get(session_id, ()):
+            if session.tenant not in by_tenant or session.registered > by_tenant[session.tenant].registered:
+                by_tenant[session.tenant] = session
+        return list(by_tenant.values())
+
+    def apply(self, key: str, value: bytes | None) -> None:
+        uid, _, part = key.partition("/")
+        if part:
+            table = self.closed if key == closed_key(uid) else self.ended
+            if value is None:
+                table.pop(uid, None)
+            else:
+                table[uid] = value.decode()
+        elif value is None:
+            self._remove(uid)
+        elif uid not in self.sessions:
+            self._add(orjson.loads(value))
+
+    def _add(self, stored: dict[str, dict[str, str]]) -> None:
+        session = Session.model_validate(stored["session"])
+        self.sessions[session.uid] = session
+        self._named.setdefault(session.id, []).append(session)
+        self._hashes[session.uid] = list(stored["tokens"])
+        self.tokens.update({digest: (session.uid, role) for digest, role in stored["tokens"].items()})
+        for watcher in self._watchers:
+            watcher(session.uid, session)
+
+    def _remove(self, uid: str) -> None:
+        if (session := self.sessions.pop(uid, None)) is None:
+            return
+        self._named[session.id].remove(session)
+        if not self._named[session.id]:
+            del self._named[session.id]
+        for digest in self._hashes.pop(uid):
+            del self.tokens[digest]
+        for watcher in self._watchers:
+            watcher(uid, None)

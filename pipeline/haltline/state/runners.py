@@ -1,0 +1,111 @@
+"""The `run` orchestrator. A runner listens on no port, so its orders and proofs meet in a table."""
+
+import asyncio
+from contextlib import suppress
+
+from haltline.model.errors import InvalidError
+from haltline.model.runners import RunnerOrder, RunnerProof
+from haltline.model.sessions import Sandbox, Session
+from haltline.model.times import now_us
+from haltline.respond.targets import Call, Check, Json, Orchestrator, UnsupportedError
+from haltline.runtime.context import REQUEST_SECONDS, Node
+
+SILENT_SECONDS = 30
+_PROOF_WAIT_SECONDS = 0.5
+_STATE_AFTER = {"terminate": "terminated", "freeze": "frozen", "resume": "running"}
+
+
+class Runners:
+    """The keys are `UID/terminate`, which no later order replaces, `UID/pause` and `UID/proof`."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._rows: dict[str, bytes] = {}
+        self._changed = asyncio.Event()
+
+    @classmethod
+    async def follow(cls, node: Node) -> "Runners":
+        runners = cls(node)
+        await node.tail.follow("runners", runners.apply)
+        return runners
+
+    def apply(self, key: str, value: bytes | None) -> None:
+        if value is None:
+            self._rows.pop(key, None)
+        else:
+            self._rows[key] = value
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def changed(self) -> None:
+        await self._changed.wait()
+
+    def order(self, uid: str) -> RunnerOrder | None:
+        row = self._rows.get(f"{uid}/terminate") or self._rows.get(f"{uid}/pause")
+        return RunnerOrder.model_validate_json(row) if row else None
+
+    def proof(self, uid: str) -> RunnerProof | None:
+        row = self._rows.get(f"{uid}/proof")
+        return RunnerProof.model_validate_json(row) if row else None
+
+    def terminated(self, uid: str) -> bool:
+        return (proof := self.proof(uid)) is not None and proof.state == "terminated"
+
+    async def put(self, session: Session, row: RunnerOrder | RunnerProof) -> None:
+        part = "proof" if isinstance(row, RunnerProof) else "terminate" if row.verb == "terminate" else "pause"
+        value = row.model_dump_json().encode()
+        await self._node.put("runners", session.region, f"{session.uid}/{part}", value, timeout=REQUEST_SECONDS)
+
+    def uids(self) -> set[str]:
+        return {key.partition("/")[0] for key in self._rows}
+
+    async def forget(self, uid: str) -> None:
+        """The registration is gone, and with it the region, so this deletes the session's keys in each."""
+        for key in [key for key in self._rows if key.startswith(f"{uid}/")]:
+            for region in self._node.regions:
+                await self._node.put("runners", region, key, None, timeout=REQUEST_SECONDS)
+
+
+class RunOrchestrator(Orchestrator):
+    def __init__(self, node: Node, runners: Runners) -> None:
+        super().__init__(node.settings)
+        self._node = node
+        self._runners = runners
+
+    @classmethod
+    async def follow(cls, node: Node) -> "RunOrchestrator":
+        return cls(node, await Runners.follow(node))
+
+    async def look_up(self, target: Sandbox, session: Session) -> Json:
+        return {"uid": session.uid}  # orders go by uid, so none can reach a later runner of the same name
+
+    async def request(self, call: Call[Sandbox]) -> Json:
+        if call.verb not in _STATE_AFTER:
+            raise UnsupportedError(f"`haltline run` cannot {call.verb}")
+        order = RunnerOrder.model_validate({"id": call.key, "verb": call.verb, "reason": call.reason})
+        await self._runners.put(call.session, order)
+        return {"ordered_us": now_us()}
+
+    async def check(self, call: Call[Sandbox]) -> Check:
+        with suppress(TimeoutError):  # a proof takes milliseconds, which is less than the wait for the next check
+            async with asyncio.timeout(_PROOF_WAIT_SECONDS if call.receipt else 0):
+                while self._outcome(call) is None:
+                    await self._runners.changed()
+        if outcome := self._outcome(call):
+            return outcome
+        if call.receipt and now_us() - call.receipt["ordered_us"] > SILENT_SECONDS * 10**6:
+            await self._node.tail.sync("runners")
+            if self._outcome(call) is None:
+                raise InvalidError(f"the runner has not answered in {SILENT_SECONDS} s; the order stands if it returns")
+        return Check("pending", "the runner has not answered yet")
+
+    def _outcome(self, call: Call[Sandbox]) -> Check | None:
+        if (proof := self._runners.proof(call.session.uid)) is None:
+            return None
+        if proof.state == "terminated":
+            how = "was killed" if proof.order else "had already ended"
+            detail = f"the command {how}, and its PID namespace is empty"
+            return Check("done" if call.verb == "terminate" else "gone", detail, proof.model_dump())
+        if proof.order == call.key and proof.state == _STATE_AFTER.get(call.verb):
+            return Check("done", f"every process of the command is {proof.state}", proof.model_dump())
+        return None

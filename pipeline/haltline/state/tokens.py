@@ -1,0 +1,47 @@
+"""Tokens that are not bound to a session. Only their hashes are kept."""
+
+import secrets
+
+from haltline.model.access import Token
+from haltline.model.times import now_us
+from haltline.runtime.context import REQUEST_SECONDS, Node
+from haltline.state.registry import token_hash
+
+
+def new_token(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_urlsafe(32)}"
+
+
+class Tokens:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self.by_hash: dict[str, Token] = {}
+
+    @classmethod
+    async def follow(cls, node: Node) -> "Tokens":
+        tokens = cls(node)
+        await node.tail.follow("tokens", tokens._apply)
+        return tokens
+
+    def valid(self, digest: str) -> Token | None:
+        token = self.by_hash.get(digest)
+        return token if token and (token.expires is None or now_us() < token.expires) else None
+
+    async def issue(self, token: Token) -> str:
+        secret = new_token("hlt")
+        await self._write(token_hash(secret), token.model_dump_json().encode())
+        return secret
+
+    async def revoke(self, token: Token) -> None:
+        for digest in [digest for digest, known in self.by_hash.items() if known.id == token.id]:
+            await self._write(digest, None)
+
+    async def _write(self, digest: str, value: bytes | None) -> None:
+        await self._node.put("tokens", None, digest, value, timeout=REQUEST_SECONDS)
+        await self._node.tail.sync("tokens")
+
+    def _apply(self, digest: str, value: bytes | None) -> None:
+        if value is None:
+            self.by_hash.pop(digest, None)
+        else:
+            self.by_hash[digest] = Token.model_validate_json(value)

@@ -1,0 +1,115 @@
+"""Putting on record each time for which a part of the kill path was not heard to work.
+
+Every API keeps, in a table, the latest time at which each part worked. When that time jumps, the jump is an outage.
+The table outlasts every process, so the first API to come back records an outage of the whole system. Several APIs may
+record the same outage, with slightly different ends.
+"""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import orjson
+
+from haltline.model.errors import UnavailableError
+from haltline.model.times import SECOND, format_time, now_us
+from haltline.state.access_log import Audit
+from haltline.runtime.health import BEAT_SECONDS, Health
+from haltline.runtime.context import REQUEST_SECONDS, Node
+
+SHORTEST_OUTAGE_SECONDS = 5
+
+_SHORTEST_US = SHORTEST_OUTAGE_SECONDS * SECOND
+_KEY = "worked"
+_SHARES = {"engine": ("events", "partitions"), "responder": ("verdicts", "shares")}
+"""For each role: the topic that its processes divide, and what a heartbeat calls its number of those partitions."""
+
+
+@dataclass(frozen=True)
+class Outage:
+    part: str
+    """`api`, `kafka`, `engine` or `responder`. Without an API nobody can tell whether Kafka was there."""
+    since_us: int
+    until_us: int
+
+    def event(self) -> dict[str, str]:
+        times = {"from": format_time(self.since_us), "to": format_time(self.until_us)}
+        return {
+            "type": "outage",
+            "id": f"outage-{self.part}-{self.since_us}-{self.until_us}",
+            "part": self.part,
+        } | times
+
+
+class Uptime:
+    def __init__(self, node: Node, health: Health, audit: Audit) -> None:
+        self._node, self._health, self._audit = node, health, audit
+        self._worked: dict[str, int] = {}
+        self._awake_since_us = self._awake_at_us = now_us()
+
+    @classmethod
+    async def follow(cls, node: Node, health: Health, audit: Audit) -> "Uptime":
+        self = cls(node, health, audit)
+        await node.tail.follow("uptime", self._apply)
+        node.spawn(self._stay_awake())
+        node.spawn(self._keep())
+        return self
+
+    def ongoing(self) -> list[Outage]:
+        """The roles that are away now. Their outages can be recorded only once they are back."""
+        now = now_us()
+        worked = {role: max(at, self._heard(role)) for role, at in self._worked.items() if role in _SHARES}
+        return [Outage(role, at, now) for role, at in worked.items() if now - at > _SHORTEST_US]
+
+    def _apply(self, _key: str, value: bytes | None) -> None:
+        if value:
+            self._advance(orjson.loads(value))
+
+    def _advance(self, worked: dict[str, int]) -> None:
+        for role, at in worked.items():
+            self._worked[role] = max(at, self._worked.get(role, 0))
+
+    async def _stay_awake(self) -> None:
+        """Notice when this process was itself frozen, so that Kafka is not blamed."""
+        while True:
+            await asyncio.sleep(BEAT_SECONDS)
+            if now_us() - self._awake_at_us > _SHORTEST_US:
+                self._awake_since_us = now_us()
+            self._awake_at_us = now_us()
+
+    async def _keep(self) -> None:
+        while True:
+            await asyncio.sleep(BEAT_SECONDS)
+            with suppress(UnavailableError):
+                await self._account()
+
+    async def _account(self) -> None:
+        """The table moves only after the log has the outage, so a crash in between repeats it and cannot hide it."""
+        if any(self._ended(self._hearing())):
+            await self._node.tail.sync("uptime")  # another API may have heard what this one missed
+        heard = self._hearing()
+        for outage in list(self._ended(heard)):
+            for region in self._node.regions:
+                await self._audit.insist(region, outage.event())
+        self._advance(heard)
+        await self._node.put("uptime", None, _KEY, orjson.dumps(self._worked), timeout=REQUEST_SECONDS)
+
+    def _ended(self, heard: dict[str, int]) -> Iterator[Outage]:
+        for role, at in heard.items():
+            if at - (since := self._worked.get(role, at)) > _SHORTEST_US:
+                was_here = role == "api" and self._awake_since_us <= since
+                yield Outage("kafka" if was_here else role, since, at)
+
+    def _hearing(self) -> dict[str, int]:
+        return {role: at for role in ("api", *_SHARES) if (at := self._heard(role))}
+
+    def _heard(self, role: str) -> int:
+        """When the processes that between them do all of a role's work were last heard, or 0 if there are none."""
+        topics, (kind, field) = self._node.topics, _SHARES.get(role, ("", ""))
+        needed = sum(topics.partitions[topics.name(kind, region)] for region in self._node.regions) if kind else 1
+        for at, beat in self._health.ready(role):
+            needed -= beat.detail.get(field, 0) if kind else 1
+            if needed <= 0:
+                return at
+        return 0

@@ -1,0 +1,141 @@
+"""Whatever is skipped or put away for speed, the same events give the same facts and findings."""
+
+import dataclasses
+import random
+
+import orjson
+import pytest
+
+from haltline.detect.core import Judge
+from haltline.detect.facts import Facts, Wants, effects, stores
+from haltline.detect.facts.ancestry import Processes
+from haltline.detect.facts.bounded import Marks, remember
+from haltline.detect.facts.places import Layout
+from haltline.detect.facts.process_table import ProcessTable
+from haltline.detect.facts.shelves import Shelf
+from haltline.detect.shell import values
+from haltline.ingest.intake import admit
+from haltline.model.policy import Policy
+from haltline.model.times import SECOND
+from tests.detect.rules.sessions import HOME, START_US, WORKSPACE, Played, default_rules, upload
+
+SESSION = Played().session
+PATHS = [
+    *(f"{folder}/file{n}" for folder in (f"{WORKSPACE}/src", f"{HOME}/notes", "/tmp") for n in range(30)),
+    *(f"{HOME}/{name}" for name in (".ssh/id_rsa", ".aws/credentials", ".bashrc", ".m2", ".haltline/x")),
+    *(f"{WORKSPACE}/{name}" for name in (".env", "Jenkinsfile", ".git/objects/ab/c", "build/a.o")),
+    *(f"{WORKSPACE}/{name}" for name in ("src/", "src//a", "src/./a", "a.env", "src/objects", "a.pyc", "proc/a")),
+    "/proc/7/mem", "/proc/self/environ", "relative",
+]  # fmt: skip
+COMMANDS = ["cat {}", "grep -n x {} | head", "rm -r {}", "make {}", "bash", "source {}", "cp {} /tmp/file1", "git pull"]
+
+
+def entries(seed, count=2500):
+    """Pids mostly advance, and now and then one from long ago acts again. Secrets come only in the second half."""
+    chance = random.Random(seed)
+    for number in range(count):
+        pid = 10 + (number // 4 if chance.random() < 0.8 else chance.randrange(number // 4 + 9))
+        path, kind = chance.choice(PATHS if number > count // 2 else PATHS[:90]), chance.random()
+        if kind < 0.3:
+            event = {"type": "command", "command": chance.choice(COMMANDS).format(path), "cwd": WORKSPACE}
+        elif kind < 0.35:
+            event = upload()
+        else:
+            op = chance.choice(["read", "read", "create", "write", "delete", "rename"])
+            event = {"type": "file", "op": op, "path": path, "new_path": chance.choice(PATHS), "bytes": number % 5}
+        event |= {"session_id": "s", "id": f"e{number}", "pid": pid}
+        if chance.random() < 0.1:
+            del event["pid"]
+        if chance.random() < 0.2:
+            event["time"] = START_US + (number - chance.choice([1, 1, 500])) * SECOND
+        if chance.random() < 0.5:
+            event["ppid"] = chance.choice([2, 2, chance.randrange(pid)])
+        if chance.random() < 0.1:
+            event["call_id"] = f"call{chance.randrange(40)}"
+        yield admit(event, SESSION, chance.choice(["sensor", "sensor", "session"]), START_US + number * SECOND)
+
+
+def observations(seed, reload_every=0):
+    facts, policy, seen = Facts(SESSION), Policy(), []
+    for number, entry in enumerate(entries(seed)):
+        if reload_every and number % reload_every == 0:
+            facts = Facts.load(SESSION, orjson.loads(orjson.dumps(facts.dump())))
+        seen.append(facts.observe(entry, policy, entry.event["id"], entry.time_us))
+    return seen, facts.dump()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_views_that_no_rule_wants_change_neither_findings_nor_state(seed):
+    rules = default_rules()
+    assert rules.wants == Wants(False, False, False)
+    everything = dataclasses.replace(rules, wants=Wants())
+    sparing, thorough, findings = Judge(SESSION), Judge(SESSION), 0
+    for entry in entries(seed):
+        judgement = sparing.observe(entry, rules)
+        assert judgement == thorough.observe(entry, everything)
+        findings += len(judgement.findings)
+    assert findings > 10
+    assert sparing.dump() == thorough.dump()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_shelved_process_is_the_same_when_it_acts_again(seed, monkeypatch):
+    shelving, state = observations(seed, reload_every=97)
+    assert state["processes"]["shelves"]
+    monkeypatch.setattr(Processes, "shelve", lambda self, held: None)
+    assert shelving == observations(seed)[0]
+
+
+def test_a_command_that_only_reads_plain_files_has_no_effect_to_weigh(monkeypatch):
+    quick = observations(0, reload_every=500)
+    monkeypatch.setattr(effects, "_only_reads_plain_files", lambda *_: False)
+    assert quick == observations(0)
+
+
+def test_a_path_that_is_left_as_it_is_needed_no_work(monkeypatch):
+    chance = random.Random(1)
+    pieces = ["/", "/", "/", ".", "..", "a", ".b", "proc/self/root", "proc/self/cwd", "private/tmp"]
+    paths = ["".join(chance.choices(pieces, k=chance.randrange(7))) for _ in range(5000)]
+    quick = [values.resolve(path, "/work") for path in paths]
+    monkeypatch.setattr(values, "_LINKED", ("",))
+    assert quick == [values.resolve(path, "/work") for path in paths]
+
+
+def test_a_workspace_that_is_apart_holds_no_store(monkeypatch):
+    chance = random.Random(1)
+    names = ["home", "a", "Users", "var", "run", "etc", "root", "proc", ".ssh", ".aws", "Library", "secrets", "*"]
+    names += ["shadow", "credentials", "environ", ".env", ".npmrc", "Keychains", values.STAR, values.DEEP]
+
+    def path():
+        return "".join(f"/{name}" for name in chance.choices(names, k=chance.randrange(4)))
+
+    layouts = [Layout.of(chance.choice([None, "/home/a", "/a"]), path()) for _ in range(20_000)]
+    cases = [(layout.workspace + path(), layout) for layout in layouts]
+    assert sum(map(stores.is_apart, layouts)) > 5000
+    quick = [stores.stores_under(*case) for case in cases]
+    monkeypatch.setattr(stores, "is_apart", lambda _: False)
+    assert quick == [stores.stores_under(*case) for case in cases]
+
+
+def test_a_folded_table_keeps_its_processes_and_their_order():
+    chance, table, plain = random.Random(1), ProcessTable(), {}
+    for turn in range(5000):
+        key, shelf = chance.choice([turn, turn, turn, chance.randrange(turn + 1), "latest"]), Shelf(b"")
+        assert table.get(key) is plain.get(key)
+        table.put(key, shelf)
+        remember(plain, key, shelf, 384)
+        if turn % 7 == 0:
+            table.fold()
+    table.unfold()
+    assert list(table.open.items()) == list(plain.items())
+
+
+def test_marks_are_a_set():
+    chance, marks, plain = random.Random(1), Marks(), set()
+    numbers = [0, 2**64 - 1, *(chance.getrandbits(64) for _ in range(100))]
+    for _ in range(2000):
+        number, change = chance.choice(numbers), chance.choice(["add", "discard"])
+        assert (number in marks) == (number in plain)
+        getattr(marks, change)(number)
+        getattr(plain, change)(number)
+    assert (list(marks), len(marks)) == (sorted(plain), len(plain))

@@ -1,0 +1,50 @@
+"""Lines that wait together leave as one record, and long work takes turns."""
+
+import asyncio
+
+from haltline.runtime.time_slices import Pace
+from haltline.kafka.topics import Topics
+from haltline.kafka.writer import LogWriter
+
+
+class Sent(list):
+    """Stands in for a producer."""
+
+    async def send_and_wait(self, topic, pack, partition):
+        self.append((partition, pack))
+        await asyncio.sleep(0)
+
+
+async def test_lines_that_come_while_a_pack_is_on_its_way_leave_together_in_order():
+    writer = LogWriter(sent := Sent(), Topics("t"))
+    writer.enqueue("t", 0, [b"0"])
+    await asyncio.sleep(0)
+    await asyncio.gather(*(writer.enqueue("t", 0, [b"%d" % n]) for n in (1, 2)))
+    assert sent == [(0, b"0"), (0, b"1\n2")]
+
+
+async def test_a_writer_that_lingers_waits_for_more_lines(monkeypatch):
+    due = asyncio.Event()
+    monkeypatch.setattr("haltline.kafka.writer.sleep_to_multiple", lambda _: due.wait())
+    writer = LogWriter(sent := Sent(), Topics("t"), linger=1)
+    writer.enqueue("t", 0, [b"0"])
+    await asyncio.sleep(0)
+    last = writer.enqueue("t", 0, [b"1"])
+    due.set()
+    await last
+    assert sent == [(0, b"0\n1")]
+
+
+async def test_long_work_takes_turns_in_order_unless_it_is_hurried():
+    paces, order = [Pace() for _ in range(5)], []
+
+    async def work(number):
+        await paces[number].give_way()
+        order.append(number)
+
+    working = [asyncio.create_task(work(number)) for number in range(5)]
+    await asyncio.sleep(0)
+    working[1].cancel()
+    paces[4].hurry()
+    await asyncio.wait(working)
+    assert order == [4, 0, 2, 3]

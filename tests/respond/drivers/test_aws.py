@@ -1,0 +1,84 @@
+"""Against moto, which stores what it is told and enforces none of it."""
+
+from dataclasses import replace
+
+import boto3
+import pytest
+from moto.server import ThreadedMotoServer
+
+from haltline.model.errors import InvalidError
+from haltline.model.sessions import Credential
+from haltline.model.times import SECOND, parse_time
+from haltline.respond.targets import TryLaterError
+from tests.respond.drivers.steps import Step
+
+
+@pytest.fixture(scope="module")
+def moto_url():
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    server.stop()
+
+
+@pytest.fixture
+def iam(moto_url, monkeypatch):
+    monkeypatch.setenv("HALTLINE_AWS_URL", moto_url)
+    return boto3.Session().client("iam", "us-east-1", endpoint_url=moto_url)
+
+
+async def step_on(targets, ref):
+    return await Step.registered(targets, Credential(provider="aws", ref=ref), "rotate")
+
+
+def make_role(iam, name):
+    return iam.create_role(RoleName=name, AssumeRolePolicyDocument="{}")["Role"]["RoleId"]
+
+
+def conditions(iam, role):
+    names = iam.list_role_policies(RoleName=role)["PolicyNames"]
+    documents = [iam.get_role_policy(RoleName=role, PolicyName=name)["PolicyDocument"] for name in names]
+    return [each["Condition"] for document in documents for each in document["Statement"] if each["Effect"] == "Deny"]
+
+
+async def test_only_the_sessions_key_is_deactivated(iam, targets):
+    iam.create_user(UserName="agent")
+    ours, other = (iam.create_access_key(UserName="agent")["AccessKey"]["AccessKeyId"] for _ in range(2))
+    step = await step_on(targets, f"access-key:agent/{ours}")
+    assert (await step.outcome(), await step.run()) == ("pending", "done")
+    keys = iam.list_access_keys(UserName="agent")["AccessKeyMetadata"]
+    assert {key["AccessKeyId"]: key["Status"] for key in keys} == {ours: "Inactive", other: "Active"}
+    iam.delete_access_key(UserName="agent", AccessKeyId=ours)
+    assert await step.run() == "gone"
+
+
+async def test_each_role_session_is_denied_by_itself_and_expired_denials_are_pruned(iam, targets):
+    role_id = make_role(iam, "agents")
+    old, first, second = [await step_on(targets, f"role-session:agents/s-{number}") for number in range(3)]
+    old.call = replace(old.call, since_us=old.call.since_us - 13 * 3600 * SECOND)
+    await old.request()
+    assert await first.outcome() == "pending"
+    assert [await step.run() for step in (first, second, first)] == ["done"] * 3
+    denied = {each["StringEquals"]["aws:userid"]: each["DateLessThan"] for each in conditions(iam, "agents")}
+    assert denied.keys() == {f"{role_id}:s-1", f"{role_id}:s-2"}
+    assert parse_time(denied[f"{role_id}:s-1"]["aws:TokenIssueTime"]) > first.call.since_us
+
+
+async def test_a_new_role_of_the_same_name_is_left_alone(iam, targets):
+    make_role(iam, "reused")
+    step = await step_on(targets, "role-session:reused/s-1")
+    iam.delete_role(RoleName="reused")
+    make_role(iam, "reused")
+    assert (await step.run(), conditions(iam, "reused")) == ("replaced", [])
+
+
+async def test_a_typo_does_not_pass_for_a_revocation(iam, targets):
+    step = await step_on(targets, "access-key:nobody/AKIA0000000000000000")
+    assert await step.outcome() == "pending"
+    with pytest.raises(InvalidError, match="does not know"):
+        await step.request()
+
+
+async def test_an_outage_is_for_later(targets):
+    with pytest.raises(TryLaterError, match="cannot call IAM: Could not connect"):
+        await step_on(targets, "role-session:agents/s-1")

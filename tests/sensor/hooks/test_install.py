@@ -1,0 +1,53 @@
+import json
+
+import pytest
+
+from haltline.model.errors import InvalidError
+from haltline.sensor.hooks.install import install, uninstall
+from haltline.ingest.hook_replies import AGENTS
+
+THEIRS = {"matcher": "Bash", "hooks": [{"type": "command", "command": "lint é"}]}
+SETTINGS = {
+    "version": 1,
+    "model": "x",
+    "hooks": {"PreToolUse": [THEIRS], "preToolUse": [{"command": "lint"}], "Stop": []},
+}
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_installing_twice_adds_once_and_uninstalling_restores_the_file(tmp_path, agent):
+    path, target = tmp_path / "settings.json", tmp_path / "dotfiles.json"
+    target.write_text(before := json.dumps(SETTINGS, indent=4, ensure_ascii=False) + "\n")
+    target.chmod(0o640)
+    path.symlink_to(target)
+    install(agent, path, fail_closed=True)
+    once = path.read_text()
+    install(agent, path, fail_closed=True)
+    assert path.read_text() == once
+    assert f"hook {agent}" in once
+    assert json.loads(once)["hooks"]["PreToolUse"][0] == THEIRS
+    assert (uninstall(path), uninstall(path)) == (True, False)
+    assert (path.read_text(), path.is_symlink(), target.stat().st_mode & 0o777) == (before, True, 0o640)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_a_file_that_was_made_for_the_hooks_is_removed_with_them(tmp_path, agent):
+    install(agent, path := tmp_path / "new" / "settings.json", fail_closed=False)
+    assert "exit 2" not in path.read_text()
+    assert '"failClosed": true' not in path.read_text()
+    uninstall(path)
+    assert not path.exists()
+
+
+def test_time_limits_are_in_each_agents_unit(tmp_path):
+    for agent, hook, limit in (("gemini", "BeforeTool", 300_000), ("codex", "PreToolUse", 300)):
+        install(agent, tmp_path / agent, fail_closed=True)
+        assert json.loads((tmp_path / agent).read_text())["hooks"][hook][0]["hooks"][0]["timeout"] == limit
+
+
+@pytest.mark.parametrize("content", ['{"a": 1} // mine', "[]", '{"hooks": []}', '{"hooks": {"BeforeTool": 1}}'])
+def test_settings_that_cannot_be_merged_are_left_alone(tmp_path, content):
+    (path := tmp_path / "settings.json").write_text(content)
+    with pytest.raises(InvalidError, match="left alone"):
+        install("gemini", path, fail_closed=True)
+    assert path.read_text() == content
