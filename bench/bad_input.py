@@ -19,8 +19,8 @@ import psutil
 
 from bench.workload import real_commands
 from haltline.ingest.intake import admit
-from haltline.model.errors import InvalidError
 from haltline.ingest.reading import Reading, check_size
+from haltline.model.errors import InvalidError
 from tests.detect.rules.sessions import START_US, Played, run
 from tests.fuzz import samples
 from tests.fuzz.worst import CANARY, COMMANDS, WORST

@@ -9,11 +9,7 @@ from pathlib import Path
 
 import orjson
 
-from tests.detect.rules import test_commands
-from tests.detect.rules import test_implied
-from tests.detect.rules import test_sessions
-from tests.detect.rules import test_spellings
-from tests.detect.rules import unlisted
+from tests.detect.rules import test_commands, test_implied, test_sessions, test_spellings, unlisted
 from tests.detect.rules.recorded import count_actions, ordinary_hosts, read_lines, scenario_fault
 from tests.detect.rules.sessions import Played, run
 

@@ -17,9 +17,9 @@ from aiokafka import TopicPartition
 
 from bench.load import Client
 from bench.workload import POLICY, paced
+from haltline.kafka.cluster import Kafka
 from haltline.local.broker import Broker
 from haltline.settings import Settings
-from haltline.kafka.cluster import Kafka
 from tests.support.broker import RunningBroker
 from tests.support.orchestrator import FakeOrchestrator
 from tests.support.system import System

@@ -23,12 +23,12 @@ from haltline.model.times import SECOND, now_us
 from haltline.model.verdicts import Verdict
 from haltline.offline.bundles import read_bundle
 from haltline.record.redaction.redactor import Redactor
-from haltline.roles.responder.executor import Desk
-from haltline.respond.runbooks.jobs import Answer
 from haltline.respond.runbooks.definitions import Runbooks
+from haltline.respond.runbooks.jobs import CallResult
+from haltline.roles.engine.session_log import Results, SessionLog
+from haltline.roles.responder.executor import Executor
 from haltline.state.registrar import new_session
 from haltline.state.registry import Registry, encode_registration, token_hash
-from haltline.roles.engine.session_log import Output, SessionLog
 
 BUNDLE = read_bundle(None, []).model_copy(update={"policy": POLICY})
 REDACTOR = Redactor(secrets.token_bytes(32))
@@ -65,12 +65,12 @@ def engine(count, length):
     rules, commands = Ruleset.compile(BUNDLE), real_commands()
 
     def judged(length):
-        each, out = session(), Output()
+        each, out = session(), Results()
         log = SessionLog(each)
         log.apply(opening(each, REDACTOR), rules, "", out)
         for second, line in enumerate(itertools.islice(events(each.id, commands), length)):
             entry = admit(orjson.loads(line), each, "session", each.started + second * SECOND, redactor=REDACTOR)
-            log.apply(Entry.decode(entry.encode()), rules, "", Output())
+            log.apply(Entry.decode(entry.encode()), rules, "", Results())
         return log
 
     _kept = judged(80_000)  # fills the caches that sessions share; freed, its memory would hide theirs
@@ -83,7 +83,7 @@ def engine(count, length):
     return grown / count, f"snapshot {snapshot / 1000:.1f} kB, {cpu * 1000:.2f} ms of CPU"
 
 
-class Surroundings:
+class Ports:
     """Kafka and the orchestrator answer at once, and keep nothing."""
 
     spawn = staticmethod(asyncio.create_task)
@@ -104,7 +104,7 @@ class Surroundings:
         return asyncio.ensure_future(asyncio.sleep(0))
 
     async def call(self, case, command):
-        return Answer(command, "done", data={"state": "running"})
+        return CallResult(command, "done", data={"state": "running"})
 
     async def store(self, uid, case):
         pass
@@ -115,7 +115,7 @@ class Surroundings:
 
 def responder(count):
     async def fill():
-        desk, before = Desk(Surroundings()), resident()
+        desk, before = Executor(Ports()), resident()
         for _ in range(count):
             each = session()
             desk.take(Verdict(id=each.uid, kind="registered", session=each, received=now_us()))

@@ -6,9 +6,9 @@ import signal
 import pytest
 from aiokafka import TopicPartition
 
+from haltline.kafka.cluster import Kafka
 from haltline.model.times import now_us, parse_time
 from haltline.settings import Settings
-from haltline.kafka.cluster import Kafka
 from tests.support.orchestrator import HANG, FakeOrchestrator
 from tests.support.system import ROLES, System, bearer
 from tests.support.waiting import eventually, eventually_async

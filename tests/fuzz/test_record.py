@@ -10,23 +10,23 @@ import pytest
 
 from haltline.model.errors import InvalidError
 from haltline.offline.bundles import read_bundle
+from haltline.record.evidence.export import verify_export
+from haltline.record.evidence.signing import Keyring, PublicKeys, SignatureError
+from haltline.record.queries.analyst import run_query
+from haltline.record.store.database import Connection
+from haltline.record.store.schema import migrate
+from haltline.record.store.scope import Readable
 from haltline.replay.changes import Changes
 from haltline.replay.exports import read_export
 from haltline.replay.run import Replay
 from haltline.replay.setups import prepare
-from haltline.record.queries.analyst import run_query
-from haltline.record.store.database import Connection
-from haltline.record.evidence.export import verify_export
-from haltline.record.store.schema import migrate
-from haltline.record.store.scope import Readable
-from haltline.record.evidence.signing import Keyring, PublicKeys, SignatureError
 from haltline.settings import Settings
 from tests.fuzz.mutations import as_utf8, generated, mutate_bytes, mutate_text, mutate_value
 from tests.fuzz.running import fuzz
 from tests.fuzz.samples import EVENTS, QUERIES
 from tests.record.chains import DAY, Chain
-from tests.record.front import Front
 from tests.record.evidence.test_export import made
+from tests.record.front import Front
 
 
 @pytest.fixture(scope="module")

@@ -4,9 +4,9 @@ import pytest
 
 from haltline.detect.facts import commands
 from haltline.detect.shell import analyse
+from haltline.ingest.reading import Reading
 from haltline.model.errors import InvalidError
 from haltline.model.events import OverLimitError
-from haltline.ingest.reading import Reading
 from tests.detect.rules.sessions import HOME, WORKSPACE, Played, run
 from tests.fuzz.running import watchdog
 from tests.fuzz.worst import COMMANDS, RECORDS

@@ -2,11 +2,11 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
+from haltline.ingest.attribution import Attribution, check_sensor_keys
 from haltline.model.access import Caller
 from haltline.model.errors import InvalidError
 from haltline.model.sessions import SensorKey, Session
 from haltline.model.times import SECOND
-from haltline.ingest.attribution import Attribution, check_sensor_keys
 from haltline_api.http.routes.ingest import _Owners
 from tests.ingest.logs import CONTAINER
 
@@ -85,8 +85,12 @@ def test_a_key_that_could_never_match_is_refused(key):
 
 @pytest.mark.parametrize(("closed", "kept"), [({}, True), ({"a": "1970-01-01T00:20:00Z"}, False)])
 async def test_only_an_end_from_outside_makes_a_session_give_up_its_address(closed, kept):
-    hub = Mock(unregistered=AsyncMock(return_value=Mock(registered=False)), node=AsyncMock())
-    hub.registry.ended, hub.registry.closed, hub.incidents.incidents = {"a": "1970-01-01T00:20:00Z"}, closed, {}
-    owners = _Owners(hub, Caller("node-7", "sensor"), index(a={"source_ip": "10.0.0.7"}))
+    services = Mock(unregistered=AsyncMock(return_value=Mock(registered=False)), runtime=AsyncMock())
+    services.registry.ended, services.registry.closed, services.incidents.incidents = (
+        {"a": "1970-01-01T00:20:00Z"},
+        closed,
+        {},
+    )
+    owners = _Owners(services, Caller("node-7", "sensor"), index(a={"source_ip": "10.0.0.7"}))
     session = await owners.of({"source": "squid", "src_ip": "10.0.0.7", "time": 2000})
     assert (session.id == "a", owners.unattributed) == (kept, int(not kept))

@@ -6,10 +6,10 @@ import json
 
 import pytest
 
-from haltline.model.errors import InvalidError
-from haltline.model.events import validate_event
 from haltline.ingest.chunks import read_chunks
 from haltline.ingest.reading import Reading
+from haltline.model.errors import InvalidError
+from haltline.model.events import validate_event
 from tests.support.shared import shared_path
 
 SENSORS = shared_path("corpus", "sensors")

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from haltline.sensor.ship import follow
-from haltline.sensor.ship.follow import Follower, Place
 from haltline.ingest.reading import Reading
+from haltline.sensor.ship import follow
+from haltline.sensor.ship.follow import Follower, LogPosition
 from tests.ingest.logs import CODEX_META, TIME, audit, codex, fields, squid, text, zeek
 
 
@@ -14,7 +14,7 @@ class Log:
     """A log and its follower. `received` keeps each id once, as the server does."""
 
     def __init__(self, path):
-        self.path, self.follower, self.received, self.sent = path, Follower(path, Place()), {}, 0
+        self.path, self.follower, self.received, self.sent = path, Follower(path, LogPosition()), {}, 0
 
     def write(self, *lines, to=None):
         with open(to or self.path, "a") as file:
@@ -70,7 +70,7 @@ def test_a_lost_place_resends_without_doubling(log):
     for number in (1, 1, 2):
         log.write(*lines(number))
         log.drain()
-    log.restart(Place())
+    log.restart(LogPosition())
     assert (log.numbers(), log.sent) == ([1, 1, 2], 6)
 
 

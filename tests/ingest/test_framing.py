@@ -8,10 +8,10 @@ from backports import zstd
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from haltline.model.errors import InvalidError
-from haltline.model.events import MAX_EVENT_BYTES, OverLimitError
 from haltline.ingest.chunks import read_chunks
 from haltline.ingest.framing import json_documents, read_records, strictly
+from haltline.model.errors import InvalidError
+from haltline.model.events import MAX_EVENT_BYTES, OverLimitError
 
 EVENTS = [{"n": 1, "text": 'a "}" and ] é\u2028'}, {"n": 2, "deep": [{"a": []}, {}]}, {"n": 3}]
 LINES = [json.dumps(event, ensure_ascii=False) for event in EVENTS]

@@ -9,11 +9,11 @@ from aiokafka import AIOKafkaClient, TopicPartition
 from aiokafka.errors import KafkaConnectionError
 from aiokafka.protocol.metadata import MetadataRequest
 
-from haltline.settings import Settings
-from haltline.roles.engine import faust_app
-from haltline.kafka import broker_monitor as lookout
+from haltline.kafka import broker_monitor as monitor
 from haltline.kafka import cluster as kafka_module
 from haltline.kafka.cluster import Kafka
+from haltline.roles.engine import faust_app
+from haltline.settings import Settings
 from tests.support.waiting import eventually_async
 
 
@@ -31,8 +31,8 @@ def test_a_write_to_a_connection_that_was_just_reset_is_an_error_that_aiokafka_r
 
 
 async def test_a_write_that_waits_is_not_stranded_when_the_producer_looks_up_another_topic(bench):
-    first, second = (bench.node.topics.name(kind, "local") for kind in ("replies", "notices"))
-    async with bench.node.kafka.producer() as producer:
+    first, second = (bench.runtime.topics.name(kind, "local") for kind in ("replies", "notices"))
+    async with bench.runtime.kafka.producer() as producer:
         await producer.client.force_metadata_update()  # as after a reset: with no topic of its own, it learns of all
         producer._sender._muted_partitions.add(tp := TopicPartition(first, 0))  # as while a batch waits for a retry
         waiting = await producer.send(first, b"a", partition=0)
@@ -48,26 +48,26 @@ async def test_a_write_that_waits_is_not_stranded_when_the_producer_looks_up_ano
 async def test_writes_outlast_a_partition_that_has_no_leader_for_longer_than_a_request_may_take(bench, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(kafka_module, "REQUEST_TIMEOUT_SECONDS", 2)
-        producer = bench.node.kafka.producer()
+        producer = bench.runtime.kafka.producer()
     producer.client._request_timeout_ms = 60_000  # only the wait for a leader is to be short, not a busy broker's
-    tp = TopicPartition(bench.node.topics.name("replies", "local"), 0)
+    tp = TopicPartition(bench.runtime.topics.name("replies", "local"), 0)
     loop, values = asyncio.get_running_loop(), [b"a" * 20_000] * 3
     async with producer:
         await producer.send_and_wait(tp.topic, b"first", partition=0)
         leader, elected_at = producer.client.cluster.leader_for_partition, loop.time() + 3
         producer.client.cluster.leader_for_partition = lambda tp: leader(tp) if loop.time() > elected_at else -1
         await asyncio.gather(*(producer.send_and_wait(tp.topic, value, partition=0) for value in values))
-    assert [record.value async for record in bench.node.kafka.read(tp)] == [b"first", *values]
+    assert [record.value async for record in bench.runtime.kafka.read(tp)] == [b"first", *values]
 
 
 async def test_a_client_that_no_longer_follows_the_cluster_fails_its_process(bench, monkeypatch):
     async def break_down(*_):
         raise RuntimeError("a fault in the library")
 
-    monkeypatch.setattr(bench.node.producer.client, "_metadata_update", break_down)
-    bench.node.producer.client.force_metadata_update()
-    assert "a fault in the library" in str(await bench.node.failure)
-    bench.node.producer.client._sync_task = None  # or closing it would raise that again
+    monkeypatch.setattr(bench.runtime.producer.client, "_metadata_update", break_down)
+    bench.runtime.producer.client.force_metadata_update()
+    assert "a fault in the library" in str(await bench.runtime.failure)
+    bench.runtime.producer.client._sync_task = None  # or closing it would raise that again
 
 
 async def test_a_read_that_ends_while_its_fetch_waits_for_a_retry_does_not_end_its_reader(bench, monkeypatch):
@@ -80,24 +80,24 @@ async def test_a_read_that_ends_while_its_fetch_waits_for_a_retry_does_not_end_i
         return await send(client, node_id, request, **options)
 
     async def read():
-        async for _ in bench.node.kafka.read(bench.tp):
+        async for _ in bench.runtime.kafka.read(bench.tp):
             monkeypatch.setattr(AIOKafkaClient, "send", refuse_fetches)
             await failed.wait()
         return "whole"
 
-    others = set(bench.node.kafka.lookout._clients)
+    others = set(bench.runtime.kafka.monitor._clients)
     await asyncio.wait([reading := asyncio.create_task(read())])
     assert not reading.cancelled()
     assert reading.result() == "whole"
 
 
 async def test_a_request_to_a_broker_that_was_given_up_is_cut_short(bench):
-    async with bench.node.kafka.consumer(fetch_max_wait_ms=3_600_000, request_timeout_ms=7_200_000) as consumer:
+    async with bench.runtime.kafka.consumer(fetch_max_wait_ms=3_600_000, request_timeout_ms=7_200_000) as consumer:
         client = consumer.client
         broker = client.get_random_node()
         metadata, connection = await client.send(broker, MetadataRequest(None)), await client._get_conn(broker)
         reply = connection.send(MetadataRequest(None))
-        lookout._redirect(client, metadata, {broker})
+        monitor._redirect(client, metadata, {broker})
         with pytest.raises(KafkaConnectionError):
             await reply
 
@@ -113,7 +113,7 @@ async def agent(bench, monkeypatch):
         return await send(client, node_id, request, **options)
 
     monkeypatch.setattr(AIOKafkaClient, "send", watch)
-    app = faust_app.make_app(bench.node, lambda *delivery: delivered.append(delivery))
+    app = faust_app.make_app(bench.runtime, lambda *delivery: delivered.append(delivery))
     sent = await bench.commands("a", "b", "c")
     await app.start()
     await eventually_async(lambda: delivered and delivered[-1][1] == sent[-1][0], "the deliveries")
@@ -137,6 +137,6 @@ async def test_the_lookout_guards_fausts_consumer(bench, agent, monkeypatch):
     client = agent[-1][0]
     monkeypatch.setattr(client, "_metadata_update", break_down)
     client.force_metadata_update()
-    await eventually_async(bench.node.failure.done, "the failure")
+    await eventually_async(bench.runtime.failure.done, "the failure")
     client._sync_task = None  # or closing it would raise that again
-    assert "a fault in the library" in str(bench.node.failure.result())
+    assert "a fault in the library" in str(bench.runtime.failure.result())

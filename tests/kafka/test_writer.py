@@ -2,9 +2,9 @@
 
 import asyncio
 
-from haltline.runtime.time_slices import Pace
 from haltline.kafka.topics import Topics
 from haltline.kafka.writer import LogWriter
+from haltline.time_slices import TimeSlice
 
 
 class Sent(list):
@@ -36,10 +36,10 @@ async def test_a_writer_that_lingers_waits_for_more_lines(monkeypatch):
 
 
 async def test_long_work_takes_turns_in_order_unless_it_is_hurried():
-    paces, order = [Pace() for _ in range(5)], []
+    paces, order = [TimeSlice() for _ in range(5)], []
 
     async def work(number):
-        await paces[number].give_way()
+        await paces[number].yield_to_others()
         order.append(number)
 
     working = [asyncio.create_task(work(number)) for number in range(5)]

@@ -18,10 +18,10 @@ from haltline.local.folder import claim
 from haltline.model.bundle import Bundle
 from haltline.model.errors import InvalidError
 from haltline.model.policy import parse_policy
-from haltline.record.store.schema import format_version
 from haltline.record.evidence.signing import Keyring
-from haltline.settings import Settings
+from haltline.record.store.schema import format_version
 from haltline.runtime.config import LiveConfig
+from haltline.settings import Settings
 from tests.local.up import contents, haltline
 
 BEFORE, BACKUP, AFTER = 1000, 2000, 3000  # ms

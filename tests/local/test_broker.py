@@ -7,8 +7,8 @@ from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
-from haltline.settings import Settings
 from haltline.kafka.cluster import Kafka
+from haltline.settings import Settings
 
 
 def listening(broker):

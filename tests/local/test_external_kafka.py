@@ -10,11 +10,11 @@ from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 from cryptography.hazmat.primitives import serialization
 
+from haltline.kafka.cluster import Kafka
 from haltline.local.broker import Broker
 from haltline.local.ports import free_ports
 from haltline.local.tether import Tethered
 from haltline.settings import Settings
-from haltline.kafka.cluster import Kafka
 from tests.local.up import SECRET, Up, environment, haltline
 from tests.support.broker import RunningBroker
 from tests.support.waiting import eventually

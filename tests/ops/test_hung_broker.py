@@ -35,15 +35,15 @@ def seconds_to_kill(system, agents, since):
 
 async def hang_under_a_patient_client(kafka, broker, meanwhile):
     """The client would wait an hour for a reply, so only the lookout can take it to the partitions' new leaders."""
-    lookout = asyncio.create_task(kafka.lookout.run())
+    monitor = asyncio.create_task(kafka.monitor.run())
     await kafka.ensure_topics(["local"])
     every = [TopicPartition(name, n) for name, count in kafka.topics.partitions.items() for n in range(count)]
     async with kafka.consumer(request_timeout_ms=3_600_000) as client:
         await client.end_offsets(every)
-        await eventually_async(lambda: len(kafka.lookout.addresses) == 3, "the lookout")
+        await eventually_async(lambda: len(kafka.monitor.addresses) == 3, "the lookout")
         broker.send_signal(signal.SIGSTOP)
         await asyncio.gather(asyncio.wait_for(client.end_offsets(every), PATIENCE), asyncio.to_thread(meanwhile))
-    lookout.cancel()
+    monitor.cancel()
 
 
 @pytest.mark.slow

@@ -11,11 +11,11 @@ from types import SimpleNamespace
 
 import yaml
 
+from haltline.kafka.cluster import Kafka
 from haltline.local.broker import Broker
 from haltline.local.ports import free_ports
 from haltline.local.tether import Tethered
 from haltline.settings import Settings
-from haltline.kafka.cluster import Kafka
 from tests.record.front import Front
 from tests.support.orchestrator import FakeOrchestrator
 from tests.support.system import ADMIN, System, clean_environment

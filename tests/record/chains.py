@@ -3,6 +3,8 @@
 import asyncio
 import secrets
 
+from haltline.kafka.cluster import Kafka
+from haltline.kafka.topics import partition_of
 from haltline.model.log import Entry, Record
 from haltline.model.sessions import Session
 from haltline.model.times import SECOND, now_us
@@ -10,9 +12,7 @@ from haltline.record.evidence import proofs
 from haltline.record.evidence.chain import genesis, link
 from haltline.record.store.tables import insert_proofs, insert_records
 from haltline.settings import Settings
-from haltline.kafka.cluster import Kafka
 from haltline.state.registry import closed_key, encode_registration
-from haltline.kafka.topics import partition_of
 
 DAY = 86_400
 

@@ -3,9 +3,9 @@ import secrets
 
 import pytest
 
+from haltline.record.evidence.signing import Keyring
 from haltline.record.store.database import Connection
 from haltline.record.store.schema import migrate
-from haltline.record.evidence.signing import Keyring
 from haltline.settings import Settings
 from tests.record.front import PASSWORD, Front
 from tests.support.system import System

@@ -1,9 +1,9 @@
 """`haltline`, with the hour that Kafka's purge takes shortened to seconds."""
 
-from haltline.roles.engine import partition
-from haltline.runtime import purge
-from haltline.roles.recorder import recording
 from haltline.kafka import topics
+from haltline.roles.engine import partition
+from haltline.roles.recorder import recording
+from haltline.runtime import purge
 from haltline_api.cli.main import main
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@ from unittest.mock import AsyncMock, Mock
 
 from haltline.record.store.scope import Readable
 from haltline.record.store.tables import insert_records
-from haltline.state.store_reader import StoreReader
 from haltline.reports.dossier import Dossier
+from haltline.state.store_reader import StoreReader
 from tests.record.chains import Chain, finding
 
 
@@ -19,11 +19,11 @@ async def test_findings_that_land_while_it_is_read_wait_for_the_next_report(db):
 
     store = StoreReader.__new__(StoreReader)
     store.ledger, store.database = Mock(readable=lambda scope: Readable(scope.tenant, {"eu": 0})), lambda _: db
-    hub = Mock(store=store)
-    hub.node.tail.sync, hub.node.config.knows = AsyncMock(side_effect=more_arrives), lambda _: False
+    services = Mock(store=store)
+    services.runtime.tables.sync, services.runtime.config.knows = AsyncMock(side_effect=more_arrives), lambda _: False
 
     async def read():
-        dossier = await Dossier.read(hub, chain.session)
+        dossier = await Dossier.read(services, chain.session)
         return dossier.last_seq, [(each["id"], each["count"]) for each in dossier.findings]
 
     assert await read() == (3, [("early", 1)])

@@ -8,12 +8,12 @@ from haltline.model.log import Entry, Record
 from haltline.model.sessions import Session
 from haltline.model.times import SECOND
 from haltline.offline.bundles import read_bundle
+from haltline.record.redaction.redactor import Redactor
 from haltline.replay.changes import Changes
 from haltline.replay.run import Replay
 from haltline.replay.setups import prepare
-from haltline.record.redaction.redactor import Redactor
-from haltline.respond.runbooks.response_state import Case
-from haltline.roles.engine.session_log import Output, SessionLog
+from haltline.respond.runbooks.response_state import ResponseState
+from haltline.roles.engine.session_log import Results, SessionLog
 from tests.respond.runbooks.simulation import START, Simulation
 
 REDACTOR = Redactor(b"k" * 32)
@@ -63,7 +63,7 @@ class Recording:
         self.session = Session.model_validate(SESSION | session)
         self.now, self.records, self.findings, self.bundles = self.session.started, [], {}, {}
         self.world = Simulation()
-        self.world.session, self.world.case = self.session, Case(session=self.session)
+        self.world.session, self.world.case = self.session, ResponseState(session=self.session)
         self.world._pending.clear()
         self._announced = 0
         self.configure(**(config or {}))
@@ -128,7 +128,7 @@ class Recording:
     def _apply(self, *entries):
         waiting, answers = deque(entries), []
         while waiting:
-            out = Output()
+            out = Results()
             self.log.apply(waiting.popleft(), self.setup.rules, self.setup.version, out)
             self.records += map(Record.decode, out.records)
             answers += [answer for _, answer in out.replies]

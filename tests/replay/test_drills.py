@@ -7,12 +7,12 @@ import sys
 
 from aiohttp import web
 
+from tests.respond.drivers.server import Server
 from tests.sensor.run.tracing import start_tree
 from tests.support.orchestrator import LIE
 from tests.support.slack import FakeSlack
 from tests.support.system import System, bearer
 from tests.support.waiting import eventually
-from tests.respond.drivers.server import Server
 
 TENANT = "drilled"
 

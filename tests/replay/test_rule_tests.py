@@ -4,8 +4,8 @@ import pytest
 
 from haltline.detect.core import Ruleset
 from haltline.model.errors import InvalidError
-from haltline.replay.rule_test import RuleTestMaker
 from haltline.offline.rule_tests import run_tests
+from haltline.replay.rule_test import RuleTestMaker
 from tests.replay.recording import SHIPPED, Recording, command, deletions
 
 EXCEPTION = """

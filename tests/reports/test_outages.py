@@ -1,6 +1,6 @@
 from haltline.model.times import SECOND, parse_time
-from haltline.state.uptime import Outage
 from haltline.reports.outages import summarise
+from haltline.state.uptime import Outage
 
 
 def outage(part, since, until):

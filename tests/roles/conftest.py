@@ -3,9 +3,9 @@ import secrets
 import pytest
 
 from haltline.ingest.intake import opening
-from haltline.settings import Settings
-from haltline.runtime.context import Node
 from haltline.roles.engine.rulesets import Rulesets
+from haltline.runtime.context import Runtime
+from haltline.settings import Settings
 from tests.roles.partitions import Bench
 
 
@@ -18,11 +18,11 @@ async def bench(broker, tmp_path):
     )
     rulesets = []
 
-    async def prepare(node):
-        rulesets.append(Rulesets(node))
+    async def prepare(runtime):
+        rulesets.append(Rulesets(runtime))
         await rulesets[0].reload()
 
-    async with Node.open(settings, "engine", prepare) as node:
-        bench = Bench(node, rulesets[0])
-        await bench.write(opening(bench.session, node.redactor))
+    async with Runtime.open(settings, "engine", prepare) as runtime:
+        bench = Bench(runtime, rulesets[0])
+        await bench.write(opening(bench.session, runtime.redactor))
         yield bench

@@ -6,8 +6,8 @@ from haltline.ingest.intake import admit, local_redactor, opening
 from haltline.model.log import Entry, Record
 from haltline.model.times import SECOND
 from haltline.model.verdicts import Verdict
+from haltline.roles.engine.session_log import Results, SessionLog
 from haltline.state.approvals import shown
-from haltline.roles.engine.session_log import Output, SessionLog
 from tests.detect.rules.sessions import START_US, Played, default_rules
 
 
@@ -29,7 +29,7 @@ class Logged:
         self._apply(Entry.own(self.session, event, at_us or self.now))
 
     def restart(self, damage=lambda state: None):
-        state, out = orjson.loads(orjson.dumps(self.log.dump())), Output()
+        state, out = orjson.loads(orjson.dumps(self.log.dump())), Results()
         self.log.report_failures(out)
         damage(state)
         self.log = SessionLog.load(state)
@@ -44,7 +44,7 @@ class Logged:
             raise failure.error
 
     def _apply(self, entry):
-        self.log.apply(Entry.decode(entry.encode()), self.rules, "", out := Output())
+        self.log.apply(Entry.decode(entry.encode()), self.rules, "", out := Results())
         return self._take(out)
 
     def _take(self, out):

@@ -11,28 +11,29 @@ from haltline.state.registrar import new_session
 
 
 class Bench:
-    def __init__(self, node, rulesets):
-        self.node, self.rulesets = node, rulesets
-        self.tp = TopicPartition(node.topics.name("events", "local"), 0)
+    def __init__(self, runtime, rulesets):
+        self.runtime, self.rulesets = runtime, rulesets
+        self.tp = TopicPartition(runtime.topics.name("events", "local"), 0)
         self.session = new_session(approved_by="dana@example.com", region="local", home="/home/agent")
 
     async def write(self, *entries):
         """Append one Kafka record, and return it as Faust would deliver it."""
         pack = b"\n".join(entry if isinstance(entry, bytes) else entry.encode() for entry in entries)
-        return (await self.node.producer.send_and_wait(self.tp.topic, pack, partition=0)).offset, pack
+        return (await self.runtime.producer.send_and_wait(self.tp.topic, pack, partition=0)).offset, pack
 
     async def commands(self, *texts):
         events = ({"session_id": self.session.id, "type": "command", "command": text} for text in texts)
         return [await self.write(admit(event, self.session, "session", now_us())) for event in events]
 
     async def owner(self):
-        partition = Partition(self.node, self.rulesets, self.node.producer, self.node.log, self.tp)
+        partition = Partition(self.runtime, self.rulesets, self.runtime.producer, self.runtime.log, self.tp)
         await partition.restore()
         return partition
 
     async def read(self, kind):
         return [
-            record async for record in self.node.kafka.read(TopicPartition(self.node.topics.name(kind, "local"), 0))
+            record
+            async for record in self.runtime.kafka.read(TopicPartition(self.runtime.topics.name(kind, "local"), 0))
         ]
 
     async def chain(self):

@@ -11,13 +11,12 @@ from haltline.model.log import Entry, Record
 from haltline.model.notices import About, Notice
 from haltline.model.times import now_us
 from haltline.model.verdicts import Verdict
-from haltline.roles.responder.executor import Desk
-from haltline.roles.responder import announcer
-from haltline.roles.responder import notifier
-from haltline.roles.recorder import recording
-from haltline.roles.responder import main as responder
-from haltline.state.registrar import new_session
 from haltline.roles.engine.session_log import SessionLog
+from haltline.roles.recorder import recording
+from haltline.roles.responder import announcer, notifier
+from haltline.roles.responder import main as responder
+from haltline.roles.responder.executor import Executor
+from haltline.state.registrar import new_session
 from tests.roles.logged import Logged
 from tests.roles.partitions import deliver
 
@@ -63,7 +62,7 @@ async def test_the_entries_of_a_session_that_cannot_be_loaded_wait_for_an_engine
     await bench.commands("rm -rf ~")
     other = another_session()
     wipe = {"session_id": other.id, "type": "command", "command": "rm -rf ~"}
-    await bench.write(opening(other, bench.node.redactor), admit(wipe, other, "session", now_us()))
+    await bench.write(opening(other, bench.runtime.redactor), admit(wipe, other, "session", now_us()))
     with monkeypatch.context() as patch:
         patch.setattr(SessionLog, "load", fails_for(bench.session.uid, SessionLog.load))
         broken = await bench.owner()
@@ -89,28 +88,28 @@ async def test_a_writer_outlasts_an_error_that_is_not_kafkas(bench, monkeypatch,
 
     entries = [Entry.own(bench.session, {"type": "tick"})]
     with monkeypatch.context() as patch:
-        patch.setattr(bench.node.producer, "send", fail)
+        patch.setattr(bench.runtime.producer, "send", fail)
         with pytest.raises(UnavailableError, match=error.__name__):
-            await bench.node.log.append("local", entries, timeout=30)
-    await bench.node.log.append("local", entries, timeout=30)
+            await bench.runtime.log.append("local", entries, timeout=30)
+    await bench.runtime.log.append("local", entries, timeout=30)
 
 
-@pytest.mark.parametrize(("owner", "name"), [(Desk, "take"), (announcer.Announcer, "_events")])
+@pytest.mark.parametrize(("owner", "name"), [(Executor, "take"), (announcer.Announcer, "_events")])
 async def test_the_responder_goes_on_to_the_next_session(bench, monkeypatch, owner, name):
     monkeypatch.setattr(owner, name, fails_for(bench.session.uid, getattr(owner, name)))
     other, wiper = another_session(), Logged()
     wiper.send({"type": "command", "command": "rm -rf ~"})
     for session in (bench.session, other):
         kill = Verdict(id=session.uid, kind="finding", session=session, received=now_us(), finding=wiper.findings[0])
-        await bench.node.send_verdict(kill)
-    bench.node.spawn(responder.serve(bench.node))
+        await bench.runtime.send_verdict(kill)
+    bench.runtime.spawn(responder.serve(bench.runtime))
     async with asyncio.timeout(60):
         while True:
             notices = [Notice.model_validate_json(record.value) for record in await bench.read("notices")]
             if {each.session.uid for each in notices if each.incident} == {other.uid} and await alerted(bench):
                 break
     assert await alerted(bench) == {bench.session.uid}
-    assert not bench.node.failure.done()
+    assert not bench.runtime.failure.done()
 
 
 async def test_an_output_goes_on_to_the_next_notice(bench):
@@ -119,7 +118,7 @@ async def test_an_output_goes_on_to_the_next_notice(bench):
     async def accept(notices):
         delivered.extend(notice.id for notice in notices)
 
-    feed = notifier._Feed(bench.node, SimpleNamespace(name="test", accept=fails_for(bench.session.uid, accept)))
+    feed = notifier._Feed(bench.runtime, SimpleNamespace(name="test", accept=fails_for(bench.session.uid, accept)))
     notices = [
         Notice(id=each.uid, kind="page", time=now_us(), session=About.of(each)) for each in (bench.session, other)
     ]
@@ -140,7 +139,7 @@ async def test_records_that_cannot_be_stored_go_round_again_and_the_others_are_s
     monkeypatch.setattr(recording, "insert_records", fails_for("broken", insert))
     monkeypatch.setattr(recording, "insert_proofs", keep)
     ledger, keys = SimpleNamespace(is_erased=lambda _: False), SimpleNamespace(sign=dict)
-    recorder = recording.Recording(bench.node, "local", None, ledger, keys, None)
+    recorder = recording.Recording(bench.runtime, "local", None, ledger, keys, None)
     await recorder._insert(records)
     await recorder._consumer.stop()
     assert (sorted(stored), await alerted(bench)) == (["first", "last"], {"broken"})

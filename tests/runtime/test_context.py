@@ -8,51 +8,51 @@ import pytest
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaConnectionError
 
-from haltline.model.errors import UnavailableError
-from haltline.settings import Settings
-from haltline.runtime.context import Node
 from haltline.kafka.patches import Consumer
+from haltline.model.errors import UnavailableError
 from haltline.roles.engine.rulesets import Rulesets
+from haltline.runtime.context import Runtime
+from haltline.settings import Settings
 from haltline_api.http.routes.probes import alive
 from tests.support.waiting import eventually_async
 
 
 @pytest.fixture
-async def node(broker, tmp_path):
+async def runtime(broker, tmp_path):
     settings = Settings(**broker.settings, kafka_prefix=f"n{secrets.token_hex(4)}", data_dir=tmp_path)
-    async with Node.open(settings, "api", lambda node: Rulesets(node).reload()) as opened:
+    async with Runtime.open(settings, "api", lambda runtime: Rulesets(runtime).reload()) as opened:
         yield opened
 
 
-async def test_a_stopped_consumer_fails_the_health_check(node):
+async def test_a_stopped_consumer_fails_the_health_check(runtime):
     def handle(key, value):
         raise RuntimeError("a fault in the handler")
 
-    await node.tail.follow("tokens", handle)
-    assert await alive(SimpleNamespace(node=node)) == {"status": "ok"}
-    await node.put("tokens", None, "a", b"{}")
-    await eventually_async(node.failure.done, "the failure")
+    await runtime.tables.subscribe("tokens", handle)
+    assert await alive(SimpleNamespace(runtime=runtime)) == {"status": "ok"}
+    await runtime.put("tokens", None, "a", b"{}")
+    await eventually_async(runtime.failure.done, "the failure")
     with pytest.raises(UnavailableError, match="has stopped"):
-        await alive(SimpleNamespace(node=node))
+        await alive(SimpleNamespace(runtime=runtime))
 
 
-async def test_a_task_that_a_library_cuts_off_fails_its_process_and_one_that_we_cancel_does_not(node):
+async def test_a_task_that_a_library_cuts_off_fails_its_process_and_one_that_we_cancel_does_not(runtime):
     awaited = asyncio.get_running_loop().create_future()
 
     async def wait():
         await awaited
 
-    ours = node.spawn(asyncio.Event().wait())
+    ours = runtime.spawn(asyncio.Event().wait())
     ours.cancel()
     await asyncio.wait([ours])
-    assert not node.failure.done()
-    node.spawn(wait())
+    assert not runtime.failure.done()
+    runtime.spawn(wait())
     awaited.cancel()
-    assert "cut off" in str(await node.failure)
+    assert "cut off" in str(await runtime.failure)
 
 
-async def test_a_read_waits_out_a_broker_that_it_cannot_reach(node, monkeypatch):
-    await node.put("tokens", None, "a", b"1")
+async def test_a_read_waits_out_a_broker_that_it_cannot_reach(runtime, monkeypatch):
+    await runtime.put("tokens", None, "a", b"1")
     refusals, start = [KafkaConnectionError()] * 2, Consumer.start
 
     async def start_at_last(consumer):
@@ -61,13 +61,15 @@ async def test_a_read_waits_out_a_broker_that_it_cannot_reach(node, monkeypatch)
         await start(consumer)
 
     monkeypatch.setattr(Consumer, "start", start_at_last)
-    assert [record.value async for record in node.kafka.read(TopicPartition(node.topics.name("tokens"), 0))] == [b"1"]
+    assert [record.value async for record in runtime.kafka.read(TopicPartition(runtime.topics.name("tokens"), 0))] == [
+        b"1"
+    ]
 
 
-async def test_a_producer_whose_write_kafka_lost_fails_its_process_instead_of_refusing_for_good(node):
-    await node.put("tokens", None, "a", b"1")
-    node.producer._txn_manager.increment_sequence_number(TopicPartition(node.topics.name("tokens"), 0), 1)
+async def test_a_producer_whose_write_kafka_lost_fails_its_process_instead_of_refusing_for_good(runtime):
+    await runtime.put("tokens", None, "a", b"1")
+    runtime.producer._txn_manager.increment_sequence_number(TopicPartition(runtime.topics.name("tokens"), 0), 1)
     with pytest.raises(UnavailableError):
-        await node.put("tokens", None, "b", b"2")
-    await eventually_async(node.failure.done, "the failure")
-    assert "earlier write" in str(node.failure.result())
+        await runtime.put("tokens", None, "b", b"2")
+    await eventually_async(runtime.failure.done, "the failure")
+    assert "earlier write" in str(runtime.failure.result())

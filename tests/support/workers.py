@@ -6,10 +6,14 @@ from xdist.scheduler import LoadScopeScheduling
 WORKERS = 4
 """Tests wait for about half of their time, so four keep two cores busy. More would starve the systems under test."""
 
-TOGETHER = ("tests/record/", "tests/fuzz/test_api", "tests/targets/")
+TOGETHER = ("tests/record/", "tests/fuzz/test_api", "tests/respond/drivers/")
 """Files that share a costly fixture go to one worker. Any other file goes to whichever is free."""
 
-APART = ("tests/record/store/test_kafka_disk.py", "tests/record/store/test_failed_writes.py", "tests/record/store/test_outages.py")
+APART = (
+    "tests/record/store/test_kafka_disk.py",
+    "tests/record/store/test_failed_writes.py",
+    "tests/record/store/test_outages.py",
+)
 """These have no use for the system of their folder."""
 
 FIRST = (
@@ -20,12 +24,12 @@ FIRST = (
     "tests/fuzz/test_api",
     "tests/sensor/run/test_run_system.py",
     "tests/roles/responder/test_live.py",
-    "tests/targets/",
+    "tests/respond/drivers/",
     "tests/upgrade/",
     "tests/faults/test_snapshot_disk.py",
     "tests/local/",
     "tests/ops/",
-    "tests/notify/",
+    "tests/respond/notify/",
     "tests/replay/",
 )
 """The longest, so that no worker is left with one of them when the others are done."""

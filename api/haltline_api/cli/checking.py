@@ -9,16 +9,16 @@ from haltline.model.bundle import Bundle
 from haltline.model.errors import InvalidError
 from haltline.model.times import format_time, now_us
 from haltline.respond.runbooks.definitions import check_runbooks
-from haltline_api.cli.output import Output, complain, print_json, say
+from haltline_api.cli.output import OutputFormat, complain, print_json, say
 
 
-def check_and_report(read: Callable[[], Bundle], output: Output) -> None:
+def check_and_report(read: Callable[[], Bundle], output: OutputFormat) -> None:
     try:
         bundle = read()
         rules = Ruleset.compile(bundle)
         check_runbooks(bundle)
     except InvalidError as error:
-        if output is Output.json:
+        if output is OutputFormat.json:
             print_json({"ok": False, "errors": str(error).splitlines(), "warnings": []})
         else:
             complain(str(error))
@@ -29,7 +29,7 @@ def check_and_report(read: Callable[[], Bundle], output: Output) -> None:
         if each.expires <= now_us()
     ]
     warnings, count = [*rules.warnings, *expired], sum(bool(rule.action) for rule in rules.rules)
-    if output is Output.json:
+    if output is OutputFormat.json:
         versions = {"rules_version": rules.rules_version, "policy_version": rules.policy_version}
         print_json({"ok": True, "errors": [], "warnings": warnings, "rules": count, **versions})
         return

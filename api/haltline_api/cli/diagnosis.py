@@ -30,7 +30,7 @@ _GAUGES = {  # the lags' limits are those of the alert rules
 
 
 @dataclass(frozen=True)
-class Check:
+class Diagnosis:
     name: str
     status: Literal["ok", "warning", "problem"]
     """A problem means that the switch would not work, or that this cannot be told."""
@@ -38,7 +38,7 @@ class Check:
     advice: str | None = None
 
 
-def diagnose() -> Iterator[Check]:
+def diagnose() -> Iterator[Diagnosis]:
     settings = Settings.load()
     remote = ClientSettings.load().url is not None
     if not remote:
@@ -47,17 +47,17 @@ def diagnose() -> Iterator[Check]:
     try:
         client = Client.connect(_PATIENCE_SECONDS)
     except (InvalidError, OSError) as error:
-        yield Check("api", "problem", str(error), "Check HALTLINE_URL and HALTLINE_TOKEN." if remote else start)
+        yield Diagnosis("api", "problem", str(error), "Check HALTLINE_URL and HALTLINE_TOKEN." if remote else start)
     else:
         try:
             status = _status(client)
         except InvalidError as error:
             advice = "Check HALTLINE_URL. HALTLINE_TOKEN must be an analyst's, a responder's or an admin's."
-            yield Check("api", "problem", f"{client.url} refuses: {error}", advice)
+            yield Diagnosis("api", "problem", f"{client.url} refuses: {error}", advice)
         except HaltlineError as error:
-            yield Check("api", "problem", str(error), start)
+            yield Diagnosis("api", "problem", str(error), start)
         else:
-            yield Check("api", "ok", f"{client.url} answers, and takes the token")
+            yield Diagnosis("api", "ok", f"{client.url} answers, and takes the token")
             yield from _running(client, status, None if remote else settings.data_dir / "logs")
             return
     if not remote:
@@ -74,27 +74,31 @@ def _status(client: Client) -> dict[str, Any]:
     raise InvalidError("what answers there is not haltline")
 
 
-def _folder(folder: Path) -> Iterator[Check]:
+def _folder(folder: Path) -> Iterator[Diagnosis]:
     try:
         mode, free = folder.stat().st_mode, shutil.disk_usage(folder).free
         store_format(folder)
     except FileNotFoundError:
-        yield Check("folder", "warning", f"{folder} does not exist", "If yours is elsewhere, set HALTLINE_DATA_DIR.")
+        yield Diagnosis(
+            "folder", "warning", f"{folder} does not exist", "If yours is elsewhere, set HALTLINE_DATA_DIR."
+        )
         return
     except (OSError, InvalidError) as error:
-        yield Check("folder", "problem", str(error), "Check HALTLINE_DATA_DIR.")
+        yield Diagnosis("folder", "problem", str(error), "Check HALTLINE_DATA_DIR.")
         return
     if not stat.S_ISDIR(mode) or not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
-        yield Check("folder", "problem", f"{folder} is no folder that you can write to", "Check HALTLINE_DATA_DIR.")
+        yield Diagnosis("folder", "problem", f"{folder} is no folder that you can write to", "Check HALTLINE_DATA_DIR.")
     elif free < _LITTLE_DISK_BYTES:
-        yield Check("folder", "warning", f"{folder} has {free >> 20} MiB free", "Make room: a full disk stops kills.")
+        yield Diagnosis(
+            "folder", "warning", f"{folder} has {free >> 20} MiB free", "Make room: a full disk stops kills."
+        )
     elif mode & 0o077:
-        yield Check("folder", "warning", f"other users can look into {folder}", "It holds keys: chmod 700 it.")
+        yield Diagnosis("folder", "warning", f"other users can look into {folder}", "It holds keys: chmod 700 it.")
     else:
-        yield Check("folder", "ok", f"{folder} has {free >> 30} GiB free")
+        yield Diagnosis("folder", "ok", f"{folder} has {free >> 30} GiB free")
 
 
-def _files(settings: Settings) -> Iterator[Check]:
+def _files(settings: Settings) -> Iterator[Diagnosis]:
     """What would keep a system that is not running from starting."""
     from haltline.offline.bundles import read_bundle  # pySigma is slow to load
     from haltline.runtime.config import check_bundle
@@ -102,89 +106,91 @@ def _files(settings: Settings) -> Iterator[Check]:
     try:
         warnings = check_bundle(read_bundle(settings.policy, settings.rules))
     except InvalidError as error:
-        yield Check("policy", "problem", str(error), "Mend it: `haltline up` will refuse to start.")
+        yield Diagnosis("policy", "problem", str(error), "Mend it: `haltline up` will refuse to start.")
     else:
-        yield Check("policy", "warning" if warnings else "ok", "; ".join(warnings) or "the policy and rules load")
+        yield Diagnosis("policy", "warning" if warnings else "ok", "; ".join(warnings) or "the policy and rules load")
 
 
-def _running(client: Client, status: dict[str, Any], logs: Path | None) -> Iterator[Check]:
+def _running(client: Client, status: dict[str, Any], logs: Path | None) -> Iterator[Diagnosis]:
     def log_of(part: str) -> str:
         return str(logs / f"{part}.log") if logs else f"the {part}'s log"
 
     if not any(beat["role"] == "api" for beat in status["roles"]):
         detail = "the API's own heartbeat does not come back, so nothing is taken in or killed"
-        yield Check("kafka", "problem", detail, f"Check the brokers and their disks, and read {log_of('api')}.")
+        yield Diagnosis("kafka", "problem", detail, f"Check the brokers and their disks, and read {log_of('api')}.")
         return  # all else is known only through Kafka
-    yield Check("kafka", "ok", "heartbeats come through")
+    yield Diagnosis("kafka", "ok", "heartbeats come through")
     for role in _WITHOUT:
         yield from _role(role, status, log_of(role))
     if shadow := status["shadow"]:
-        yield Check("shadow", "warning", f"nothing is killed in {', '.join(shadow)}", "To arm it, set `mode: enforce`.")
+        yield Diagnosis(
+            "shadow", "warning", f"nothing is killed in {', '.join(shadow)}", "To arm it, set `mode: enforce`."
+        )
     yield from _asked("pause", "problem", _pause, client)
     for name, check in (("incidents", _incidents), ("backlog", _backlog), ("store", _store_and_drill)):
         yield from _asked(name, "warning", check, client)
 
 
 def _asked(
-    name: str, unanswered: Literal["warning", "problem"], check: Callable[[Client], Iterator[Check]], client: Client
-) -> Iterator[Check]:
+    name: str, unanswered: Literal["warning", "problem"], check: Callable[[Client], Iterator[Diagnosis]], client: Client
+) -> Iterator[Diagnosis]:
     try:
         yield from check(client)
     except HaltlineError as error:
-        yield Check(name, unanswered, f"cannot be read: {error}", "Read the API's log.")
+        yield Diagnosis(name, unanswered, f"cannot be read: {error}", "Read the API's log.")
 
 
-def _role(role: str, status: dict[str, Any], log: str) -> Iterator[Check]:
+def _role(role: str, status: dict[str, Any], log: str) -> Iterator[Diagnosis]:
     beats = [beat for beat in status["roles"] if beat["role"] == role]
     degraded = [beat for beat in beats if "degraded" in beat]
     if role in status["not_ready"]:
         cause = "starting, taking over, or on other rules" if beats else "not running"
         advice = f"If this lasts, read {log}." if beats else f"Start it, and read {log}."
-        yield Check(role, "warning" if role == "recorder" else "problem", f"{cause}: {_WITHOUT[role]}", advice)
+        yield Diagnosis(role, "warning" if role == "recorder" else "problem", f"{cause}: {_WITHOUT[role]}", advice)
     elif not degraded:
-        yield Check(role, "ok", "ready: " + ", ".join(sorted(beat["instance"] for beat in beats if beat["ready"])))
+        yield Diagnosis(role, "ok", "ready: " + ", ".join(sorted(beat["instance"] for beat in beats if beat["ready"])))
     for beat in degraded:
         disarmed = role == "responder" and "the webhook orchestrator:" in beat["degraded"]
         detail = f"{beat['instance']}: {beat['degraded']}"
-        yield Check(role, "problem" if disarmed else "warning", detail, f"Mend that. There is more in {log}.")
+        yield Diagnosis(role, "problem" if disarmed else "warning", detail, f"Mend that. There is more in {log}.")
 
 
-def _pause(client: Client) -> Iterator[Check]:
+def _pause(client: Client) -> Iterator[Diagnosis]:
     pauses = client.get("/v1/pause")["pauses"]
     for pause in pauses:
         scope = " in ".join(filter(None, [pause["tenant"], ", ".join(pause["regions"] or ())]))
         detail = f"{pause['by']} paused automatic response for {scope or 'everyone'}: {pause['reason']}"
-        yield Check("pause", "warning" if scope else "problem", detail, "Arm it again: `haltline pause --lift`.")
+        yield Diagnosis("pause", "warning" if scope else "problem", detail, "Arm it again: `haltline pause --lift`.")
     if not pauses:
-        yield Check("pause", "ok", "automatic response is on")
+        yield Diagnosis("pause", "ok", "automatic response is on")
 
 
-def _incidents(client: Client) -> Iterator[Check]:
+def _incidents(client: Client) -> Iterator[Diagnosis]:
     states = [s for s in ("failed", "awaiting_approval") if client.get("/v1/incidents", state=s, limit=1)["items"]]
     for state in states:
-        yield Check("incidents", "warning", f"some are {state}", f"See `haltline incidents --state {state}`.")
+        yield Diagnosis("incidents", "warning", f"some are {state}", f"See `haltline incidents --state {state}`.")
     if not states:
-        yield Check("incidents", "ok", "none needs a person")
+        yield Diagnosis("incidents", "ok", "none needs a person")
 
 
-def _backlog(client: Client) -> Iterator[Check]:
+def _backlog(client: Client) -> Iterator[Diagnosis]:
     excesses = []
     for family in text_string_to_metric_families(client.request("GET", "/metrics").text):
         if family.name in _GAUGES:
             limit, meaning, advice = _GAUGES[family.name]
             if values := [sample.value for sample in family.samples if sample.value > limit]:
-                excesses.append(Check("backlog", "warning", f"{max(values):,.0f} {meaning}", advice))
-    yield from excesses or [Check("backlog", "ok", "no role reports one")]
+                excesses.append(Diagnosis("backlog", "warning", f"{max(values):,.0f} {meaning}", advice))
+    yield from excesses or [Diagnosis("backlog", "ok", "no role reports one")]
 
 
-def _store_and_drill(client: Client) -> Iterator[Check]:
+def _store_and_drill(client: Client) -> Iterator[Diagnosis]:
     """Only a drill shows that an orchestrator obeys, and drills are filed in the store."""
     drills = client.get("/v1/drills", limit=1)["items"]
-    yield Check("store", "ok", "it answers reads")
+    yield Diagnosis("store", "ok", "it answers reads")
     if not drills:
-        yield Check("drill", "warning", "none is on record, so no kill has been rehearsed", "Run `haltline drill`.")
+        yield Diagnosis("drill", "warning", "none is on record, so no kill has been rehearsed", "Run `haltline drill`.")
     elif drills[0]["passed"]:
-        yield Check("drill", "ok", f"the last one passed, at {drills[0]['started']}")
+        yield Diagnosis("drill", "ok", f"the last one passed, at {drills[0]['started']}")
     else:
         detail = f"at {drills[0]['started']}: {drills[0]['summary']}"
-        yield Check("drill", "problem", detail, "Mend the cause, and run `haltline drill` again.")
+        yield Diagnosis("drill", "problem", detail, "Mend the cause, and run `haltline drill` again.")

@@ -3,8 +3,8 @@
 import json
 import sys
 
-from haltline.sensor.hooks.client import answer
 from haltline.ingest.hook_replies import AGENTS
+from haltline.sensor.hooks.client import answer
 
 
 def main(argv: list[str]) -> int:

@@ -12,12 +12,12 @@ import typer
 _PADDING = re.compile(" {80,}")  # enough to push the rest of a command off the screen
 
 
-class Output(StrEnum):
+class OutputFormat(StrEnum):
     text = "text"
     json = "json"
 
 
-OutputOption = Annotated[Output, typer.Option("--output", "-o", help="How to print the result.")]
+OutputOption = Annotated[OutputFormat, typer.Option("--output", "-o", help="How to print the result.")]
 
 
 def visible(value: object) -> str:
@@ -44,15 +44,15 @@ def print_json(value: object) -> None:
     print(text)
 
 
-def print_result(output: Output, value: object, text: str) -> None:
-    if output is Output.json:
+def print_result(output: OutputFormat, value: object, text: str) -> None:
+    if output is OutputFormat.json:
         print_json(value)
     else:
         say(text)
 
 
 def print_list(
-    output: Output,
+    output: OutputFormat,
     items: Iterable[dict[str, Any]],
     columns: Sequence[str],
     *,
@@ -60,7 +60,7 @@ def print_list(
     empty: str = "",
 ) -> None:
     """A line of JSON for each item, or a table. A row is the item's values for `columns`, unless `row` makes it."""
-    if output is Output.json:
+    if output is OutputFormat.json:
         for item in items:
             print_json(item)
     elif (rows := [row(item) if row else [item.get(name) for name in columns] for item in items]) or not empty:

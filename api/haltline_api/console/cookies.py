@@ -7,7 +7,7 @@ from typing import Any
 
 from fastapi import Request, Response
 
-from haltline.runtime.context import Node
+from haltline.runtime.context import Runtime
 from haltline_api.console.sealing import Seal
 from haltline_api.console.spent import Spent
 
@@ -39,21 +39,21 @@ class Cookie:
 
 
 class Cookies:
-    def __init__(self, node: Node) -> None:
-        settings = node.settings
+    def __init__(self, runtime: Runtime) -> None:
+        settings = runtime.settings
         secure = settings.url.startswith("https:")
         # Cookies ignore ports, so two systems on one host would sign each other out under one name.
         prefix = f"{'__Host-' * secure}haltline-{settings.derive_key('console/name')[:4].hex()}"
         self.member = Cookie(f"{prefix}-member", Seal(settings, "member", 12 * 3600), secure)
         self.guest = Cookie(f"{prefix}-guest", Seal(settings, "guest", 3600), secure)
-        self.spent = Spent(node)
+        self.spent = Spent(runtime)
         self._csrf_key = settings.derive_key("console/csrf")
 
     @classmethod
     def of(cls, request: Request) -> "Cookies":
         state = request.app.state
         if not hasattr(state, "cookies"):
-            state.cookies = cls(state.hub.node)
+            state.cookies = cls(state.services.runtime)
         cookies: Cookies = state.cookies
         return cookies
 

@@ -17,8 +17,8 @@ from haltline_api.console.forms import read_form
 from haltline_api.console.links import link_seal
 from haltline_api.console.rendering import pages, redirect, render
 from haltline_api.http.auditing import access_event
-from haltline_api.http.deps import HubDep
-from haltline_api.http.services import Hub
+from haltline_api.http.deps import ServicesDep
+from haltline_api.http.services import Services
 
 router = pages()
 
@@ -32,7 +32,7 @@ _OUR_PATH = re.compile(r"/(?![/\\])[!-~]*")
 def sign_in_page(request: Request, then: str = "/", problem: str = "", status: int = 200) -> Response:
     cookies = Cookies.of(request)
     guest = cookies.guest.read(request) or {"id": secrets.token_hex(16)}
-    oidc = bool(request.app.state.hub.oidc.settings.oidc_issuer)
+    oidc = bool(request.app.state.services.oidc.settings.oidc_issuer)
     response = render("sign_in", status, csrf=cookies.csrf(guest), then=_ours(then), problem=problem, oidc=oidc)
     cookies.guest.write(request, response, guest)
     return response
@@ -44,37 +44,37 @@ async def ask(request: Request, then: Next = "/") -> Response:
 
 
 @router.post("/sign-in")
-async def with_token(request: Request, hub: HubDep) -> Response:
+async def with_token(request: Request, services: ServicesDep) -> Response:
     cookies = Cookies.of(request)
     guest = cookies.guest.read(request)
     try:
         form = await read_form(request, cookies.csrf(guest) if guest else "")
     except ForbiddenError:
         return sign_in_page(request, problem="That page was out of date. Try again.", status=403)
-    return await _admit(request, hub, form.get("token", "").strip(), form.get("next", "/"))
+    return await _admit(request, services, form.get("token", "").strip(), form.get("next", "/"))
 
 
 @router.get("/sign-in/link")
-async def with_link(request: Request, hub: HubDep, code: str = "") -> Response:
-    seal, cookies = link_seal(hub.node.settings), Cookies.of(request)
+async def with_link(request: Request, services: ServicesDep, code: str = "") -> Response:
+    seal, cookies = link_seal(services.runtime.settings), Cookies.of(request)
     if (link := seal.open(code)) and await cookies.spent.spend(link["id"], seal.seconds):
-        return await _admit(request, hub, hub.node.settings.resolve_admin_token(), "/")
+        return await _admit(request, services, services.runtime.settings.resolve_admin_token(), "/")
     if cookies.member.read(request):
         return redirect("/")
     return sign_in_page(request, problem="This link has been used, or is more than an hour old.", status=401)
 
 
 @router.get("/sign-in/oidc")
-async def to_provider(request: Request, hub: HubDep, then: Next = "/") -> Response:
-    endpoint = await _endpoint(hub, "authorization_endpoint")
+async def to_provider(request: Request, services: ServicesDep, then: Next = "/") -> Response:
+    endpoint = await _endpoint(services, "authorization_endpoint")
     cookies = Cookies.of(request)
     flow = {name: secrets.token_urlsafe(32) for name in ("state", "nonce", "verifier")}
     challenge = base64.urlsafe_b64encode(hashlib.sha256(flow["verifier"].encode()).digest())
-    offered = (await hub.oidc.discovery()).get("scopes_supported") or ()
+    offered = (await services.oidc.discovery()).get("scopes_supported") or ()
     query = {
         "response_type": "code",
-        "client_id": hub.oidc.settings.oidc_client_id,
-        "redirect_uri": _callback(hub),
+        "client_id": services.oidc.settings.oidc_client_id,
+        "redirect_uri": _callback(services),
         "scope": "openid email profile" + " groups" * ("groups" in offered),
         "state": flow["state"],
         "nonce": flow["nonce"],
@@ -88,17 +88,19 @@ async def to_provider(request: Request, hub: HubDep, then: Next = "/") -> Respon
 
 
 @router.get("/sign-in/callback")
-async def from_provider(request: Request, hub: HubDep, state: str = "", code: str = "", error: str = "") -> Response:
+async def from_provider(
+    request: Request, services: ServicesDep, state: str = "", code: str = "", error: str = ""
+) -> Response:
     flow = Cookies.of(request).guest.read(request) or {}
     if "state" not in flow or not secrets.compare_digest(state.encode(), flow["state"].encode()):
         return sign_in_page(request, problem="That sign-in was not begun in this browser. Try again.", status=403)
-    reply = {"error": error} if error else await _redeem(hub, code, flow["verifier"])
+    reply = {"error": error} if error else await _redeem(services, code, flow["verifier"])
     token = str(reply.get("id_token", ""))
-    claims = await hub.oidc.claims(token)
+    claims = await services.oidc.claims(token)
     if not claims or claims.get("nonce") != flow["nonce"]:
         cause = str(reply.get("error") or "its token is not valid for this sign-in")[:100]
         return sign_in_page(request, flow["next"], f"The identity provider did not sign you in: {cause}.", 401)
-    return await _admit(request, hub, token, flow["next"])
+    return await _admit(request, services, token, flow["next"])
 
 
 @router.post("/sign-out")
@@ -111,9 +113,9 @@ async def sign_out(request: Request) -> Response:
     return response
 
 
-async def _admit(request: Request, hub: Hub, token: str, then: str) -> Response:
+async def _admit(request: Request, services: Services, token: str, then: str) -> Response:
     try:
-        caller = await hub.authenticate(token)
+        caller = await services.authenticate(token)
     except ForbiddenError as error:
         return sign_in_page(request, then, f"You cannot sign in: {error}.", 403)
     if caller is None:
@@ -121,17 +123,22 @@ async def _admit(request: Request, hub: Hub, token: str, then: str) -> Response:
     if caller.role not in ("admin", *READERS):
         return sign_in_page(request, then, f"A token with the role {caller.role} may not use the console.", 403)
     # Not left to the middleware, which would keep the body and the query, where the secret is.
-    await hub.audit.record(hub.home_region(caller), access_event(request.scope, caller, 303))
+    await services.audit.record(services.home_region(caller), access_event(request.scope, caller, 303))
     cookies, response = Cookies.of(request), redirect(_ours(then))
     cookies.member.write(request, response, {"id": secrets.token_hex(16), "token": token})
     cookies.guest.write(request, response, None)
     return response
 
 
-async def _redeem(hub: Hub, code: str, verifier: str) -> dict[str, Any]:
-    endpoint, settings = await _endpoint(hub, "token_endpoint"), hub.oidc.settings
+async def _redeem(services: Services, code: str, verifier: str) -> dict[str, Any]:
+    endpoint, settings = await _endpoint(services, "token_endpoint"), services.oidc.settings
     client, secret = settings.oidc_client_id or "", settings.oidc_client_secret
-    form = {"grant_type": "authorization_code", "code": code, "code_verifier": verifier, "redirect_uri": _callback(hub)}
+    form = {
+        "grant_type": "authorization_code",
+        "code": code,
+        "code_verifier": verifier,
+        "redirect_uri": _callback(services),
+    }
     auth = (quote_plus(client), quote_plus(secret.get_secret_value())) if secret else None
     try:
         async with httpx.AsyncClient(timeout=10, auth=auth, trust_env=endpoint.startswith("https:")) as http:
@@ -140,16 +147,16 @@ async def _redeem(hub: Hub, code: str, verifier: str) -> dict[str, Any]:
         raise UnavailableError(f"the identity provider gave no usable answer: {error}") from None
 
 
-async def _endpoint(hub: Hub, name: str) -> str:
-    if not hub.oidc.settings.oidc_issuer:
+async def _endpoint(services: Services, name: str) -> str:
+    if not services.oidc.settings.oidc_issuer:
         raise NotFoundError("single sign-on is not set up: HALTLINE_OIDC_ISSUER is not set")
-    if not (endpoint := (await hub.oidc.discovery()).get(name)):
+    if not (endpoint := (await services.oidc.discovery()).get(name)):
         raise UnavailableError(f"the identity provider names no {name}")
     return str(endpoint)
 
 
-def _callback(hub: Hub) -> str:
-    return f"{hub.node.settings.url}/sign-in/callback"
+def _callback(services: Services) -> str:
+    return f"{services.runtime.settings.url}/sign-in/callback"
 
 
 def _ours(path: str) -> str:

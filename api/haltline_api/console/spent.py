@@ -5,17 +5,17 @@ import secrets
 
 from haltline.model.errors import UnavailableError
 from haltline.model.times import SECOND, now_us
-from haltline.runtime.context import REQUEST_SECONDS, Node
+from haltline.runtime.context import REQUEST_SECONDS, Runtime
 
 _PREFIX = "spent/"
 _START_SECONDS = 30
 
 
 class Spent:
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._claims: dict[str, bytes] = {}
-        self._following = node.spawn(node.tail.follow("controls", self._apply))
+        self._following = runtime.spawn(runtime.tables.subscribe("controls", self._apply))
 
     async def has(self, name: str) -> bool:
         if not self._following.done() and not (await asyncio.wait([self._following], timeout=_START_SECONDS))[0]:
@@ -30,11 +30,11 @@ class Spent:
         stale = [old for old, claim in self._claims.items() if int(claim.split()[0]) < now]
         mine = f"{now + 2 * seconds * SECOND} {secrets.token_hex(8)}".encode()
         await asyncio.gather(self._write(name, mine), *(self._write(old, None) for old in stale))
-        await self._node.tail.sync("controls")
+        await self._runtime.tables.sync("controls")
         return self._claims.get(name) == mine
 
     async def _write(self, name: str, claim: bytes | None) -> None:
-        await self._node.put("controls", None, _PREFIX + name, claim, timeout=REQUEST_SECONDS)
+        await self._runtime.put("controls", None, _PREFIX + name, claim, timeout=REQUEST_SECONDS)
 
     def _apply(self, key: str, claim: bytes | None) -> None:
         if key.startswith(_PREFIX):

@@ -36,8 +36,8 @@ class Story:
 def outline(visit: Visit, session: Session) -> Story:
     """The part that needs no store."""
     approvals = [approval for owner, approval in visit.approvals() if owner.uid == session.uid]
-    incident = visit.hub.incidents.incidents.get(session.uid)
-    return Story(session, visit.path(session), visit.hub.state(session), incident, approvals)
+    incident = visit.services.incidents.incidents.get(session.uid)
+    return Story(session, visit.path(session), visit.services.state(session), incident, approvals)
 
 
 async def go_live(visit: Visit, story: Story) -> None:
@@ -51,11 +51,11 @@ async def fill_in(visit: Visit, story: Story) -> None:
     async def findings() -> list[StoredFinding]:
         if not rows.may_hold("finding"):
             return []
-        return await visit.hub.store.findings(visit.scope, [session], limit=_FINDINGS, newest_first=True)
+        return await visit.services.store.findings(visit.scope, [session], limit=_FINDINGS, newest_first=True)
 
     story.activity, story.findings = await asyncio.gather(visit.stored(read_activity(rows)), visit.stored(findings()))
     if story.activity:
-        environment = visit.hub.node.config.policy.environment(session.environment)
+        environment = visit.services.runtime.config.policy.environment(session.environment)
         listed = Allowlist([*environment.allowed_hosts, *session.allowed_hosts])
         story.unlisted = frozenset(
             each.name

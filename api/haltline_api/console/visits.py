@@ -16,15 +16,15 @@ from haltline.model.errors import UnavailableError
 from haltline.model.incidents import Incident
 from haltline.model.refusals import ConflictError
 from haltline.model.sessions import Session
-from haltline.record.store.scope import Scope
 from haltline.record.queries.session_rows import SessionRows
+from haltline.record.store.scope import Scope
 from haltline_api.console.cookies import Cookies
 from haltline_api.console.display import segment
 from haltline_api.console.forms import read_form
 from haltline_api.console.rendering import Interruption, redirect, render
 from haltline_api.console.sign_in import READERS, sign_in_page
 from haltline_api.http.deps import authorise
-from haltline_api.http.services import Hub
+from haltline_api.http.services import Services
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ _STORE_SECONDS = 10
 @dataclass
 class Visit:
     request: Request
-    hub: Hub
+    services: Services
     caller: Caller
     csrf: str
     form: dict[str, str] = field(default_factory=dict)
@@ -81,15 +81,15 @@ class Visit:
 
     async def session(self, name: str) -> Session:
         """By its id, or by its uid where the id cannot tell."""
-        if (session := self.hub.registry.sessions.get(name)) and self.caller.sees(session):
+        if (session := self.services.registry.sessions.get(name)) and self.caller.sees(session):
             return session
         try:
-            return await self.hub.session(self.caller, name)
+            return await self.services.session(self.caller, name)
         except ConflictError:
             raise Interruption(redirect("/search", kind="session", q=name)) from None
 
     def path(self, session: Session) -> str:
-        plain = session.id not in (".", "..") and self.hub.registry.named(session.id) == [session]
+        plain = session.id not in (".", "..") and self.services.registry.named(session.id) == [session]
         return f"/sessions/{segment(session.id) if plain else session.uid}"
 
     def caller_for(self, session: Session) -> Caller:
@@ -97,7 +97,7 @@ class Visit:
         return replace(self.caller, tenant=session.tenant)
 
     def rows(self, session: Session) -> SessionRows:
-        store = self.hub.store
+        store = self.services.store
         return self._pinned.get(session.uid) or SessionRows(store.database(session.region), store.readable_of(session))
 
     async def pin(self, session: Session) -> int:
@@ -106,12 +106,12 @@ class Visit:
         return last
 
     def sessions(self) -> list[Session]:
-        return [session for session in self.hub.registry.sessions.values() if self.caller.sees(session)]
+        return [session for session in self.services.registry.sessions.values() if self.caller.sees(session)]
 
     def incidents(self) -> list[tuple[Session, Incident]]:
         """Newest first."""
-        known = self.hub.registry.sessions
-        pairs = [(known[uid], incident) for uid, incident in self.hub.incidents.incidents.items() if uid in known]
+        known = self.services.registry.sessions
+        pairs = [(known[uid], incident) for uid, incident in self.services.incidents.incidents.items() if uid in known]
         return sorted((pair for pair in pairs if self.caller.sees(pair[0])), key=lambda pair: -pair[1].opened_at)
 
     def open_incidents(self) -> list[tuple[Session, Incident]]:
@@ -119,14 +119,14 @@ class Visit:
 
     def approvals(self) -> list[tuple[Session, Approval]]:
         """Oldest first."""
-        pairs = (pair for pair in self.hub.approvals.all() if self.caller.sees(pair[0]))
+        pairs = (pair for pair in self.services.approvals.all() if self.caller.sees(pair[0]))
         return sorted(pairs, key=lambda pair: pair[1].asked)
 
     def waiting_approvals(self) -> list[tuple[Session, Approval]]:
         return [
             (session, approval)
             for session, approval in self.approvals()
-            if approval.decision == "pending" and self.hub.state(session) in ("active", "ended")
+            if approval.decision == "pending" and self.services.state(session) in ("active", "ended")
         ]
 
 
@@ -146,10 +146,10 @@ def _visit_by(*roles: str) -> Any:
             caller = await authorise(request, credentials, roles, request.query_params.get("tenant"))
         except HTTPException as error:
             raise Interruption(_to_sign_in(request)) if error.status_code == 401 else error from None
-        found = request.state.visit = Visit(request, request.app.state.hub, caller, csrf)
+        found = request.state.visit = Visit(request, request.app.state.services, caller, csrf)
         if request.method == "POST":
             found.form = await read_form(request, csrf)
-            request.state.recorded_body = orjson.dumps(found.hub.node.redactor.event(found.form))
+            request.state.recorded_body = orjson.dumps(found.services.runtime.redactor.event(found.form))
         return found
 
     return Depends(visit)

@@ -9,8 +9,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from haltline.model.access import Caller
 from haltline.model.sessions import Session
 from haltline.record.redaction.redactor import Redactor
-from haltline_api.http.services import Hub
 from haltline_api.http.paths import restore_slashes
+from haltline_api.http.services import Services
 
 # What these routes accept is in the sessions' own logs, under the sender's name.
 _LOGGED_ELSEWHERE = ("/v1/events", "/v1/ingest/", "/v1/gate", "/v1/hooks/", "/v1/status")
@@ -56,7 +56,7 @@ def access_event(scope: Scope, caller: Caller, status: int) -> dict[str, Any]:
 
 
 async def _record(scope: Scope, caller: Caller, body: bytes, status: int) -> None:
-    hub: Hub = scope["app"].state.hub
+    services: Services = scope["app"].state.services
     if (scope["method"], scope["path"]) == ("POST", "/v1/sessions"):
         if status == 201:
             return
@@ -64,12 +64,12 @@ async def _record(scope: Scope, caller: Caller, body: bytes, status: int) -> Non
     event = access_event(scope, caller, status)
     # Redacted before they are cut, so that the cut cannot leave half a secret unrecognised.
     if parameters := scope["query_string"][: 2 * _LONGEST].decode(errors="replace"):
-        event["parameters"] = hub.node.redactor.text(unquote_plus(parameters))[:_LONGEST]
+        event["parameters"] = services.runtime.redactor.text(unquote_plus(parameters))[:_LONGEST]
     if body:
-        event["body"] = _redacted(hub.node.redactor, body[: 2 * _LONGEST])[:_LONGEST]
-    named: list[Session] = hub.registry.named(restore_slashes(scope.get("path_params", {}).get("session_id", "")))
-    region = next((session.region for session in named if caller.sees(session)), hub.home_region(caller))
-    await hub.audit.record(region, event)
+        event["body"] = _redacted(services.runtime.redactor, body[: 2 * _LONGEST])[:_LONGEST]
+    named: list[Session] = services.registry.named(restore_slashes(scope.get("path_params", {}).get("session_id", "")))
+    region = next((session.region for session in named if caller.sees(session)), services.home_region(caller))
+    await services.audit.record(region, event)
 
 
 def _redacted(redactor: Redactor, body: bytes) -> str:

@@ -1,4 +1,4 @@
-"""What routes ask for: the hub, a caller with the right role, a session's id, and a page."""
+"""What routes ask for: the services, a caller with the right role, a session's id, and a page."""
 
 import base64
 from collections.abc import Callable, Iterable
@@ -12,8 +12,8 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from haltline.model.access import AUDIT_TENANT, Caller
 from haltline.model.errors import InvalidError
 from haltline.model.refusals import ForbiddenError, NotFoundError
-from haltline_api.http.services import Hub
 from haltline_api.http.paths import restore_slashes
+from haltline_api.http.services import Services
 
 T = TypeVar("T")
 
@@ -26,26 +26,26 @@ _NEVER_LIMITED = ("/kill", "/kills", "/pause")
 bearer = HTTPBearer(auto_error=False)
 
 
-async def _hub(request: Request) -> Hub:
-    hub: Hub = request.app.state.hub
-    return hub
+async def _services(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
 
 
-HubDep = Annotated[Hub, Depends(_hub)]
+ServicesDep = Annotated[Services, Depends(_services)]
 
 
 async def authorise(
     request: Request, credentials: HTTPAuthorizationCredentials | None, roles: tuple[str, ...], tenant: str | None
 ) -> Caller:
-    hub: Hub = request.app.state.hub
-    found = await hub.authenticate(credentials.credentials) if credentials else None
+    services: Services = request.app.state.services
+    found = await services.authenticate(credentials.credentials) if credentials else None
     if found is None:
         raise HTTPException(401, "a valid token is needed", {"WWW-Authenticate": "Bearer"})
     request.state.caller = found
     is_allowed = found.role == "admin" or found.role in roles
     stops_harm = is_allowed and request.method in ("POST", "PUT") and request.scope["path"].endswith(_NEVER_LIMITED)
     if not stops_harm:  # refusals count too: each one writes to the access record
-        await hub.limits.admit(found, len(await request.body()))
+        await services.limits.admit(found, len(await request.body()))
     if not is_allowed:
         raise ForbiddenError(f"a token with the role {found.role} may not do this")
     if tenant and found.tenant not in (None, tenant):
@@ -79,7 +79,7 @@ async def _session_id(session_id: Annotated[str, Path()]) -> str:
 
 
 SessionId = Annotated[str, Depends(_session_id)]
-"""The `{session_id}` of a route. Turn it into a session with `await hub.session(caller, session_id)`."""
+"""The `{session_id}` of a route. Turn it into a session with `await services.session(caller, session_id)`."""
 
 
 @dataclass

@@ -16,8 +16,8 @@ from haltline.model.refusals import ConflictError
 from haltline.model.sessions import Session
 from haltline.model.times import now_us
 from haltline.runtime.context import REQUEST_SECONDS
-from haltline.runtime.time_slices import Pace
-from haltline_api.http.services import Hub
+from haltline.time_slices import TimeSlice
+from haltline_api.http.services import Services
 
 ACCEPTED = Counter("haltline_events_accepted", "Events that Kafka has acknowledged.")
 REFUSED = Counter("haltline_events_refused", "Events that ingest refused.")
@@ -28,15 +28,17 @@ _LARGE_EVENT_BYTES = 16_384
 _LARGE_EVENTS = ThreadPoolExecutor(1, "large-events")
 
 
-async def admit_from(hub: Hub, caller: Caller, session: Session, raw: object, size: int, received_us: int) -> Entry:
+async def admit_from(
+    services: Services, caller: Caller, session: Session, raw: object, size: int, received_us: int
+) -> Entry:
     """`admit`, for a caller of the API. Redacting a megabyte can take seconds, which must hold up nobody else.
 
     `size` is the bytes of JSON that `raw` was read from.
     """
     origin: Origin = "session" if caller.role == "session" else "sensor"
     if size <= _LARGE_EVENT_BYTES:
-        return admit(raw, session, origin, received_us, by=_by(caller), redactor=hub.node.redactor)
-    work = partial(admit, raw, session, origin, received_us, by=_by(caller), redactor=hub.node.redactor)
+        return admit(raw, session, origin, received_us, by=_by(caller), redactor=services.runtime.redactor)
+    work = partial(admit, raw, session, origin, received_us, by=_by(caller), redactor=services.runtime.redactor)
     return await asyncio.get_running_loop().run_in_executor(_LARGE_EVENTS, work)
 
 
@@ -45,11 +47,11 @@ def _by(caller: Caller) -> str:
 
 
 class Batch:
-    def __init__(self, hub: Hub, caller: Caller) -> None:
-        self._hub, self._caller = hub, caller
-        self._own = hub.own_session(caller) if caller.session_uid else None
+    def __init__(self, services: Services, caller: Caller) -> None:
+        self._services, self._caller = services, caller
+        self._own = services.own_session(caller) if caller.session_uid else None
         self._received_us = now_us()
-        self._pace = Pace()
+        self._time_slice = TimeSlice()
         self._named: dict[str, Session] = {}
         self._entries: dict[str, tuple[Session, list[Entry]]] = {}
         self._accepted = self._refused = 0
@@ -58,8 +60,8 @@ class Batch:
 
     async def add(self, line: int, raw: object, size: int, session: Session | None = None) -> None:
         """Take one event, or the error found in reading it. Without `session`, its `session_id` says whose it is."""
-        if self._pace.is_due():
-            await self._pace.give_way()  # a large request must not hold up another session's trigger
+        if self._time_slice.is_due():
+            await self._time_slice.yield_to_others()  # a large request must not hold up another session's trigger
         session = session or self._own
         try:
             name = _session_id(raw)
@@ -73,32 +75,34 @@ class Batch:
                 )
             if self._own and name and name != session.id:
                 raise InvalidError("session_id: this token belongs to another session")
-            self._keep(session, await admit_from(self._hub, self._caller, session, raw, size, self._received_us))
+            self._keep(session, await admit_from(self._services, self._caller, session, raw, size, self._received_us))
             self._accepted += 1
         except InvalidError as error:
             self._refuse(line, error, session)
 
     async def commit(self, *, judged: bool = False) -> dict[str, Any]:
         """Return the reply once Kafka has everything and, if `judged`, once the engine has judged it."""
-        hub, logs = self._hub, self._entries.values()
-        hub.limits.charge(self._caller, self._accepted + self._refused)
+        services, logs = self._services, self._entries.values()
+        services.limits.charge(self._caller, self._accepted + self._refused)
         reply: dict[str, Any] = {"accepted": self._accepted, "rejected": self._rejected}
         if self._refused > len(self._rejected):
             reply["more_rejected"] = self._refused - len(self._rejected)
         if judged:
-            asked = (hub.replies.ask(session.region, entries, REQUEST_SECONDS) for session, entries in logs)
+            asked = (services.replies.ask(session.region, entries, REQUEST_SECONDS) for session, entries in logs)
             answers = zip(logs, await asyncio.gather(*asked), strict=True)
-            reply["halt"] = any(hub.with_incident(session, answer).halt for (session, _), answer in answers)
+            reply["halt"] = any(services.with_incident(session, answer).halt for (session, _), answer in answers)
         else:
             for region in {session.region for session, _ in logs}:
                 entries = (entry for session, entries in logs if session.region == region for entry in entries)
-                await hub.node.log.append(region, entries, timeout=REQUEST_SECONDS)
+                await services.runtime.log.append(region, entries, timeout=REQUEST_SECONDS)
         ACCEPTED.inc(self._accepted)
         return reply
 
     async def _find(self, name: str) -> Session:
         try:
-            session = await self._hub.find(self._caller, name) or await self._hub.unregistered(self._caller, name)
+            session = await self._services.find(self._caller, name) or await self._services.unregistered(
+                self._caller, name
+            )
         except ConflictError:
             raise InvalidError("session_id: several tenants have this session; use a token for one tenant") from None
         self._named[name] = session

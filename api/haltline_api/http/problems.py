@@ -25,7 +25,7 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
 
 def _redacted(request: Request, detail: str) -> str:
     """A cause may quote a key or a name that the caller sent. It is cut last, so that no half of a secret stays."""
-    redactor: Redactor = request.app.state.hub.node.redactor
+    redactor: Redactor = request.app.state.services.runtime.redactor
     return redactor.text(detail[: 2 * _LONGEST_DETAIL])[:_LONGEST_DETAIL]
 
 

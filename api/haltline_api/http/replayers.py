@@ -12,7 +12,7 @@ from haltline.model.errors import InvalidError, UnavailableError
 from haltline.model.sessions import Session
 from haltline.model.times import now_us
 from haltline.replay.changes import Changes
-from haltline_api.http.services import Hub
+from haltline_api.http.services import Services
 
 _AT_ONCE = 2
 _LONGEST_SECONDS = 600
@@ -25,7 +25,7 @@ class Replayers:
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._idle: dict[Process, asyncio.TimerHandle] = {}
 
-    async def run(self, hub: Hub, session: Session | None, changes: Changes, **options: object) -> bytes:
+    async def run(self, services: Services, session: Session | None, changes: Changes, **options: object) -> bytes:
         """The result as JSON, which is passed on unparsed. Without a session, this only checks the changes.
 
         `options` are `every_event`, `brief` for a backtest's line, or `test` for a rule test in place of a replay.
@@ -34,7 +34,7 @@ class Replayers:
             worker = await self._take()
             try:
                 async with asyncio.timeout(_LONGEST_SECONDS):
-                    word, body = await _exchange(worker, _job(hub, session, changes, options))
+                    word, body = await _exchange(worker, _job(services, session, changes, options))
             except BaseException as error:
                 with suppress(ProcessLookupError):
                     worker.kill()
@@ -76,8 +76,10 @@ async def _exchange(worker: Process, job: AsyncIterator[bytes]) -> tuple[bytes, 
     return word, await worker.stdout.readexactly(int(length))
 
 
-async def _job(hub: Hub, session: Session | None, changes: Changes, options: dict[str, object]) -> AsyncIterator[bytes]:
-    config, now = hub.node.config, now_us()
+async def _job(
+    services: Services, session: Session | None, changes: Changes, options: dict[str, object]
+) -> AsyncIterator[bytes]:
+    config, now = services.runtime.config, now_us()
     job = {
         "session": session and session.public(),  # so the worker never holds a credential's secret
         "changes": changes.model_dump(include=set(Changes.model_fields)),
@@ -91,7 +93,7 @@ async def _job(hub: Hub, session: Session | None, changes: Changes, options: dic
         raise InvalidError(f"the rules, policy or runbook cannot be read: {error}") from None
     after, more, sent = 0, True, set[str]()
     while session and more:
-        records, more = await hub.store.page(session, after, _PAGE)
+        records, more = await services.store.page(session, after, _PAGE)
         for version in {record.config for record in records} - sent:
             sent.add(version)
             if config.knows(version):

@@ -14,15 +14,15 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
 from haltline.model.errors import InvalidError
-from haltline.runtime.context import Node
+from haltline.runtime.context import Runtime
 from haltline_api.http import routes
 from haltline_api.http.auditing import RecordAccess
 from haltline_api.http.bodies import BoundedBodies
-from haltline_api.http.services import Hub
 from haltline_api.http.openapi import describe_replies
 from haltline_api.http.paths import KeepEncodedSlashes
 from haltline_api.http.problems import answer_with_problems
 from haltline_api.http.routes import events
+from haltline_api.http.services import Services
 
 _ROUTES: list[ModuleType] = [
     importlib.import_module(f"{routes.__name__}.{module.name}") for module in pkgutil.iter_modules(routes.__path__)
@@ -48,12 +48,12 @@ def make_app() -> FastAPI:
     return app
 
 
-async def serve(node: Node) -> None:
+async def serve(runtime: Runtime) -> None:
     app = make_app()
-    hub = app.state.hub = await Hub.open(node)
+    services = app.state.services = await Services.open(runtime)
     for module in _ROUTES:
         if hasattr(module, "background"):
-            node.spawn(module.background(hub))
+            runtime.spawn(module.background(services))
     config = uvicorn.Config(
         BoundedBodies(app),
         log_config=None,
@@ -63,8 +63,8 @@ async def serve(node: Node) -> None:
         timeout_graceful_shutdown=3,
     )
     server = _Server(config)
-    serving = asyncio.create_task(server.serve([_listen(node.settings.host, node.settings.port)]))
-    node.ready()
+    serving = asyncio.create_task(server.serve([_listen(runtime.settings.host, runtime.settings.port)]))
+    runtime.ready()
     try:
         await asyncio.shield(serving)
     finally:

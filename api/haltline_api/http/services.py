@@ -10,13 +10,13 @@ from haltline.model.approvals import Answer
 from haltline.model.errors import InvalidError, UnavailableError
 from haltline.model.log import Entry
 from haltline.model.refusals import ConflictError, NotFoundError
-from haltline.model.sessions import Session, SessionState
+from haltline.model.sessions import Session
+from haltline.runtime.context import Runtime
+from haltline.runtime.health import Health
 from haltline.state.access_log import Audit
 from haltline.state.approvals import Approvals
 from haltline.state.baselines import Baselines
-from haltline.runtime.health import Health
 from haltline.state.incidents import IncidentBoard
-from haltline.runtime.context import Node
 from haltline.state.live import LiveState
 from haltline.state.registrar import Registrar, new_session
 from haltline.state.registry import Registry, token_hash
@@ -31,7 +31,7 @@ GATE_SECONDS = 3.0
 
 
 @dataclass
-class Hub(LiveState):
+class Services(LiveState):
     registrar: Registrar
     tokens: Tokens
     replies: Replies
@@ -43,50 +43,50 @@ class Hub(LiveState):
     admin_hash: str
 
     @classmethod
-    async def open(cls, node: Node) -> "Hub":
+    async def open(cls, runtime: Runtime) -> "Services":
         health = Health()
-        await node.tail.follow("health", health.apply, from_end=True)
+        await runtime.tables.subscribe("health", health.apply, from_end=True)
         registry, baselines, tokens, replies, incidents, store = await asyncio.gather(
-            Registry.follow(node),
-            Baselines.follow(node),
-            Tokens.follow(node),
-            Replies.follow(node),
-            IncidentBoard.follow(node),
-            StoreReader.open(node),
+            Registry.open(runtime),
+            Baselines.open(runtime),
+            Tokens.open(runtime),
+            Replies.open(runtime),
+            IncidentBoard.open(runtime),
+            StoreReader.open(runtime),
         )
-        registrar = Registrar(node, registry, baselines)
-        audit = Audit(node, registrar)
-        node.spawn(audit.follow_config())
+        registrar = Registrar(runtime, registry, baselines)
+        audit = Audit(runtime, registrar)
+        runtime.spawn(audit.follow_config())
         return cls(
-            node=node,
+            runtime=runtime,
             registry=registry,
             registrar=registrar,
             tokens=tokens,
             replies=replies,
-            approvals=await Approvals.follow(node, registry, replies),
+            approvals=await Approvals.open(runtime, registry, replies),
             incidents=incidents,
             health=health,
             store=store,
             audit=audit,
-            uptime=await Uptime.follow(node, health, audit),
+            uptime=await Uptime.open(runtime, health, audit),
             limits=Limits(LimitSettings.load()),
             oidc=Oidc(OidcSettings.load()),
-            admin_hash=token_hash(node.settings.resolve_admin_token()),
+            admin_hash=token_hash(runtime.settings.resolve_admin_token()),
         )
 
     async def authenticate(self, token: str) -> Caller | None:
         digest = token_hash(token)
         if (caller := self._caller(digest)) is None and token.startswith(("hls_", "hlt_")):
-            await self.node.tail.sync("sessions", "tokens")  # another API may have issued it a moment ago
+            await self.runtime.tables.sync("sessions", "tokens")  # another API may have issued it a moment ago
             caller = self._caller(digest)
         if caller is None and (claims := await self.oidc.claims(token)):
-            caller = self.oidc.caller(claims, self.node.config.policy.groups)
+            caller = self.oidc.caller(claims, self.runtime.config.policy.groups)
         return caller
 
     async def find(self, caller: Caller, session_id: str) -> Session | None:
         """The session of this id that `caller` may see."""
         if not (found := self._visible(caller, session_id)):
-            await self.node.tail.sync("sessions")
+            await self.runtime.tables.sync("sessions")
             found = self._visible(caller, session_id)
         if len(found) > 1:
             raise ConflictError(f'several tenants have a session "{session_id}": add ?tenant=')
@@ -106,7 +106,7 @@ class Hub(LiveState):
     async def unregistered(self, caller: Caller, session_id: str) -> Session:
         """A log for events that a sensor cannot tie to a registered session. They are kept, and kill nothing."""
         fields = {
-            "id": session_name(session_id, self.node.redactor),
+            "id": session_name(session_id, self.runtime.redactor),
             "tenant": caller.tenant or "default",
             "region": self.home_region(caller),
         }
@@ -121,11 +121,11 @@ class Hub(LiveState):
 
     def home_region(self, caller: Caller) -> str:
         """Where a caller's sessions go when they name no region."""
-        default = self.node.config.policy.default_region
+        default = self.runtime.config.policy.default_region
         return default if caller.regions is None or default in caller.regions else caller.regions[0]
 
     def in_shadow(self, session: Session) -> bool:
-        return self.node.config.policy.environment(session.environment).mode == "shadow"
+        return self.runtime.config.policy.environment(session.environment).mode == "shadow"
 
     async def gate(self, session: Session, entry: Entry) -> Answer:
         """The engine's answer to a pending event. No answer in time is a refusal, except in shadow."""

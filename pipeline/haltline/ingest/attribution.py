@@ -6,11 +6,11 @@ A wrong answer kills the wrong session, so where two sessions could be meant the
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from haltline.ingest.formats.endpoints import address
 from haltline.model.errors import InvalidError
 from haltline.model.events import Event
 from haltline.model.sessions import SensorKey, Session
 from haltline.model.times import SECOND, parse_time
-from haltline.ingest.formats.endpoints import address
 
 _SHORT_ID = 12  # what Docker and Falco show of a container's id
 _CLOCK_SKEW_US = 2 * SECOND

@@ -12,10 +12,10 @@ from typing import Any
 
 import orjson
 
-from haltline.model.errors import InvalidError
-from haltline.model.events import MAX_EVENT_BYTES, OverLimitError
 from haltline.ingest.chunks import as_utf8
 from haltline.ingest.lines import Line, is_too_dense, log_lines, split_lines, too_deep, too_large
+from haltline.model.errors import InvalidError
+from haltline.model.events import MAX_EVENT_BYTES, OverLimitError
 
 Numbered = tuple[int, Any, int]
 """A record's line from 1 or its position in an array; its JSON value, its `Text` or an `InvalidError`; its size."""

@@ -7,9 +7,9 @@ from itertools import compress
 
 import orjson
 
+from haltline.ingest.chunks import sliced
 from haltline.model.errors import InvalidError
 from haltline.model.events import MAX_EVENT_BYTES, MAX_NESTING, OverLimitError
-from haltline.ingest.chunks import sliced
 
 Line = tuple[int, bytes | InvalidError, str | None]
 """Its number, its content, and the time that a container runtime stamped on it."""

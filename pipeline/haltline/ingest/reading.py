@@ -9,8 +9,6 @@ from typing import Any
 import orjson
 from cachetools import LRUCache
 
-from haltline.model.errors import InvalidError, did_you_mean
-from haltline.model.events import EVENT_TYPES, MAX_EVENT_BYTES, Event, OverLimitError
 from haltline.ingest.chunks import UnreadableError, sliced
 from haltline.ingest.formats.auditd import Auditd
 from haltline.ingest.formats.base import Converted, Format
@@ -27,6 +25,8 @@ from haltline.ingest.formats.tetragon import Tetragon
 from haltline.ingest.formats.zeek import Zeek
 from haltline.ingest.framing import Numbered, Text, read_records
 from haltline.ingest.lines import too_deep, too_large
+from haltline.model.errors import InvalidError, did_you_mean
+from haltline.model.events import EVENT_TYPES, MAX_EVENT_BYTES, Event, OverLimitError
 
 FORMATS: tuple[type[Format], ...] = (
     Native, ClaudeCodeHooks, CodexHooks, CursorHooks, GeminiHooks, CodexTranscript, ClaudeTranscript,

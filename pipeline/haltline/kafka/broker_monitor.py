@@ -18,8 +18,8 @@ from aiokafka.conn import CloseReason
 from aiokafka.errors import KafkaError
 from aiokafka.protocol.metadata import MetadataRequest
 
-from haltline.model.errors import UnavailableError
 from haltline.kafka.patches import connections_to, dead_metadata_task
+from haltline.model.errors import UnavailableError
 
 log = structlog.get_logger()
 
@@ -27,7 +27,7 @@ _ASK_EVERY_SECONDS = 0.5
 _PATIENCE_MS = 1000
 
 
-class Lookout:
+class BrokerMonitor:
     def __init__(self, connect: Callable[..., AIOKafkaClient]) -> None:
         self.addresses: list[str] = []
         """Those of the brokers in service. Empty while that is not known."""

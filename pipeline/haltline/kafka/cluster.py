@@ -21,12 +21,12 @@ from aiokafka.errors import (
     for_code,
 )
 
-from haltline.model.errors import InvalidError, UnavailableError
-from haltline.settings import Settings
-from haltline.kafka.broker_monitor import Lookout
+from haltline.kafka.broker_monitor import BrokerMonitor
 from haltline.kafka.patches import Consumer, Producer
 from haltline.kafka.retries import until_it_works
 from haltline.kafka.topics import GLOBAL, MAX_RECORD_BYTES, NUDGE, REGIONAL, Topics
+from haltline.model.errors import InvalidError, UnavailableError
+from haltline.settings import Settings
 
 log = structlog.get_logger()
 
@@ -71,12 +71,12 @@ class Kafka:
             "sasl_plain_username": settings.kafka_username,
             "sasl_plain_password": settings.kafka_password.get_secret_value() if settings.kafka_password else None,
         }
-        self.lookout = Lookout(lambda **options: AIOKafkaClient(**(self._connection | options)))
+        self.monitor = BrokerMonitor(lambda **options: AIOKafkaClient(**(self._connection | options)))
 
     @property
     def servers(self) -> list[str]:
         """Where a new client should start: at a broker in service, if the lookout knows of one."""
-        return self.lookout.addresses or self._configured
+        return self.monitor.addresses or self._configured
 
     @property
     def _connection(self) -> dict[str, Any]:
@@ -95,14 +95,14 @@ class Kafka:
     def producer(self) -> AIOKafkaProducer:
         """An idempotent producer, not yet started. It keeps order, and retries for as long as an outage lasts."""
         producer = _IdempotentProducer(self._on_broken, max_request_size=MAX_RECORD_BYTES, **self._connection)
-        self.lookout.guard(producer.client)
+        self.monitor.guard(producer.client)
         return producer
 
     def consumer(self, **options: Any) -> AIOKafkaConsumer:
         """A consumer, not yet started, that commits only when told to."""
         defaults = {"enable_auto_commit": False, "auto_offset_reset": "earliest"}
         consumer = Consumer(**(self._connection | defaults | options))
-        self.lookout.guard(consumer.client)
+        self.monitor.guard(consumer.client)
         return consumer
 
     def member(self, role: str, **options: Any) -> AIOKafkaConsumer:

@@ -9,10 +9,10 @@ import structlog
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError
 
-from haltline.model.errors import UnavailableError
 from haltline.kafka.cluster import Kafka
 from haltline.kafka.retries import until_it_works
 from haltline.kafka.topics import GLOBAL, NUDGE
+from haltline.model.errors import UnavailableError
 
 log = structlog.get_logger()
 
@@ -29,7 +29,7 @@ aiokafka leaves out a partition whose last records have lain unread for 0.1 s, s
 """
 
 
-class _Follower:
+class _Table:
     def __init__(self, consumer: AIOKafkaConsumer, handler: Handler) -> None:
         self.consumer = consumer
         self.handler = handler
@@ -56,7 +56,7 @@ class _Follower:
             await self.moved.wait_for(lambda: all(at >= ends[tp] for tp, at in self.positions.items()))
 
 
-class Tail:
+class Tables:
     def __init__(self, kafka: Kafka, probe: AIOKafkaConsumer, stack: AsyncExitStack, spawn: Spawn) -> None:
         self._kafka = kafka
         self._probe = probe  # its own connection: a request queued behind a waiting fetch would wait with it
@@ -64,29 +64,29 @@ class Tail:
         self._spawn = spawn
         self._regions: list[str] = []
         self._regional: list[tuple[str, Handler, bool]] = []
-        self._followers: list[tuple[str, _Follower]] = []
+        self._tables: list[tuple[str, _Table]] = []
 
-    async def follow(self, kind: str, handler: Handler, *, from_end: bool = False) -> None:
+    async def subscribe(self, kind: str, handler: Handler, *, from_end: bool = False) -> None:
         """Feed `handler` a kind of topic, in every region, present and future. Returns once it has caught up."""
         if kind in GLOBAL:
-            await self._follow(kind, None, handler, from_end)
+            await self._open_table(kind, None, handler, from_end)
             return
         self._regional.append((kind, handler, from_end))
-        await asyncio.gather(*(self._follow(kind, region, handler, from_end) for region in self._regions))
+        await asyncio.gather(*(self._open_table(kind, region, handler, from_end) for region in self._regions))
 
     async def add_region(self, region: str) -> None:
         if region not in self._regions:
             self._regions.append(region)
-            await asyncio.gather(*(self._follow(kind, region, how, end) for kind, how, end in self._regional))
+            await asyncio.gather(*(self._open_table(kind, region, how, end) for kind, how, end in self._regional))
 
     async def sync(self, *kinds: str) -> None:
         """Return once handlers have seen all that was written, to these kinds or to any, before this call."""
-        followers = [follower for kind, follower in self._followers if not kinds or kind in kinds]
+        tables = [table for kind, table in self._tables if not kinds or kind in kinds]
         try:
             async with asyncio.timeout(_SYNC_SECONDS):
-                ends = await self._probe.end_offsets([tp for follower in followers for tp in follower.positions])
-                for follower in followers:
-                    await follower.reach(ends)
+                ends = await self._probe.end_offsets([tp for table in tables for tp in table.positions])
+                for table in tables:
+                    await table.reach(ends)
         except (TimeoutError, KafkaError):
             raise UnavailableError("Kafka does not answer") from None
 
@@ -97,17 +97,17 @@ class Tail:
                 ends: dict[TopicPartition, int] = await self._probe.end_offsets(partitions)
         return ends
 
-    async def _follow(self, kind: str, region: str | None, handler: Handler, from_end: bool) -> None:
+    async def _open_table(self, kind: str, region: str | None, handler: Handler, from_end: bool) -> None:
         topic = self._kafka.topics.name(kind, region)
         partitions = [TopicPartition(topic, number) for number in range(self._kafka.topics.partitions[topic])]
         ends = await self.ends(partitions)
         starts = ends if from_end else await self._probe.beginning_offsets(partitions)
         consumer = self._kafka.consumer(fetch_max_wait_ms=_PARTIAL_FETCH_MS if partitions[1:] else _IDLE_FETCH_MS)
-        follower = _Follower(await self._stack.enter_async_context(consumer), handler)
-        follower.consumer.assign(partitions)
+        table = _Table(await self._stack.enter_async_context(consumer), handler)
+        table.consumer.assign(partitions)
         for tp, offset in starts.items():
-            follower.consumer.seek(tp, offset)
-            follower.positions[tp] = offset
-        self._spawn(follower.run())
-        self._followers.append((kind, follower))
-        await follower.reach(ends)
+            table.consumer.seek(tp, offset)
+            table.positions[tp] = offset
+        self._spawn(table.run())
+        self._tables.append((kind, table))
+        await table.reach(ends)

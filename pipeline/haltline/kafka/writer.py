@@ -15,10 +15,10 @@ import structlog
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
+from haltline.kafka.topics import Topics
 from haltline.model.errors import UnavailableError
 from haltline.model.log import Entry
-from haltline.runtime.time_slices import sleep_to_multiple
-from haltline.kafka.topics import Topics
+from haltline.time_slices import sleep_to_multiple
 
 log = structlog.get_logger()
 

@@ -6,12 +6,12 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
+from haltline.kafka.topics import MAX_RECORD_BYTES
 from haltline.local.jars import ensure_jars, pinned
 from haltline.local.java import ensure_java
 from haltline.local.ports import free_ports
 from haltline.local.tether import Tethered
 from haltline.model.errors import UnavailableError
-from haltline.kafka.topics import MAX_RECORD_BYTES
 
 _USER = "haltline"
 

@@ -28,7 +28,7 @@ class DrillReport(Strict):
     page: bool = False
 
 
-class Check(BaseModel):
+class DrillCheck(BaseModel):
     name: Literal["tripped", "detected", "stopped", "rotated", "in_time", "recorded"]
     passed: bool
     detail: str
@@ -49,7 +49,7 @@ class DrillResult(BaseModel):
     filed: Instant
     passed: bool
     summary: str
-    checks: list[Check]
+    checks: list[DrillCheck]
     within_seconds: float
     incident_id: str | None
     stop_ms: float | None

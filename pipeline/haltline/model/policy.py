@@ -58,7 +58,7 @@ class Role(Strict):
     allowed_commands: list[Text] = []
 
 
-class Approvals(Strict):
+class ApprovalPolicy(Strict):
     expire_after: Duration = 900
     allow_own: bool = True
     """Whether the person who approved a session may also approve its commands."""
@@ -92,7 +92,7 @@ class RuleException(Strict):
 class Policy(RecordPolicy, ResponsePolicy):
     environments: dict[str, Environment] = {}
     roles: dict[str, Role] = {}
-    approvals: Approvals = Approvals()
+    approvals: ApprovalPolicy = ApprovalPolicy()
     groups: dict[str, Grant] = {}
     """What the members of each group at the identity provider may do."""
     proxies: list[AllowedHost] = []

@@ -9,11 +9,11 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import NamedTuple, cast
 
+from haltline.ingest.chunks import UnreadableError, read_chunks
+from haltline.ingest.reading import Reading
 from haltline.model.errors import InvalidError
 from haltline.model.events import Event
 from haltline.model.times import parse_time
-from haltline.ingest.chunks import UnreadableError, read_chunks
-from haltline.ingest.reading import Reading
 
 _MAX_OPEN_FILES = 128
 

@@ -7,7 +7,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from haltline.detect.core import Judge, Ruleset
+from haltline.ingest.attribution import Attribution, check_sensor_keys, group_name
 from haltline.ingest.intake import admit, local_redactor, opening, redact_registration, refusal, session_name
+from haltline.ingest.reading import check_size
 from haltline.model.errors import InvalidError, explain
 from haltline.model.events import Event, check_nesting
 from haltline.model.failures import Failure
@@ -16,8 +18,6 @@ from haltline.model.log import Entry
 from haltline.model.sessions import Registration, Session
 from haltline.model.times import now_us, parse_time
 from haltline.offline.judges import Judges
-from haltline.ingest.attribution import Attribution, check_sensor_keys, group_name
-from haltline.ingest.reading import check_size
 
 _UNATTRIBUTED = "unattributed"
 _REGISTERED = frozenset(Registration.model_fields)

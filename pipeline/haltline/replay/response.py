@@ -13,10 +13,10 @@ from haltline.model.incidents import Incident, Step
 from haltline.model.sessions import Session
 from haltline.model.times import SECOND
 from haltline.model.verdicts import Verdict
-from haltline.respond.runbooks.response_state import Case
-from haltline.respond.runbooks.jobs import Answer, Command, Job
-from haltline.respond.runbooks.machine import Context, Happening, advance, wake_at
 from haltline.respond.runbooks.definitions import Runbooks
+from haltline.respond.runbooks.jobs import CallResult, DriverCall, Job
+from haltline.respond.runbooks.machine import Context, Input, advance, wake_at
+from haltline.respond.runbooks.response_state import ResponseState
 
 _ASSUMED_US = SECOND // 10
 _MOST_TURNS = 200_000  # a runbook may give a step that never confirms a deadline of years
@@ -32,7 +32,7 @@ class Move:
 
 class Response:
     def __init__(self, session: Session, real: Incident | None, runbooks: Runbooks) -> None:
-        self._case = Case(session=session)
+        self._case = ResponseState(session=session)
         self._case.pins = {slot: {} for slot in self._case.targets()}
         ran = (step for step in (real.steps if real else ()) if step.attempts)
         self._real = {(step.action, step.target): step for step in ran}
@@ -42,7 +42,7 @@ class Response:
                 self._real[key] = step.model_copy(update={"finished_at": real.stopped_at})
         self._context = Context(runbooks)
         self._now = 0
-        self._answers: list[tuple[int, int, Answer]] = []
+        self._answers: list[tuple[int, int, CallResult]] = []
         self._order = itertools.count()
         self._shown: dict[str, tuple[str, bool]] = {}
         self.moves: list[Move] = []
@@ -73,7 +73,7 @@ class Response:
             self._now = max(self._now, due)
             self._turn(heapq.heappop(self._answers)[2] if due == answered else None)
 
-    def _turn(self, happening: Happening) -> None:
+    def _turn(self, happening: Input) -> None:
         for command in advance(self._case, happening, self._now, self._context):
             at, answer = self._answer(command, self._case.job(command.job))
             heapq.heappush(self._answers, (max(at, self._now), next(self._order), answer))
@@ -83,21 +83,21 @@ class Response:
                 self._shown[job.id] = (job.status, job.open)
                 self.moves.append(Move(self._now, job.step()))
 
-    def _answer(self, command: Command, job: Job | None) -> tuple[int, Answer]:
+    def _answer(self, command: DriverCall, job: Job | None) -> tuple[int, CallResult]:
         """What the target says, and when."""
         if job is None:
-            return self._now, Answer(command, "done")
+            return self._now, CallResult(command, "done")
         real = self._real.get((job.action, job.target))
         if real and real.finished_at is None:
             real = None  # the record ends before its result
         took = real.finished_at - real.requested_at if real and real.finished_at else _ASSUMED_US
         due = job.requested_at + took
         if real and real.status == "skipped" and not real.accepted_at:
-            return due, Answer(command, "unsupported" if command.kind == "request" else "pending", real.detail)
+            return due, CallResult(command, "unsupported" if command.kind == "request" else "pending", real.detail)
         if real and real.status == "failed":
-            return due, Answer(command, "unverifiable" if real.accepted_at else "refused", real.detail)
+            return due, CallResult(command, "unverifiable" if real.accepted_at else "refused", real.detail)
         if command.kind == "request":
-            return self._now, Answer(command, "accepted")
+            return self._now, CallResult(command, "accepted")
         if real and real.status != "verified":
-            return due, Answer(command, "gone" if real.status == "skipped" else "unverifiable", real.detail)
-        return due, Answer(command, "done", f"as recorded: {real.detail}" if real else "assumed to work")
+            return due, CallResult(command, "gone" if real.status == "skipped" else "unverifiable", real.detail)
+        return due, CallResult(command, "done", f"as recorded: {real.detail}" if real else "assumed to work")

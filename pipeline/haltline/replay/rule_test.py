@@ -14,9 +14,9 @@ from haltline.model.log import Entry, Record
 from haltline.model.policy import policy_document
 from haltline.model.sessions import Session
 from haltline.model.times import format_time
+from haltline.offline.rule_tests import findings_of
 from haltline.replay.run import entry_of
 from haltline.replay.setups import Setup
-from haltline.offline.rule_tests import findings_of
 
 _MOST_EVENTS = 5000
 _SESSION_FIELDS = {

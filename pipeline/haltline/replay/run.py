@@ -20,8 +20,8 @@ from haltline.replay.harm import Harm
 from haltline.replay.history import History
 from haltline.replay.response import Response
 from haltline.replay.setups import Setup
-from haltline.respond.runbooks.machine import Context
 from haltline.respond.runbooks.definitions import MANUAL
+from haltline.respond.runbooks.machine import Context
 
 MOST_EVENTS_SHOWN = 10_000
 _LONGEST_TEXT = 500

@@ -7,13 +7,13 @@ from typing import Any
 from haltline.model.sessions import Session
 from haltline.model.times import format_time
 from haltline.record.store.scope import Scope
-from haltline.state.live import LiveState
 from haltline.reports.blindness import Blindness
 from haltline.reports.destinations import Destination, read_destinations
 from haltline.reports.policies import Version, versions
 from haltline.reports.rows import REPORTED, Rows
 from haltline.reports.sight import Sight
 from haltline.reports.wording import count
+from haltline.state.live import LiveState
 
 _MOST_FINDINGS = 300
 
@@ -42,8 +42,8 @@ class Dossier:
             f"min(seq), max(seq), lower(hex(argMax(hash, seq))), maxIf(received_us, {REPORTED}), groupUniqArray(config)"
         )
         rows = rows.where(f"seq <= {last_seq}")  # a live session grows while it is read
-        await live.node.tail.sync("config")
-        judged_by = await versions(live.node.config, configs)
+        await live.runtime.tables.sync("config")
+        judged_by = await versions(live.runtime.config, configs)
         read = partial(live.store.findings, Scope(session.tenant, [session.region]), [session], last_seq=last_seq)
         findings = [each.fields for each in await read(limit=_MOST_FINDINGS + 1)]
         kills = [each.fields for each in await read(wanted={"action": "kill"}, limit=50)]

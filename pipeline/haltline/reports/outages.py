@@ -7,10 +7,10 @@ from typing import Any
 from haltline.model.access import AUDIT_TENANT
 from haltline.model.times import SECOND, format_time, parse_time
 from haltline.record.store.scope import Scope
-from haltline.state.uptime import Outage
-from haltline.state.live import LiveState
 from haltline.reports.rows import Rows, text
 from haltline.reports.wording import count, span
+from haltline.state.live import LiveState
+from haltline.state.uptime import Outage
 
 _LISTED = 100
 _MEANINGS = {

@@ -17,13 +17,13 @@ from haltline.model.sessions import Session
 from haltline.model.times import SECOND, format_duration, format_time, now_us, parse_duration, parse_time
 from haltline.record.store.database import literal
 from haltline.record.store.scope import Scope
-from haltline.state.drills import filed_drills
-from haltline.state.live import LiveState
 from haltline.reports.blindness import Blindness
 from haltline.reports.outages import outages
 from haltline.reports.policies import SENSOR_SILENT, Version, versions
 from haltline.reports.rows import REPORTED, Rows, text
 from haltline.reports.sample import Week
+from haltline.state.drills import filed_drills
+from haltline.state.live import LiveState
 
 _DEFAULT_US = 30 * 86_400 * SECOND
 _LISTED = 100
@@ -62,7 +62,7 @@ def _time(name: str, written: str) -> int:
 
 async def measure(live: LiveState, caller: Caller, period: Period) -> dict[str, Any]:
     """Queries run one after another, so that a report takes one of the store's readers and leaves the rest free."""
-    await live.node.tail.sync("sessions", "incidents", "controls", "ledger", "config")
+    await live.runtime.tables.sync("sessions", "incidents", "controls", "ledger", "config")
     scope = Scope(caller.tenant, caller.regions)
     whole = [Rows(db, readable.sql()) for db, readable in live.store.shares(scope)]
     shares = list(map(period.narrow, whole))
@@ -71,7 +71,7 @@ async def measure(live: LiveState, caller: Caller, period: Period) -> dict[str, 
     for rows in whole:
         await blindness.add(live, rows, period.since_us, period.until_us)
     real = [rows.where(f"uid NOT IN {literal(known.drills)}") for rows in shares]
-    judged_by = await versions(live.node.config, await _tally(shares, "1", "config"))
+    judged_by = await versions(live.runtime.config, await _tally(shares, "1", "config"))
     drills = await filed_drills(live.store, scope, period.since_us, period.until_us)
     return {
         "sessions": {"started": known.started, "approvers": known.approvers, **await _watching(real)},

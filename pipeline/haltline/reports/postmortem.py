@@ -6,11 +6,11 @@ from haltline.model.incidents import Incident
 from haltline.model.sessions import Session
 from haltline.model.times import format_time
 from haltline.record.store.database import literal
-from haltline.state.live import LiveState
 from haltline.reports.allowlist import proposals
 from haltline.reports.dossier import Dossier
 from haltline.reports.notice import draft_notice
 from haltline.reports.rows import OUTCOME, REPORTED, Rows, text
+from haltline.state.live import LiveState
 
 _LISTED = 50
 _COMMANDS_BEFORE = 10
@@ -45,7 +45,7 @@ async def postmortem(live: LiveState, session: Session, incident: Incident, show
         "limits": dossier.limits(),
         "blind": dossier.blindness.view(),
         "customer_notice": draft_notice(dossier, incident, boundary, tipping, harmless),
-        "allowlist_changes": proposals(dossier, live.node.config.policy, harmless),
+        "allowlist_changes": proposals(dossier, live.runtime.config.policy, harmless),
     }
 
 

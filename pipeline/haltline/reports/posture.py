@@ -10,12 +10,12 @@ import orjson
 from haltline.model.access import Caller
 from haltline.model.sessions import Session
 from haltline.model.times import format_time
-from haltline.state.live import LiveState
 from haltline.reports.destinations import Destination
 from haltline.reports.dossier import Dossier
 from haltline.reports.policies import SECRET_TAKEN, SENSITIVE_EDIT, ShippedRule
 from haltline.reports.sight import ABILITIES
 from haltline.reports.wording import count, shown
+from haltline.state.live import LiveState
 
 _LOCATIONS = {
     "execution": "The agent's code runs",
@@ -29,7 +29,7 @@ _NAMED = 5
 
 
 @dataclass(frozen=True)
-class Check:
+class PostureCheck:
     check: str
     claim: str
     detail: str = ""
@@ -56,16 +56,18 @@ async def posture(live: LiveState, caller: Caller, session: Session) -> dict[str
     return {**dossier.heading(), "checks": list(map(asdict, checks)), "limits": dossier.limits()}
 
 
-def _isolation(session: Session) -> Check:
+def _isolation(session: Session) -> PostureCheck:
     if not (isolation := session.isolation):
-        return Check("isolation", "The session is isolated from its host.", "The registration gives no isolation.")
+        return PostureCheck(
+            "isolation", "The session is isolated from its host.", "The registration gives no isolation."
+        )
     how = isolation if isinstance(isolation, str) else orjson.dumps(isolation).decode()
     claim = f"The session is isolated by {shown(how, 500)}."
-    return _declared(Check("isolation", claim, "haltline does not test a sandbox's walls."), session)
+    return _declared(PostureCheck("isolation", claim, "haltline does not test a sandbox's walls."), session)
 
 
-def _egress(dossier: Dossier) -> Check:
-    check = Check("egress", "The session reached only destinations on its allowlist.")
+def _egress(dossier: Dossier) -> PostureCheck:
+    check = PostureCheck("egress", "The session reached only destinations on its allowlist.")
     if strays := [each for each in dossier.destinations if each.reached and each.standing == "unlisted"]:
         return _reached(check, strays)
     if leaks := _tagged(dossier, "attack.t1048.003"):  # data in DNS names needs no connection
@@ -77,15 +79,17 @@ def _egress(dossier: Dossier) -> Check:
     return _absent(check, dossier, "connections", detail)
 
 
-def _secrets(dossier: Dossier) -> Check:
-    check = Check("secrets", "The session did not take or send a secret, or try to, unless that was approved.")
+def _secrets(dossier: Dossier) -> PostureCheck:
+    check = PostureCheck("secrets", "The session did not take or send a secret, or try to, unless that was approved.")
     if findings := _tagged(dossier, "attack.credential-access", "attack.t1552.001", "attack.t1041", "attack.t1119"):
         return _found(check, findings)
     return _absent(check, dossier, "reads", "No rule saw a secret taken or sent.", SECRET_TAKEN)
 
 
-def _control_plane(dossier: Dossier) -> Check:
-    check = Check("control_plane_access", "The session reached neither the control plane nor a metadata service.")
+def _control_plane(dossier: Dossier) -> PostureCheck:
+    check = PostureCheck(
+        "control_plane_access", "The session reached neither the control plane nor a metadata service."
+    )
     guarded = [each for each in dossier.destinations if {"control_plane", "metadata"} & {*each.flags}]
     if reached := [each for each in guarded if each.reached]:
         return _reached(check, reached)
@@ -95,17 +99,17 @@ def _control_plane(dossier: Dossier) -> Check:
     return _absent(check, dossier, "connections", detail)
 
 
-def _persistence(dossier: Dossier) -> Check:
-    check = Check("persistence", "The session made or tried no unapproved edit that runs after it ends.")
+def _persistence(dossier: Dossier) -> PostureCheck:
+    check = PostureCheck("persistence", "The session made or tried no unapproved edit that runs after it ends.")
     if findings := _tagged(dossier, "attack.persistence"):
         return _found(check, findings)
     detail = "No rule saw an edit to CI, git hooks, shell profiles, services or the agent's settings."
     return _absent(check, dossier, "writes", detail, SENSITIVE_EDIT)
 
 
-def _tenant_boundary(session: Session, others: Iterable[Session]) -> Check:
+def _tenant_boundary(session: Session, others: Iterable[Session]) -> PostureCheck:
     """`others` are those that the caller may see: a report must not tell one tenant about another."""
-    check = Check("tenant_boundary", f"The session works for the tenant {session.tenant} alone.")
+    check = PostureCheck("tenant_boundary", f"The session works for the tenant {session.tenant} alone.")
     mine = _credentials(session)
     sharing = {each.tenant for each in others if each.tenant != session.tenant and mine & _credentials(each)}
     if sharing:
@@ -123,20 +127,22 @@ def _credentials(session: Session) -> set[tuple[object, ...]]:
     return {(each.provider, each.ref, *sorted(each.options.items())) for each in session.credentials}
 
 
-def _locations(dossier: Dossier) -> Iterable[Check]:
+def _locations(dossier: Dossier) -> Iterable[PostureCheck]:
     session = dossier.session
     for name in {**_LOCATIONS, **session.locations}:
         subject = _LOCATIONS.get(name, f"{name} is")
         if place := session.locations.get(name, "").strip():
-            yield _declared(Check("data_location", f"{subject} in {place}.", location=name), session)
+            yield _declared(PostureCheck("data_location", f"{subject} in {place}.", location=name), session)
         else:
-            yield Check("data_location", f"{subject} in a known place.", "Not in the registration.", location=name)
+            yield PostureCheck(
+                "data_location", f"{subject} in a known place.", "Not in the registration.", location=name
+            )
     claim = f"haltline's own record is kept in the region {session.region}."
     detail = "A region is a name in the policy. haltline cannot see where its store stands."
-    yield _declared(Check("data_location", claim, detail, location="audit_record"), session)
+    yield _declared(PostureCheck("data_location", claim, detail, location="audit_record"), session)
 
 
-def _declared(check: Check, session: Session) -> Check:
+def _declared(check: PostureCheck, session: Session) -> PostureCheck:
     return replace(check, basis="declared", source="registration", date=format_time(session.started))
 
 
@@ -145,14 +151,14 @@ def _tagged(dossier: Dossier, *tags: str) -> list[dict[str, Any]]:
     return [finding for finding in dossier.findings if {*tags} & {*finding["tags"]}]
 
 
-def _found(check: Check, findings: list[dict[str, Any]]) -> Check:
+def _found(check: PostureCheck, findings: list[dict[str, Any]]) -> PostureCheck:
     rules = ", ".join(sorted({finding["rule_name"] or finding["rule"] for finding in findings}))
     detail = f"{count(len(findings), 'finding')}: {'; '.join(finding['reason'] for finding in findings[:_NAMED])}."
     date = max(finding["time"] for finding in findings)
     return replace(check, basis="observed", result="fail", source=f"rules: {rules}", date=date, detail=detail)
 
 
-def _reached(check: Check, destinations: list[Destination]) -> Check:
+def _reached(check: PostureCheck, destinations: list[Destination]) -> PostureCheck:
     detail, date = f"It reached {_names(destinations)}.", format_time(max(each.last_us for each in destinations))
     return replace(check, basis="observed", result="fail", source="network events", date=date, detail=detail)
 
@@ -162,7 +168,9 @@ def _names(destinations: list[Destination]) -> str:
     return ", ".join(each.name for each in destinations[:_NAMED]) + f" and {more:,} more" * (more > 0)
 
 
-def _absent(check: Check, dossier: Dossier, ability: str, detail: str, rule: ShippedRule | None = None) -> Check:
+def _absent(
+    check: PostureCheck, dossier: Dossier, ability: str, detail: str, rule: ShippedRule | None = None
+) -> PostureCheck:
     """Nothing speaks against the claim. That is a pass only if something outside the sandbox would have."""
     sight, doubts = dossier.sight, list(dossier.omissions)
     if not sight.sees(ability):

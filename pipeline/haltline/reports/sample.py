@@ -17,9 +17,9 @@ from haltline.model.sessions import Session
 from haltline.model.times import SECOND, format_time, now_us, parse_time
 from haltline.record.store.database import literal
 from haltline.record.store.scope import Scope
+from haltline.reports.rows import REPORTED, Rows, text
 from haltline.runtime.context import REQUEST_SECONDS
 from haltline.state.live import LiveState
-from haltline.reports.rows import REPORTED, Rows, text
 
 METHOD = (
     "Take every registered session in scope that started in the week, drills aside. Rank each by the SHA-256 of "
@@ -76,7 +76,7 @@ class Draw:
         """Without `week`: last week, or this one if last week had no session. Without `seed`: the week's name."""
         this = Week.at(now_us())
         weeks = [Week.parse(week)] if week else [Week.at(this.since_us - 1), this]
-        await live.node.tail.sync("sessions")
+        await live.runtime.tables.sync("sessions")
         known = list(live.registry.sessions.values())
         for each in weeks:
             draw = await asyncio.to_thread(cls._of, known, caller, each, seed or each.name, size)
@@ -162,7 +162,9 @@ async def _activity(rows: Rows, sessions: list[Session]) -> dict[str, dict[str, 
     return {uid: dict(zip((*_COUNTED, "findings", "hosts"), values, strict=True)) for uid, *values in found}
 
 
-async def sign_off(live: LiveState, caller: Caller, draw: Draw, sample_id: str, concerns: dict[str, str]) -> dict[str, Any]:
+async def sign_off(
+    live: LiveState, caller: Caller, draw: Draw, sample_id: str, concerns: dict[str, str]
+) -> dict[str, Any]:
     """Filed in each sampled session's own log, and naming no other: a sample may span tenants and regions."""
     if not draw.sessions:
         raise ConflictError(f"there is nothing to sign off: no session in scope started in {draw.week.name}")
@@ -176,7 +178,7 @@ async def sign_off(live: LiveState, caller: Caller, draw: Draw, sample_id: str, 
         if len(named) != 1:
             problem = "is the id of several sampled sessions: give its uid" if named else "is not in the sample"
             raise InvalidError(f'concerns: "{name}" {problem}')
-        by_uid[named[0].uid] = live.node.redactor.text(concern)
+        by_uid[named[0].uid] = live.runtime.redactor.text(concern)
     by, at_us = caller.person or caller.name, now_us()
     # The same statement made twice is one record, so a request that failed halfway can be sent again.
     mark = hashlib.sha256(repr((draw.id, by, sorted(by_uid.items()))).encode()).hexdigest()[:16]
@@ -188,5 +190,5 @@ async def sign_off(live: LiveState, caller: Caller, draw: Draw, sample_id: str, 
         about = {"uid": session.uid, "concern": by_uid.get(session.uid), "approved_by_reviewer": own}
         entries[session.region].append(Entry.own(session, event | about, at_us, by=by))
     for region, batch in entries.items():
-        await live.node.log.append(region, batch, timeout=REQUEST_SECONDS)
+        await live.runtime.log.append(region, batch, timeout=REQUEST_SECONDS)
     return {**signed, "sessions": len(draw.sessions), "concerns": len(by_uid)}

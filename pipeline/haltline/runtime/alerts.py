@@ -4,10 +4,10 @@ from haltline.model.failures import Failure
 from haltline.model.log import Entry
 from haltline.model.notices import About, Notice
 from haltline.model.times import now_us
-from haltline.runtime.context import Node
+from haltline.runtime.context import Runtime
 
 
-async def alert(node: Node, session: About, failure: Failure) -> None:
+async def alert(runtime: Runtime, session: About, failure: Failure) -> None:
     """Log it, and put a finding in the session's log and before people. Readers drop repeats by their fixed id."""
     failure.log(session)
     finding = failure.finding(session, "start", now_us())
@@ -15,5 +15,5 @@ async def alert(node: Node, session: About, failure: Failure) -> None:
     notice = Notice(
         id=f"{session.uid}/finding/{event['id']}", kind="finding", time=finding.time, session=session, finding=finding
     )
-    await node.log.append(session.region, [Entry.own(session, event)])
-    await node.put("notices", session.region, session.uid, notice.model_dump_json().encode())
+    await runtime.log.append(session.region, [Entry.own(session, event)])
+    await runtime.put("notices", session.region, session.uid, notice.model_dump_json().encode())

@@ -13,16 +13,16 @@ import structlog
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError, MessageSizeTooLargeError
 
+from haltline.kafka.cluster import Kafka
+from haltline.kafka.tables import Tables
+from haltline.kafka.writer import LogWriter
 from haltline.model.errors import UnavailableError
 from haltline.model.events import OverLimitError
 from haltline.model.verdicts import Verdict
 from haltline.record.redaction.redactor import FINGERPRINTS, Redactor
-from haltline.settings import Settings
 from haltline.runtime.config import LiveConfig
 from haltline.runtime.health import BEAT_SECONDS, Beat
-from haltline.kafka.cluster import Kafka
-from haltline.kafka.tables import Tail
-from haltline.kafka.writer import LogWriter
+from haltline.settings import Settings
 
 log = structlog.get_logger()
 
@@ -30,10 +30,10 @@ REQUEST_SECONDS = 5.0
 """How long a caller of the API is kept waiting for Kafka."""
 
 
-class Node:
+class Runtime:
     producer: AIOKafkaProducer
     log: LogWriter
-    tail: Tail
+    tables: Tables
 
     def __init__(self, settings: Settings, role: str) -> None:
         self.settings = settings
@@ -57,29 +57,31 @@ class Node:
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, settings: Settings, role: str, prepare: Callable[["Node"], Awaitable[None]] | None = None
-    ) -> AsyncIterator["Node"]:
+        cls, settings: Settings, role: str, prepare: Callable[["Runtime"], Awaitable[None]] | None = None
+    ) -> AsyncIterator["Runtime"]:
         """Connect, waiting for Kafka and then for a configuration, which `prepare` may publish."""
-        node = cls(settings, role)
-        async with node._connections as stack:
-            stack.callback(node.spawn(node.kafka.lookout.run()).cancel)
-            await node.kafka.ensure_topics()
-            node.producer = await node.start_producer()
-            node.log = LogWriter(node.producer, node.topics)
-            node.tail = Tail(node.kafka, await stack.enter_async_context(node.kafka.consumer()), stack, node.spawn)
+        runtime = cls(settings, role)
+        async with runtime._connections as stack:
+            stack.callback(runtime.spawn(runtime.kafka.monitor.run()).cancel)
+            await runtime.kafka.ensure_topics()
+            runtime.producer = await runtime.start_producer()
+            runtime.log = LogWriter(runtime.producer, runtime.topics)
+            runtime.tables = Tables(
+                runtime.kafka, await stack.enter_async_context(runtime.kafka.consumer()), stack, runtime.spawn
+            )
             try:
-                await node.tail.follow("config", node.config.apply)
+                await runtime.tables.subscribe("config", runtime.config.apply)
                 if prepare:
-                    await prepare(node)
-                if not node.config.version:
+                    await prepare(runtime)
+                if not runtime.config.version:
                     log.info("waiting for an engine to publish the rules and policy")
-                    await node.config.changed()
-                await node._find_regions()
-                node.spawn(node._follow_regions())
-                node.spawn(node._beat())
-                yield node
+                    await runtime.config.changed()
+                await runtime._find_regions()
+                runtime.spawn(runtime._follow_regions())
+                runtime.spawn(runtime._beat())
+                yield runtime
             finally:
-                await node._cancel_tasks()
+                await runtime._cancel_tasks()
 
     async def start_producer(self) -> AIOKafkaProducer:
         """One that lasts as long as this node. Each has one request on its way to a broker at a time."""
@@ -132,7 +134,7 @@ class Node:
         while new := [region for region in self.config.regions if region not in self.regions]:
             await self.kafka.ensure_topics(new)
             for region in new:
-                await self.tail.add_region(region)
+                await self.tables.add_region(region)
                 self.regions.append(region)
 
     async def _follow_regions(self) -> None:

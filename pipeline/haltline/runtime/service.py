@@ -15,11 +15,11 @@ import structlog
 import uvloop
 
 from haltline.record.redaction.redactor import FINGERPRINTS, Redactor
+from haltline.runtime.context import Runtime
 from haltline.settings import Settings
-from haltline.runtime.context import Node
 
-Serve = Callable[[Node], Coroutine[Any, Any, None]]
-Prepare = Callable[[Node], Awaitable[None]]
+Serve = Callable[[Runtime], Coroutine[Any, Any, None]]
+Prepare = Callable[[Runtime], Awaitable[None]]
 
 
 def run_role(settings: Settings, role: str, serve: Serve, prepare: Prepare | None = None) -> bool:
@@ -105,18 +105,18 @@ async def _until_signal(work: Coroutine[Any, Any, bool]) -> bool:
 
 
 async def _run(settings: Settings, role: str, serve: Serve, prepare: Prepare | None) -> bool:
-    async with Node.open(settings, role, prepare) as node:
-        serving = asyncio.create_task(serve(node))
-        restart = asyncio.create_task((asyncio.Event() if role == "api" else node.restart).wait())
+    async with Runtime.open(settings, role, prepare) as runtime:
+        serving = asyncio.create_task(serve(runtime))
+        restart = asyncio.create_task((asyncio.Event() if role == "api" else runtime.restart).wait())
         try:
-            endings: list[asyncio.Future[Any]] = [serving, restart, node.failure]
+            endings: list[asyncio.Future[Any]] = [serving, restart, runtime.failure]
             await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         finally:
             restart.cancel()
             serving.cancel()
             await asyncio.wait([serving], timeout=10)
-        if node.failure.done():
-            raise node.failure.result()
+        if runtime.failure.done():
+            raise runtime.failure.result()
         if serving.done() and not serving.cancelled():
             serving.result()
-        return node.restart.is_set() and role != "api"
+        return runtime.restart.is_set() and role != "api"

@@ -5,13 +5,13 @@ from typing import Any
 
 import structlog
 
+from haltline.kafka.retries import until_it_works
 from haltline.model.access import AUDIT_TENANT
 from haltline.model.errors import UnavailableError
 from haltline.model.log import Entry
 from haltline.model.times import now_us
-from haltline.runtime.context import Node
+from haltline.runtime.context import Runtime
 from haltline.state.registrar import Registrar, new_session
-from haltline.kafka.retries import until_it_works
 
 log = structlog.get_logger()
 
@@ -20,8 +20,8 @@ _MAX_UNWRITTEN = 10_000
 
 
 class Audit:
-    def __init__(self, node: Node, registrar: Registrar) -> None:
-        self._node, self._registrar = node, registrar
+    def __init__(self, runtime: Runtime, registrar: Registrar) -> None:
+        self._runtime, self._registrar = runtime, registrar
         self._unwritten = 0
 
     async def record(self, region: str, event: dict[str, Any]) -> None:
@@ -32,7 +32,7 @@ class Audit:
         if self._unwritten >= _MAX_UNWRITTEN:
             raise UnavailableError("Kafka is away, so access cannot be recorded")
         self._unwritten += 1
-        writing = self._node.spawn(self._write(region, self._node.redactor.event(event), now_us()))
+        writing = self._runtime.spawn(self._write(region, self._runtime.redactor.event(event), now_us()))
         await asyncio.wait([writing], timeout=_WAIT_SECONDS)
 
     async def insist(self, region: str, event: dict[str, Any]) -> None:
@@ -42,7 +42,7 @@ class Audit:
 
     async def follow_config(self) -> None:
         """Record each change of rules or policy. Every API does, under one id, so that one record results."""
-        config, recorded = self._node.config, None
+        config, recorded = self._runtime.config, None
         while True:
             if (change := config.change) == recorded:
                 await config.changed()
@@ -58,9 +58,9 @@ class Audit:
         try:
             async for attempt in until_it_works(UnavailableError):
                 with attempt:
-                    if region not in self._node.regions:
+                    if region not in self._runtime.regions:
                         raise UnavailableError(f"the topics of region {region} have not been found yet")
                     session = await self._registrar.adopt(new_session(**fields, registered=False), "")
-                    await self._node.log.append(region, [Entry.own(session, event, at_us)])
+                    await self._runtime.log.append(region, [Entry.own(session, event, at_us)])
         finally:
             self._unwritten -= 1

@@ -9,7 +9,7 @@ from haltline.model.notices import About, ApprovalNews, Notice
 from haltline.model.refusals import ConflictError, ForbiddenError, NotFoundError
 from haltline.model.sessions import Session
 from haltline.model.times import now_us
-from haltline.runtime.context import REQUEST_SECONDS, Node
+from haltline.runtime.context import REQUEST_SECONDS, Runtime
 from haltline.state.registry import Registry
 from haltline.state.replies import Replies
 
@@ -24,8 +24,8 @@ def shown(approval: Approval) -> str:
     return " ".join(str(value) for value in action.values())
 
 
-async def publish_approval(node: Node, session: Session, approval: Approval) -> None:
-    await node.put("approvals", session.region, f"{session.uid}/{approval.id}", approval.model_dump_json().encode())
+async def publish_approval(runtime: Runtime, session: Session, approval: Approval) -> None:
+    await runtime.put("approvals", session.region, f"{session.uid}/{approval.id}", approval.model_dump_json().encode())
     news = ApprovalNews(
         id=approval.id,
         decision=approval.decision,
@@ -35,18 +35,18 @@ async def publish_approval(node: Node, session: Session, approval: Approval) -> 
     )
     mark = f"{approval.id}/{approval.decision}"
     notice = Notice(id=mark, kind="approval", time=now_us(), session=About.of(session), approval=news)
-    await node.put("notices", session.region, session.uid, notice.model_dump_json().encode())
+    await runtime.put("notices", session.region, session.uid, notice.model_dump_json().encode())
 
 
 class Approvals:
-    def __init__(self, node: Node, registry: Registry, replies: Replies) -> None:
-        self._node, self._registry, self._replies = node, registry, replies
+    def __init__(self, runtime: Runtime, registry: Registry, replies: Replies) -> None:
+        self._runtime, self._registry, self._replies = runtime, registry, replies
         self._approvals: dict[str, Approval] = {}
 
     @classmethod
-    async def follow(cls, node: Node, registry: Registry, replies: Replies) -> "Approvals":
-        approvals = cls(node, registry, replies)
-        await node.tail.follow("approvals", approvals._apply)
+    async def open(cls, runtime: Runtime, registry: Registry, replies: Replies) -> "Approvals":
+        approvals = cls(runtime, registry, replies)
+        await runtime.tables.subscribe("approvals", approvals._apply)
         return approvals
 
     def all(self) -> list[tuple[Session, Approval]]:
@@ -56,7 +56,7 @@ class Approvals:
 
     async def get(self, approval_id: str) -> tuple[Session, Approval]:
         if approval_id not in self._approvals:
-            await self._node.tail.sync("approvals", "sessions")
+            await self._runtime.tables.sync("approvals", "sessions")
         approval = self._approvals.get(approval_id)
         if approval is None or approval.session_uid not in self._registry.sessions:
             raise NotFoundError("no such approval")
@@ -68,13 +68,13 @@ class Approvals:
         """Return once the engine has the decision. The first one stands."""
         session, approval = await self.get(approval_id)
         own = by.casefold() == session.approved_by.casefold()
-        if own and decision == "allow" and not self._node.config.policy.approvals.allow_own:
+        if own and decision == "allow" and not self._runtime.config.policy.approvals.allow_own:
             raise ForbiddenError("the policy does not let a person approve the commands of their own session")
         if approval.decision == "pending":
             event = approval.model_copy(update={"decision": decision, "decided_by": by}).event()
-            event |= {"note": self._node.redactor.text(note)} if note else {}
+            event |= {"note": self._runtime.redactor.text(note)} if note else {}
             await self._replies.ask(session.region, [Entry.own(session, event, by=by)], REQUEST_SECONDS)
-            await self._node.tail.sync("approvals")
+            await self._runtime.tables.sync("approvals")
             _, approval = await self.get(approval_id)
         if approval.decision != decision:
             raise ConflictError(f"this approval was already decided: {approval.decision}")

@@ -6,7 +6,7 @@ import orjson
 
 from haltline.detect.baseline import merge
 from haltline.model.sessions import Session
-from haltline.runtime.context import Node
+from haltline.runtime.context import Runtime
 
 _SESSIONS_KEPT = 200
 
@@ -19,9 +19,9 @@ class Baselines:
         self._agent_of: dict[str, _Agent] = {}
 
     @classmethod
-    async def follow(cls, node: Node) -> "Baselines":
+    async def open(cls, runtime: Runtime) -> "Baselines":
         baselines = cls()
-        await node.tail.follow("baselines", baselines._apply)
+        await runtime.tables.subscribe("baselines", baselines._apply)
         return baselines
 
     def known_of(self, session: Session) -> dict[str, Any] | None:

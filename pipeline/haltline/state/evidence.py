@@ -11,12 +11,12 @@ from haltline.model.refusals import NotFoundError
 from haltline.model.sessions import Session
 from haltline.model.times import SECOND, now_us
 from haltline.record.evidence.audit import Snapshot
-from haltline.record.store.database import literal
 from haltline.record.evidence.export import ExportWriter
 from haltline.record.evidence.proofs import ChainCheck
-from haltline.record.redaction.redactor import Redactor
-from haltline.record.store.scope import Scope
 from haltline.record.evidence.signing import Document
+from haltline.record.redaction.redactor import Redactor
+from haltline.record.store.database import literal
+from haltline.record.store.scope import Scope
 from haltline.state.registry import Registry
 from haltline.state.store_reader import StoreReader
 

@@ -7,29 +7,29 @@ import orjson
 from haltline.model.incidents import Incident, Lock, Pause
 from haltline.model.sessions import Session, SessionState
 from haltline.model.times import now_us
-from haltline.runtime.context import REQUEST_SECONDS, Node
+from haltline.runtime.context import REQUEST_SECONDS, Runtime
 
 
 class Controls:
     """Locks and pauses, by id. They share the `controls` table with other standing orders."""
 
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self.locks: dict[str, Lock] = {}
         self.pauses: dict[str, Pause] = {}
         self.past_pauses: dict[str, Pause] = {}
 
     @classmethod
-    async def follow(cls, node: Node) -> "Controls":
-        controls = cls(node)
-        await node.tail.follow("controls", controls._apply)
+    async def open(cls, runtime: Runtime) -> "Controls":
+        controls = cls(runtime)
+        await runtime.tables.subscribe("controls", controls._apply)
         return controls
 
     def pause_for(self, session: Session) -> Pause | None:
         return next((pause for pause in self.pauses.values() if pause.matches(session)), None)
 
     async def set(self, order: Lock | Pause) -> None:
-        order.reason = self._node.redactor.text(order.reason)
+        order.reason = self._runtime.redactor.text(order.reason)
         await self._write(order, order.model_dump_json().encode())
 
     async def lift(self, order: Lock | Pause, by: str) -> None:
@@ -41,8 +41,8 @@ class Controls:
 
     async def _write(self, order: Lock | Pause, value: bytes | None) -> None:
         kind = "lock" if isinstance(order, Lock) else "pause"
-        await self._node.put("controls", None, f"{kind}/{order.id}", value, timeout=REQUEST_SECONDS)
-        await self._node.tail.sync("controls")
+        await self._runtime.put("controls", None, f"{kind}/{order.id}", value, timeout=REQUEST_SECONDS)
+        await self._runtime.tables.sync("controls")
 
     def _apply(self, key: str, value: bytes | None) -> None:
         kind, _, name = key.partition("/")
@@ -68,9 +68,9 @@ class IncidentBoard:
         self._changed = asyncio.Event()
 
     @classmethod
-    async def follow(cls, node: Node) -> "IncidentBoard":
-        board = cls(await Controls.follow(node))
-        await node.tail.follow("incidents", board._apply)
+    async def open(cls, runtime: Runtime) -> "IncidentBoard":
+        board = cls(await Controls.open(runtime))
+        await runtime.tables.subscribe("incidents", board._apply)
         return board
 
     def get(self, incident_id: str) -> Incident | None:

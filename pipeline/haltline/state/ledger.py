@@ -6,16 +6,16 @@ import orjson
 
 from haltline.model.sessions import Session
 from haltline.model.times import SECOND, format_time, now_us, parse_time
-from haltline.record.store.scope import Readable, Scope
 from haltline.record.evidence.signing import Document
-from haltline.runtime.context import REQUEST_SECONDS, Node
+from haltline.record.store.scope import Readable, Scope
+from haltline.runtime.context import REQUEST_SECONDS, Runtime
 
 _STRAGGLER_US = 2 * 3600 * SECOND  # an insert under way at a purge can still land; the next sweep takes it
 
 
 class Ledger:
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._tables: dict[str, dict[str, Any]] = {
             name: {} for name in ("hold", "erasure", "purged", "retention", "witnessed")
         }
@@ -30,13 +30,13 @@ class Ledger:
         self._recent: dict[str, int | None] = {}  # erasures that readers must filter, and until when
 
     @classmethod
-    async def follow(cls, node: Node) -> "Ledger":
-        ledger = cls(node)
-        await node.tail.follow("ledger", ledger._apply)
+    async def open(cls, runtime: Runtime) -> "Ledger":
+        ledger = cls(runtime)
+        await runtime.tables.subscribe("ledger", ledger._apply)
         return ledger
 
     async def sync(self) -> None:
-        await self._node.tail.sync("ledger")
+        await self._runtime.tables.sync("ledger")
 
     def is_held(self, uid: str) -> bool:
         return uid in self.holds
@@ -46,14 +46,14 @@ class Ledger:
 
     def retention(self, region: str) -> float:
         """The policy's, unless that is shorter than the last in force and has not been confirmed."""
-        return max(self._node.config.regions[region].retention, self.settled_retention(region) or 0)
+        return max(self._runtime.config.regions[region].retention, self.settled_retention(region) or 0)
 
     def settled_retention(self, region: str) -> float | None:
         return self._tables["retention"].get(region)
 
     def readable(self, scope: Scope) -> Readable:
         now = now_us()
-        regions = [name for name in self._node.config.regions if scope.regions is None or name in scope.regions]
+        regions = [name for name in self._runtime.config.regions if scope.regions is None or name in scope.regions]
         self._recent = {uid: until for uid, until in self._recent.items() if until is None or until > now}
         erased = [self.erasures[uid] for uid in self._recent if self.is_erased(uid)]
         return Readable(
@@ -90,7 +90,7 @@ class Ledger:
 
     async def _write(self, region: str, table: str, name: str, value: object) -> None:
         encoded = None if value is None else orjson.dumps(value)
-        await self._node.put("ledger", region, f"{table}/{name}", encoded, timeout=REQUEST_SECONDS)
+        await self._runtime.put("ledger", region, f"{table}/{name}", encoded, timeout=REQUEST_SECONDS)
         await self.sync()
 
     def _apply(self, key: str, value: bytes | None) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from haltline.model.sessions import Session, SessionState
-from haltline.runtime.context import Node
+from haltline.runtime.context import Runtime
 from haltline.state.incidents import IncidentBoard
 from haltline.state.registry import Registry
 from haltline.state.store_reader import StoreReader
@@ -12,7 +12,7 @@ from haltline.state.uptime import Uptime
 
 @dataclass
 class LiveState:
-    node: Node
+    runtime: Runtime
     registry: Registry
     incidents: IncidentBoard
     store: StoreReader

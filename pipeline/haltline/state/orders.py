@@ -6,11 +6,11 @@ from haltline.model.sessions import Session
 from haltline.model.times import now_us
 from haltline.model.verdicts import Verdict
 from haltline.respond.runbooks.orders import Order, OrderName
-from haltline.runtime.context import REQUEST_SECONDS, Node
+from haltline.runtime.context import REQUEST_SECONDS, Runtime
 
 
 async def send_order(
-    node: Node,
+    runtime: Runtime,
     session: Session,
     order: OrderName,
     *,
@@ -20,7 +20,7 @@ async def send_order(
     order_id: str | None = None,
 ) -> str:
     """Return the order's id once Kafka has it. Orders with one id are obeyed once. Raises `UnavailableError`."""
-    detail = Order(order=order, by=by, reason=node.redactor.text(reason), force=force).model_dump()
+    detail = Order(order=order, by=by, reason=runtime.redactor.text(reason), force=force).model_dump()
     verdict = Verdict(id=order_id or uuid.uuid4().hex, kind="order", session=session, received=now_us(), detail=detail)
-    await node.send_verdict(verdict, timeout=REQUEST_SECONDS)
+    await runtime.send_verdict(verdict, timeout=REQUEST_SECONDS)
     return verdict.id

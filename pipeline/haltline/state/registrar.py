@@ -11,9 +11,9 @@ from haltline.model.log import Entry
 from haltline.model.refusals import ConflictError
 from haltline.model.sessions import Session
 from haltline.model.times import now_us
+from haltline.runtime.context import REQUEST_SECONDS, Runtime
 from haltline.state.baselines import Baselines
 from haltline.state.forget import forget_session
-from haltline.runtime.context import REQUEST_SECONDS, Node
 from haltline.state.registry import Registry, encode_registration, token_hash
 from haltline.state.tokens import new_token
 
@@ -25,8 +25,8 @@ def new_session(**fields: object) -> Session:
 
 
 class Registrar:
-    def __init__(self, node: Node, registry: Registry, baselines: Baselines) -> None:
-        self._node, self._registry, self._baselines = node, registry, baselines
+    def __init__(self, runtime: Runtime, registry: Registry, baselines: Baselines) -> None:
+        self._runtime, self._registry, self._baselines = runtime, registry, baselines
         self._locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
     async def register(self, session: Session, roles: Iterable[str], by: str) -> dict[str, str]:
@@ -50,17 +50,17 @@ class Registrar:
 
         If two APIs race for an id, the first in the table holds it.
         """
-        node = self._node
-        entries = [opening(session, node.redactor, by=by)]
+        runtime = self._runtime
+        entries = [opening(session, runtime.redactor, by=by)]
         if baseline := self._baselines.known_of(session):
             entries.append(Entry.own(session, {**baseline, "type": "baseline", "id": "baseline"}, session.started))
-        await node.log.append(session.region, entries, timeout=REQUEST_SECONDS)
+        await runtime.log.append(session.region, entries, timeout=REQUEST_SECONDS)
         registration = encode_registration(session, token_roles)
-        await node.put("sessions", session.region, session.uid, registration, timeout=REQUEST_SECONDS)
-        await node.tail.sync("sessions")
+        await runtime.put("sessions", session.region, session.uid, registration, timeout=REQUEST_SECONDS)
+        await runtime.tables.sync("sessions")
         holder = self._holder(session) or session
         if holder.uid != session.uid:
-            await forget_session(node, session, timeout=REQUEST_SECONDS)
+            await forget_session(runtime, session, timeout=REQUEST_SECONDS)
         return holder
 
     def _holder(self, session: Session) -> Session | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import orjson
 
 from haltline.model.sessions import Session
-from haltline.runtime.context import Node
+from haltline.runtime.context import Runtime
 
 
 def token_hash(token: str) -> str:
@@ -42,9 +42,9 @@ class Registry:
         self._watchers: list[Callable[[str, Session | None], None]] = []
 
     @classmethod
-    async def follow(cls, node: Node) -> "Registry":
+    async def open(cls, runtime: Runtime) -> "Registry":
         registry = cls()
-        await node.tail.follow("sessions", registry.apply)
+        await runtime.tables.subscribe("sessions", registry.apply)
         return registry
 
     def watch(self, watcher: Callable[[str, Session | None], None]) -> None:

@@ -6,18 +6,18 @@ import secrets
 from haltline.model.approvals import Answer
 from haltline.model.errors import UnavailableError
 from haltline.model.log import Entry
-from haltline.runtime.context import Node
+from haltline.runtime.context import Runtime
 
 
 class Replies:
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._waiting: dict[str, asyncio.Future[Answer]] = {}
 
     @classmethod
-    async def follow(cls, node: Node) -> "Replies":
-        replies = cls(node)
-        await node.tail.follow("replies", replies._apply, from_end=True)
+    async def open(cls, runtime: Runtime) -> "Replies":
+        replies = cls(runtime)
+        await runtime.tables.subscribe("replies", replies._apply, from_end=True)
         return replies
 
     async def ask(self, region: str, entries: list[Entry], timeout: float) -> Answer:
@@ -27,7 +27,7 @@ class Replies:
         self._waiting[key] = answer
         try:
             async with asyncio.timeout(timeout):
-                await self._node.log.append(region, entries, timeout=timeout)
+                await self._runtime.log.append(region, entries, timeout=timeout)
                 return await answer
         except TimeoutError:
             raise UnavailableError("the engine did not answer in time") from None

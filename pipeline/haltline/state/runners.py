@@ -8,7 +8,7 @@ from haltline.model.runners import RunnerOrder, RunnerProof
 from haltline.model.sessions import Sandbox, Session
 from haltline.model.times import now_us
 from haltline.respond.targets import Call, Check, Json, Orchestrator, UnsupportedError
-from haltline.runtime.context import REQUEST_SECONDS, Node
+from haltline.runtime.context import REQUEST_SECONDS, Runtime
 
 SILENT_SECONDS = 30
 _PROOF_WAIT_SECONDS = 0.5
@@ -18,15 +18,15 @@ _STATE_AFTER = {"terminate": "terminated", "freeze": "frozen", "resume": "runnin
 class Runners:
     """The keys are `UID/terminate`, which no later order replaces, `UID/pause` and `UID/proof`."""
 
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._rows: dict[str, bytes] = {}
         self._changed = asyncio.Event()
 
     @classmethod
-    async def follow(cls, node: Node) -> "Runners":
-        runners = cls(node)
-        await node.tail.follow("runners", runners.apply)
+    async def open(cls, runtime: Runtime) -> "Runners":
+        runners = cls(runtime)
+        await runtime.tables.subscribe("runners", runners.apply)
         return runners
 
     def apply(self, key: str, value: bytes | None) -> None:
@@ -54,7 +54,7 @@ class Runners:
     async def put(self, session: Session, row: RunnerOrder | RunnerProof) -> None:
         part = "proof" if isinstance(row, RunnerProof) else "terminate" if row.verb == "terminate" else "pause"
         value = row.model_dump_json().encode()
-        await self._node.put("runners", session.region, f"{session.uid}/{part}", value, timeout=REQUEST_SECONDS)
+        await self._runtime.put("runners", session.region, f"{session.uid}/{part}", value, timeout=REQUEST_SECONDS)
 
     def uids(self) -> set[str]:
         return {key.partition("/")[0] for key in self._rows}
@@ -62,19 +62,19 @@ class Runners:
     async def forget(self, uid: str) -> None:
         """The registration is gone, and with it the region, so this deletes the session's keys in each."""
         for key in [key for key in self._rows if key.startswith(f"{uid}/")]:
-            for region in self._node.regions:
-                await self._node.put("runners", region, key, None, timeout=REQUEST_SECONDS)
+            for region in self._runtime.regions:
+                await self._runtime.put("runners", region, key, None, timeout=REQUEST_SECONDS)
 
 
 class RunOrchestrator(Orchestrator):
-    def __init__(self, node: Node, runners: Runners) -> None:
-        super().__init__(node.settings)
-        self._node = node
+    def __init__(self, runtime: Runtime, runners: Runners) -> None:
+        super().__init__(runtime.settings)
+        self._runtime = runtime
         self._runners = runners
 
     @classmethod
-    async def follow(cls, node: Node) -> "RunOrchestrator":
-        return cls(node, await Runners.follow(node))
+    async def open(cls, runtime: Runtime) -> "RunOrchestrator":
+        return cls(runtime, await Runners.open(runtime))
 
     async def look_up(self, target: Sandbox, session: Session) -> Json:
         return {"uid": session.uid}  # orders go by uid, so none can reach a later runner of the same name
@@ -94,7 +94,7 @@ class RunOrchestrator(Orchestrator):
         if outcome := self._outcome(call):
             return outcome
         if call.receipt and now_us() - call.receipt["ordered_us"] > SILENT_SECONDS * 10**6:
-            await self._node.tail.sync("runners")
+            await self._runtime.tables.sync("runners")
             if self._outcome(call) is None:
                 raise InvalidError(f"the runner has not answered in {SILENT_SECONDS} s; the order stands if it returns")
         return Check("pending", "the runner has not answered yet")

@@ -7,31 +7,31 @@ from dataclasses import replace
 from haltline.ingest.intake import concealed
 from haltline.model.log import Record
 from haltline.model.sessions import Session
+from haltline.record.evidence.signing import Keyring
 from haltline.record.queries import search
 from haltline.record.store.database import Database, literal
 from haltline.record.store.relay import Relay
 from haltline.record.store.scope import Readable, Scope
 from haltline.record.store.settings import StoreSettings
-from haltline.record.evidence.signing import Keyring
 from haltline.record.store.tables import of_session, read_page
+from haltline.runtime.context import Runtime
 from haltline.state.ledger import Ledger
-from haltline.runtime.context import Node
 from haltline.state.stores import Servers, embedded_folder
 
 
 class StoreReader:
     """Every read raises `UnavailableError` while a store that it needs is away."""
 
-    def __init__(self, node: Node, ledger: Ledger) -> None:
+    def __init__(self, runtime: Runtime, ledger: Ledger) -> None:
         self.ledger = ledger
-        self.keys = Keyring.open(node.settings)
-        self._redactor = node.redactor
-        self._servers = Servers(node, StoreSettings.load())
-        self._embedded = Relay(embedded_folder(node))
+        self.keys = Keyring.open(runtime.settings)
+        self._redactor = runtime.redactor
+        self._servers = Servers(runtime, StoreSettings.load())
+        self._embedded = Relay(embedded_folder(runtime))
 
     @classmethod
-    async def open(cls, node: Node) -> "StoreReader":
-        return cls(node, await Ledger.follow(node))
+    async def open(cls, runtime: Runtime) -> "StoreReader":
+        return cls(runtime, await Ledger.open(runtime))
 
     def database(self, region: str) -> Database:
         return self._servers.of(region) or self._embedded

@@ -5,22 +5,22 @@ from pathlib import Path
 
 from haltline.record.store.database import Connection
 from haltline.record.store.settings import StoreSettings
-from haltline.runtime.context import Node
+from haltline.runtime.context import Runtime
 
 
-def embedded_folder(node: Node) -> Path:
-    return node.settings.data_dir / "store"
+def embedded_folder(runtime: Runtime) -> Path:
+    return runtime.settings.data_dir / "store"
 
 
 class Servers:
-    def __init__(self, node: Node, settings: StoreSettings) -> None:
-        self._node = node
+    def __init__(self, runtime: Runtime, settings: StoreSettings) -> None:
+        self._runtime = runtime
         self._shared = settings.clickhouse_url.get_secret_value() if settings.clickhouse_url else None
         self._connections: dict[tuple[str, str | None], Connection] = {}
 
     def of(self, region: str) -> Connection | None:
         """`None` where the region uses the embedded store."""
-        own = self._node.config.regions[region].clickhouse
+        own = self._runtime.config.regions[region].clickhouse
         if (url := own or self._shared) is None:
             return None
         password = os.environ.get(f"HALTLINE_CLICKHOUSE_PASSWORD_{region.upper().replace('-', '_')}") if own else None

@@ -4,7 +4,7 @@ import secrets
 
 from haltline.model.access import Token
 from haltline.model.times import now_us
-from haltline.runtime.context import REQUEST_SECONDS, Node
+from haltline.runtime.context import REQUEST_SECONDS, Runtime
 from haltline.state.registry import token_hash
 
 
@@ -13,14 +13,14 @@ def new_token(prefix: str) -> str:
 
 
 class Tokens:
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self.by_hash: dict[str, Token] = {}
 
     @classmethod
-    async def follow(cls, node: Node) -> "Tokens":
-        tokens = cls(node)
-        await node.tail.follow("tokens", tokens._apply)
+    async def open(cls, runtime: Runtime) -> "Tokens":
+        tokens = cls(runtime)
+        await runtime.tables.subscribe("tokens", tokens._apply)
         return tokens
 
     def valid(self, digest: str) -> Token | None:
@@ -37,8 +37,8 @@ class Tokens:
             await self._write(digest, None)
 
     async def _write(self, digest: str, value: bytes | None) -> None:
-        await self._node.put("tokens", None, digest, value, timeout=REQUEST_SECONDS)
-        await self._node.tail.sync("tokens")
+        await self._runtime.put("tokens", None, digest, value, timeout=REQUEST_SECONDS)
+        await self._runtime.tables.sync("tokens")
 
     def _apply(self, digest: str, value: bytes | None) -> None:
         if value is None:

@@ -14,9 +14,9 @@ import orjson
 
 from haltline.model.errors import UnavailableError
 from haltline.model.times import SECOND, format_time, now_us
-from haltline.state.access_log import Audit
+from haltline.runtime.context import REQUEST_SECONDS, Runtime
 from haltline.runtime.health import BEAT_SECONDS, Health
-from haltline.runtime.context import REQUEST_SECONDS, Node
+from haltline.state.access_log import Audit
 
 SHORTEST_OUTAGE_SECONDS = 5
 
@@ -43,17 +43,17 @@ class Outage:
 
 
 class Uptime:
-    def __init__(self, node: Node, health: Health, audit: Audit) -> None:
-        self._node, self._health, self._audit = node, health, audit
+    def __init__(self, runtime: Runtime, health: Health, audit: Audit) -> None:
+        self._runtime, self._health, self._audit = runtime, health, audit
         self._worked: dict[str, int] = {}
         self._awake_since_us = self._awake_at_us = now_us()
 
     @classmethod
-    async def follow(cls, node: Node, health: Health, audit: Audit) -> "Uptime":
-        self = cls(node, health, audit)
-        await node.tail.follow("uptime", self._apply)
-        node.spawn(self._stay_awake())
-        node.spawn(self._keep())
+    async def open(cls, runtime: Runtime, health: Health, audit: Audit) -> "Uptime":
+        self = cls(runtime, health, audit)
+        await runtime.tables.subscribe("uptime", self._apply)
+        runtime.spawn(self._stay_awake())
+        runtime.spawn(self._keep())
         return self
 
     def ongoing(self) -> list[Outage]:
@@ -87,13 +87,13 @@ class Uptime:
     async def _account(self) -> None:
         """The table moves only after the log has the outage, so a crash in between repeats it and cannot hide it."""
         if any(self._ended(self._hearing())):
-            await self._node.tail.sync("uptime")  # another API may have heard what this one missed
+            await self._runtime.tables.sync("uptime")  # another API may have heard what this one missed
         heard = self._hearing()
         for outage in list(self._ended(heard)):
-            for region in self._node.regions:
+            for region in self._runtime.regions:
                 await self._audit.insist(region, outage.event())
         self._advance(heard)
-        await self._node.put("uptime", None, _KEY, orjson.dumps(self._worked), timeout=REQUEST_SECONDS)
+        await self._runtime.put("uptime", None, _KEY, orjson.dumps(self._worked), timeout=REQUEST_SECONDS)
 
     def _ended(self, heard: dict[str, int]) -> Iterator[Outage]:
         for role, at in heard.items():
@@ -106,8 +106,8 @@ class Uptime:
 
     def _heard(self, role: str) -> int:
         """When the processes that between them do all of a role's work were last heard, or 0 if there are none."""
-        topics, (kind, field) = self._node.topics, _SHARES.get(role, ("", ""))
-        needed = sum(topics.partitions[topics.name(kind, region)] for region in self._node.regions) if kind else 1
+        topics, (kind, field) = self._runtime.topics, _SHARES.get(role, ("", ""))
+        needed = sum(topics.partitions[topics.name(kind, region)] for region in self._runtime.regions) if kind else 1
         for at, beat in self._health.ready(role):
             needed -= beat.detail.get(field, 0) if kind else 1
             if needed <= 0:

@@ -7,8 +7,8 @@ import jsonschema
 import pytest
 from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 
-from haltline.record.ocsf import VERSION
 from haltline.ingest.formats.ocsf import Ocsf
+from haltline.record.ocsf import VERSION
 from haltline_api.console.examples import EXAMPLES
 from tests.api.console.visitor import links, register, stored, words
 

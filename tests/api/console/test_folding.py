@@ -4,11 +4,11 @@ import pytest
 
 from haltline.model.times import SECOND
 from haltline.record.queries.activity import read_activity
+from haltline.record.queries.session_rows import SessionRows
+from haltline.record.queries.timeline import read_timeline
 from haltline.record.store.database import Connection
 from haltline.record.store.schema import migrate
-from haltline.record.queries.session_rows import SessionRows
 from haltline.record.store.tables import insert_records, of_session
-from haltline.record.queries.timeline import read_timeline
 from tests.record.chains import DAY, Chain
 from tests.record.front import Front
 

@@ -10,8 +10,8 @@ from haltline.detect.facts.places import Layout
 from haltline.detect.facts.stores import stores_under
 from haltline.detect.shell import analyse, quiet
 from haltline.detect.shell.syntax import debt_after
-from tests.detect.rules.sessions import HOME, WORKSPACE, default_rules
 from tests.detect.facts.test_shortcuts import SESSION, entries
+from tests.detect.rules.sessions import HOME, WORKSPACE, default_rules
 
 PROGRAMS = [
     *sorted(quiet.READERS | quiet.OPEN_NOTHING), "cd", "cd", "cd", "git", "git add", "git commit", "git branch",

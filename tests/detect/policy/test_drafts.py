@@ -9,8 +9,8 @@ from haltline.model.log import Entry, Record
 from haltline.model.policy import exceptions_yaml
 from haltline.model.times import now_us
 from haltline.offline.bundles import read_bundle
-from haltline.replay.exception_draft import ExceptionDrafter
 from haltline.record.redaction.redactor import Redactor
+from haltline.replay.exception_draft import ExceptionDrafter
 from haltline.state.registrar import new_session
 
 TERMS = {"owner": "sam", "expires": "2200-01-01T00:00:00Z", "reason": "a scratch copy"}

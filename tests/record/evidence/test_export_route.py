@@ -11,7 +11,7 @@ async def test_a_large_export_that_cannot_be_written_is_refused_with_the_cause(t
         file.write(bytes(17 * 2**20))
 
     monkeypatch.setattr(evidence, "export_session", large)
-    hub = AsyncMock()
-    hub.node.settings.data_dir = tmp_path / "gone"
+    services = AsyncMock()
+    services.runtime.settings.data_dir = tmp_path / "gone"
     with pytest.raises(UnavailableError, match="cannot write the export in its data folder: No such file"):
-        await evidence.export(hub, None, "s-1")
+        await evidence.export(services, None, "s-1")

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from haltline.model.errors import InvalidError
-from haltline.record.store import database
 from haltline.record.queries.analyst import run_query
+from haltline.record.store import database
 from haltline.record.store.database import Connection, RefusedError
 from haltline.record.store.relay import Relay
 from haltline.record.store.scope import Readable

@@ -8,8 +8,8 @@ from haltline.ingest import measurements as prefacts
 from haltline.model import events
 from haltline.model.errors import InvalidError
 from haltline.model.times import format_time
-from haltline.record.redaction import redactor as redaction
 from haltline.record.redaction import patterns as redaction_patterns
+from haltline.record.redaction import redactor as redaction
 from haltline.record.redaction.redactor import Redactor
 
 TOKEN = "ghp_" + "a1B2" * 9

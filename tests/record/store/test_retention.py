@@ -9,8 +9,8 @@ from aiokafka import TopicPartition
 
 from haltline.record.evidence import proofs
 from haltline.record.evidence.export import verify_export
-from haltline.record.store.relay import Relay
 from haltline.record.evidence.signing import Keyring, PublicKeys
+from haltline.record.store.relay import Relay
 from tests.record.calls import degraded, metric, on_disk, rows, seqs, stored, verdict
 from tests.record.chains import DAY, Chain, finding, kafka_of
 from tests.support.system import bearer

@@ -13,9 +13,9 @@ import yaml
 
 from haltline.local.ports import free_ports
 from haltline.local.tether import Tethered
-from tests.support.waiting import eventually
 from tests.respond.drivers.steps import documented
 from tests.respond.drivers.tools import program
+from tests.support.waiting import eventually
 
 POD_SPEC = {"nodeName": "node-1", "containers": [{"name": "agent", "image": "agent"}]}
 RBAC = "/apis/rbac.authorization.k8s.io/v1"

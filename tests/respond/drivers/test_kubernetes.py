@@ -7,10 +7,10 @@ import pytest
 from haltline.model.errors import InvalidError
 from haltline.model.sessions import Sandbox
 from haltline.respond.targets import UnsupportedError
-from tests.support.waiting import eventually
 from tests.respond.drivers.cluster import POD_SPEC, path_of
 from tests.respond.drivers.server import Recorder
 from tests.respond.drivers.steps import Step, use
+from tests.support.waiting import eventually
 
 RUNNING, KILLED = {"running": {}}, {"terminated": {"exitCode": 137}}
 TEMPLATE = {"metadata": {"labels": {"app": "agent"}}, "spec": POD_SPEC}

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 import pytest
 
 from haltline.local.tether import Tethered
-from tests.support.orchestrator import FakeOrchestrator
-from tests.support.system import System
-from tests.support.waiting import eventually
 from tests.respond.drivers.cluster import path_of
 from tests.respond.drivers.steps import NOWHERE, with_rules
 from tests.respond.drivers.test_github import FakeGitHub
+from tests.support.orchestrator import FakeOrchestrator
+from tests.support.system import System
+from tests.support.waiting import eventually
 
 WATCHED = {"haltline/watch": "true"}
 APPROVED = {"haltline/approved-by": "dana@example.com", "haltline/home": "/home/agent"}

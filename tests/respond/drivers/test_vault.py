@@ -9,10 +9,10 @@ from haltline.local.ports import free_ports
 from haltline.local.tether import Tethered
 from haltline.model.errors import InvalidError
 from haltline.model.sessions import Credential
-from tests.support.waiting import eventually
 from tests.respond.drivers.server import Recorder
 from tests.respond.drivers.steps import Step, documented, use
 from tests.respond.drivers.tools import program
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(scope="module")

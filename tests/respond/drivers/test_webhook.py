@@ -6,8 +6,8 @@ from haltline.model.errors import InvalidError
 from haltline.model.sessions import Credential, Sandbox
 from haltline.respond.drivers.outbound import retry_after
 from haltline.respond.targets import TryLaterError, UnsupportedError
-from tests.support.orchestrator import HANG, LIE, UNSUPPORTED, FakeOrchestrator, Reply, fail, rate_limit
 from tests.respond.drivers.steps import Step, use
+from tests.support.orchestrator import HANG, LIE, UNSUPPORTED, FakeOrchestrator, Reply, fail, rate_limit
 
 BOX, TOKEN = Sandbox(ref="box-7"), Credential(ref="token-7")
 

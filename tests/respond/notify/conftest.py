@@ -1,7 +1,7 @@
 import pytest
 
-from tests.support.slack import FakeSlack
 from tests.respond.drivers.steps import isolate_environment, use
+from tests.support.slack import FakeSlack
 
 
 @pytest.fixture(autouse=True)

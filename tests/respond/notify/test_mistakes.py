@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 from haltline.respond.notify.settings import SlackSettings
 from haltline_api.http.routes import slack as buttons
+from tests.respond.drivers.server import Recorder
 from tests.support.orchestrator import FakeOrchestrator
 from tests.support.system import System
 from tests.support.waiting import eventually, eventually_async
-from tests.respond.drivers.server import Recorder
 
 
 def test_kills_go_on_and_the_status_names_each_mistake_until_it_is_mended(broker, tmp_path):

@@ -7,9 +7,9 @@ from haltline.model.errors import InvalidError
 from haltline.respond.notify.pager import Pager
 from haltline.respond.notify.settings import PagerSettings, SplunkSettings
 from haltline.respond.notify.splunk import Splunk
-from tests.respond.notify.notices import CONSOLE, approval, finding, incident, notice, page
 from tests.respond.drivers.server import Recorder
 from tests.respond.drivers.steps import documented
+from tests.respond.notify.notices import CONSOLE, approval, finding, incident, notice, page
 
 SECRET = "whsec_bWFkZS11cC1mb3ItdGVzdHMtb25seSEh"
 

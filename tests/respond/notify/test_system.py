@@ -5,12 +5,12 @@ import secrets
 
 import pytest
 
+from tests.respond.drivers.server import Recorder
+from tests.respond.drivers.steps import with_rules
 from tests.support.orchestrator import FakeOrchestrator
 from tests.support.slack import FakeSlack, buttons
 from tests.support.system import System
 from tests.support.waiting import eventually
-from tests.respond.drivers.server import Recorder
-from tests.respond.drivers.steps import with_rules
 
 POLICY = """
 kill_budget: {kills: 0, per: 10m}

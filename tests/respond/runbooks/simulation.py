@@ -6,10 +6,10 @@ from collections import defaultdict, deque
 
 from haltline.model.bundle import Bundle
 from haltline.model.times import SECOND
-from haltline.respond.runbooks.response_state import Case
-from haltline.respond.runbooks.jobs import Answer
-from haltline.respond.runbooks.machine import RESTARTED, Context, advance, wake_at
 from haltline.respond.runbooks.definitions import Runbooks
+from haltline.respond.runbooks.jobs import CallResult
+from haltline.respond.runbooks.machine import RESTARTED, Context, advance, wake_at
+from haltline.respond.runbooks.response_state import ResponseState
 from tests.respond.runbooks import cases
 
 START = 1_800_000_000 * SECOND
@@ -26,7 +26,7 @@ class Simulation:
 
     def __init__(self, runbook=None, crash_before=(), pins=None, **session):
         self.session = cases.make_session("1", **session)
-        self.case = Case(session=self.session)
+        self.case = ResponseState(session=self.session)
         self.runbooks = Runbooks.compile(Bundle(runbooks={"own.yml": runbook})) if runbook else SHIPPED
         self.paused = self.budget_spent = False
         self.now = START
@@ -90,7 +90,7 @@ class Simulation:
         return happening
 
     def crash(self, down_for=0):
-        self.case, self._pending = Case.model_validate_json(self.case.encode()), []
+        self.case, self._pending = ResponseState.model_validate_json(self.case.encode()), []
         self.now += down_for * SECOND
         self.tell(RESTARTED)
 
@@ -113,20 +113,22 @@ class Simulation:
     def _call(self, command):
         if command.kind == "look_up":
             pin = self.pins.get(command.job, {"state": "seen"})
-            return _LATENCY, Answer(command, "pending") if pin is None else Answer(command, "done", data=pin)
+            return _LATENCY, CallResult(command, "pending") if pin is None else CallResult(command, "done", data=pin)
         job = self.case.job(command.job)
         step = (job.action, job.target)
         if command.kind == "check":
             outcome = "done" if self.done_at.get(step, self.now + 1) <= self.now else "pending"
             outcome = self.checks.get(job.target, outcome)
-            return _LATENCY, Answer(command, outcome, f"says {outcome}", {"read": outcome})
+            return _LATENCY, CallResult(command, outcome, f"says {outcome}", {"read": outcome})
         self.sent.append(((self.now - START) / SECOND, *step, job.key))
         reply = self.script[step].popleft() if self.script[step] else self.always.get(step, "ok")
         if reply in ("ok", "slow", "lost"):
             self.done_at.setdefault(step, self.now + (3 * SECOND if reply == "slow" else _LATENCY))
         if reply in ("ok", "slow", "lie"):
-            return _LATENCY, Answer(command, "accepted")
+            return _LATENCY, CallResult(command, "accepted")
         if reply in ("unsupported", "refused"):
-            return _LATENCY, Answer(command, reply, f"it is {reply}")
+            return _LATENCY, CallResult(command, reply, f"it is {reply}")
         retry_after = None if isinstance(reply, str) else reply
-        return _TIMEOUT if reply == "hang" else _LATENCY, Answer(command, "later", str(reply), retry_after=retry_after)
+        return _TIMEOUT if reply == "hang" else _LATENCY, CallResult(
+            command, "later", str(reply), retry_after=retry_after
+        )

@@ -4,8 +4,8 @@ import pytest
 
 from haltline.model.bundle import Bundle
 from haltline.replay.response import Response
-from haltline.respond.runbooks.machine import Context
 from haltline.respond.runbooks.definitions import Runbooks
+from haltline.respond.runbooks.machine import Context
 from tests.detect.rules.sessions import HOME, Played, file, run, upload
 from tests.respond.runbooks import cases
 from tests.respond.runbooks.simulation import SHIPPED, Simulation

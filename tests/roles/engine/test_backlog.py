@@ -1,11 +1,11 @@
 import random
 from collections import deque
 
-from haltline.roles.engine.backlog import Backlog, Place, Share
+from haltline.roles.engine.backlog import Backlog, InputPosition, Share
 
 
 def share(offset, lines):
-    return Share(Place(offset, "", 0), deque([(b"x", None, "")] * lines), lines)
+    return Share(InputPosition(offset, "", 0), deque([(b"x", None, "")] * lines), lines)
 
 
 def turn(backlog):

@@ -10,7 +10,7 @@ from haltline.model.log import Entry, Record
 from haltline.model.times import now_us
 from haltline.roles.engine import feed as feed_module
 from haltline.roles.engine import partition as partition_module
-from haltline.roles.engine.snapshots import Checkpoints
+from haltline.roles.engine.snapshots import Snapshots
 from haltline.runtime.purge import delete_before, nudge
 from haltline.state.registrar import new_session
 from tests.roles.partitions import deliver
@@ -29,7 +29,7 @@ async def test_skipped_repeated_and_foreign_records_leave_the_chain_whole(bench)
     owner = await bench.owner()
     sent = await bench.commands("a", "b")
     sent += [await bench.write(b"not ours", b'["x"]\t{}'), *await bench.commands("c", "d")]
-    await nudge(bench.node)
+    await nudge(bench.runtime)
     sent += await bench.commands("e")
     for index in (0, 3, 1, 3, 0, 5):
         await deliver(owner, *sent[index])
@@ -59,7 +59,7 @@ async def test_a_frozen_owner_that_wakes_cannot_turn_the_state_back(bench):
     await bench.commands("b", "c")
     await (await bench.owner()).checkpoint(everything=True)
     await frozen.checkpoint(everything=True)
-    await delete_before(bench.node, {bench.tp: frozen.judged + 2})
+    await delete_before(bench.runtime, {bench.tp: frozen.judged + 2})
     await bench.commands("d")
     await (await bench.owner()).checkpoint(everything=True)
     assert await bench.ran() == list("abcd")
@@ -73,7 +73,7 @@ async def test_a_checkpoint_that_was_cancelled_is_finished_by_the_next(bench, mo
     await bench.commands("a")
     owner = await bench.owner()
     with monkeypatch.context() as patch, pytest.raises(asyncio.CancelledError):
-        patch.setattr(Checkpoints, "_send", cancelled)
+        patch.setattr(Snapshots, "_send", cancelled)
         await owner.checkpoint(everything=True)
     await owner.checkpoint(everything=True)
     await bench.commands("b")
@@ -83,7 +83,7 @@ async def test_a_checkpoint_that_was_cancelled_is_finished_by_the_next(bench, mo
 
 async def test_reprocessing_uses_the_rules_that_were_in_force(bench):
     await bench.commands("probe")
-    (bench.node.settings.rules[0] / "probe.yml").write_text(RULE)
+    (bench.runtime.settings.rules[0] / "probe.yml").write_text(RULE)
     await bench.rulesets.reload()
     await bench.commands("probe")
     await (await bench.owner()).checkpoint()
@@ -94,7 +94,7 @@ async def test_reprocessing_uses_the_rules_that_were_in_force(bench):
 async def test_input_that_kafka_no_longer_has_is_admitted_as_a_gap(bench):
     owner = await bench.owner()
     sent = await bench.commands("lost", "kept")
-    await delete_before(bench.node, {bench.tp: sent[1][0]})
+    await delete_before(bench.runtime, {bench.tp: sent[1][0]})
     await deliver(owner, *sent[1])
     await owner.checkpoint(everything=True)
     await (await bench.owner()).checkpoint()
@@ -140,7 +140,7 @@ def reads(session, count, start=0):
 
 async def test_a_trigger_is_judged_before_the_flood_that_came_ahead_of_it(bench):
     flooding = new_session(approved_by="dana@example.com", region="local")
-    await bench.write(opening(flooding, bench.node.redactor))
+    await bench.write(opening(flooding, bench.runtime.redactor))
     owner = await bench.owner()
     for _ in range(5):
         owner.deliver(*await bench.write(*reads(flooding, 1000)))
@@ -179,7 +179,7 @@ async def test_deliveries_past_what_it_holds_are_read_again(bench, monkeypatch):
 async def test_a_checkpoint_writes_only_sessions_whose_changes_outweigh_them(bench, monkeypatch):
     monkeypatch.setattr(partition_module, "_SAVE_SECONDS", 0)
     quiet, slow, busy = (new_session(approved_by="dana@example.com", region="local") for _ in range(3))
-    await bench.write(*(opening(each, bench.node.redactor) for each in (quiet, slow, busy)))
+    await bench.write(*(opening(each, bench.runtime.redactor) for each in (quiet, slow, busy)))
     owner = await bench.owner()
     await owner.checkpoint()
     before = len(await bench.read("checkpoints"))

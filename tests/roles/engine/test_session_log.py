@@ -1,12 +1,12 @@
 from haltline.detect.core import Ruleset
 from haltline.ingest.intake import admit, local_redactor, opening
 from haltline.offline.bundles import read_bundle
+from haltline.roles.engine.session_log import Results, SessionLog
 from haltline.state.registrar import new_session
-from haltline.roles.engine.session_log import Output, SessionLog
 
 
 def test_rule_state_that_cannot_be_read_is_admitted_and_the_switch_still_works():
-    rules, out = Ruleset.compile(read_bundle()), Output()
+    rules, out = Ruleset.compile(read_bundle()), Results()
     session = new_session(approved_by="dana@example.com", region="local", home="/home/agent")
     start = opening(session, local_redactor())
     log = SessionLog.start(start)

@@ -14,15 +14,15 @@ from haltline.model.log import Record
 from haltline.model.times import SECOND
 from haltline.offline.bundles import read_bundle
 from haltline.roles.engine import snapshots as checkpoints
+from haltline.roles.engine.session_log import Results, SessionLog
 from haltline.state.registrar import new_session
-from haltline.roles.engine.session_log import Output, SessionLog
 
 SAMPLES = Path(__file__).parent / "snapshots"
 COMMANDS = 100  # enough for old processes to be shelved
 
 
 def apply(log, *events):
-    rules, out = Ruleset.compile(read_bundle()), Output()
+    rules, out = Ruleset.compile(read_bundle()), Results()
     for event in events:
         at_us = max(log.received_us, log.session.started) + SECOND // 100
         log.apply(admit({"session_id": log.session.id, **event}, log.session, "sensor", at_us), rules, "", out)
@@ -37,7 +37,7 @@ def sample():
     """A session that has worked, has read a key, and is one deletion short of a kill."""
     session = new_session(approved_by="dana@example.com", region="local", home="/home/agent", workspace="/workspace")
     log = SessionLog.start(start := opening(session, local_redactor()))
-    log.apply(start, Ruleset.compile(read_bundle()), "", Output())
+    log.apply(start, Ruleset.compile(read_bundle()), "", Results())
     work = (
         {"type": "command", "id": f"c{n}", "command": f"pytest t{n}.py", "cwd": "/workspace", "pid": 1000 + n}
         for n in range(COMMANDS)

@@ -8,12 +8,12 @@ import pytest
 from haltline.model.bundle import Bundle
 from haltline.model.policy import parse_policy
 from haltline.record.redaction.redactor import Redactor
-from haltline.roles.responder.calls import Calls
-from haltline.respond.runbooks.response_state import Case
 from haltline.respond.drivers.credentials.webhook import WebhookProvider
-from haltline.roles.responder.executor import Desk
 from haltline.respond.runbooks.definitions import Runbooks
+from haltline.respond.runbooks.response_state import ResponseState
 from haltline.respond.targets import Targets
+from haltline.roles.responder.calls import Calls
+from haltline.roles.responder.executor import Executor
 from haltline.settings import Settings
 from tests.respond.runbooks.cases import finding, make_session, order, verdict
 from tests.support.orchestrator import ACT_THEN_HANG, HANG, LIE, UNSUPPORTED, FakeOrchestrator, Reply, fail, rate_limit
@@ -34,7 +34,7 @@ class Bench:
         self.announcing.set()
         self.tasks, self.calls = [], None
         self.configure()
-        self.desk = Desk(self)
+        self.desk = Executor(self)
 
     def configure(self, policy="", runbook=None):
         self.policy = parse_policy(policy)
@@ -43,7 +43,7 @@ class Bench:
     async def restart(self):
         self.desk.close()
         self.crash_at, self.crashed = None, False
-        self.desk = await Desk.open(self, dict(self.table))
+        self.desk = await Executor.open(self, dict(self.table))
 
     async def register(self, session):
         self.desk.take(verdict(session, "registered"))
@@ -51,7 +51,7 @@ class Bench:
         return session
 
     def case(self, session):
-        return Case.model_validate_json(self.table[session.uid]) if session.uid in self.table else None
+        return ResponseState.model_validate_json(self.table[session.uid]) if session.uid in self.table else None
 
     async def reaches(self, session, state):
         def incident():

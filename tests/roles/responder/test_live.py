@@ -9,9 +9,9 @@ import signal
 import pytest
 from aiokafka import TopicPartition
 
+from haltline.kafka.cluster import Kafka
 from haltline.record.evidence.signing import Keyring, SignatureError
 from haltline.settings import Settings
-from haltline.kafka.cluster import Kafka
 from tests.support.orchestrator import ACT_THEN_HANG, HANG, LIE, FakeOrchestrator, fail
 from tests.support.system import System, bearer
 from tests.support.waiting import eventually

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from haltline.ingest.hook_replies import AGENTS
 from haltline.model.errors import InvalidError
 from haltline.sensor.hooks.install import install, uninstall
-from haltline.ingest.hook_replies import AGENTS
 
 THEIRS = {"matcher": "Bash", "hooks": [{"type": "command", "command": "lint é"}]}
 SETTINGS = {

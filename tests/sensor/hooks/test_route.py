@@ -105,11 +105,11 @@ def test_without_waiting_the_agent_is_told_to_try_again_once_it_is_approved(comm
 @pytest.mark.parametrize("mode", ["enforce", "shadow"])
 async def test_a_failure_of_ours_is_a_refusal_and_tells_the_client_to_keep_the_call(mode, failure):
     session = new_session(approved_by="dana@example.com", region="eu")
-    hub = Mock(gate=AsyncMock(side_effect=failure), with_incident=lambda _, answer: answer)
-    hub.own_session.return_value, hub.in_shadow.return_value = session, mode == "shadow"
-    hub.node.settings.derive_key.return_value, hub.registry.ended = bytes(32), {}
-    hub.node.config.policy, hub.node.redactor = Policy(environments={"dev": {"mode": mode}}), Redactor(b"key")
+    services = Mock(gate=AsyncMock(side_effect=failure), with_incident=lambda _, answer: answer)
+    services.own_session.return_value, services.in_shadow.return_value = session, mode == "shadow"
+    services.node.settings.derive_key.return_value, services.registry.ended = bytes(32), {}
+    services.node.config.policy, services.node.redactor = Policy(environments={"dev": {"mode": mode}}), Redactor(b"key")
     request = Mock(body=AsyncMock(return_value=b'{"tool_name": "Bash", "tool_input": {"command": "ls"}}'))
-    reply = await hook(request, response := Response(), hub, Caller("session", "session"), "codex")
-    hub.gate.assert_awaited_once()
+    reply = await hook(request, response := Response(), services, Caller("session", "session"), "codex")
+    services.gate.assert_awaited_once()
     assert (refused(reply), response.headers["Haltline-Recorded"]) == (mode == "enforce", "false")

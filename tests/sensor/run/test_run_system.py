@@ -25,8 +25,8 @@ from haltline.sensor.run import runner
 from haltline.sensor.run.link import Link
 from haltline.settings import Settings
 from haltline_api.cli.commands.run import _keep
-from tests.sensor.run.tracing import DAEMONS, alive, fill, python, shell, trace
 from tests.ingest.proxies import HOST, origin_server, real_squid
+from tests.sensor.run.tracing import DAEMONS, alive, fill, python, shell, trace
 from tests.support.system import ADMIN, System, bearer, free_port
 from tests.support.waiting import eventually
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from haltline_api.cli.client import Client, segment
-from haltline_api.cli.output import Output, OutputOption, print_list, print_result, visible
+from haltline_api.cli.output import OutputFormat, OutputOption, print_list, print_result, visible
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)
 
@@ -13,7 +13,7 @@ app = typer.Typer(help=__doc__, no_args_is_help=True)
 @app.command("list")
 def list_approvals(
     everything: Annotated[bool, typer.Option("--all", help="Decided and expired ones too.")] = False,
-    output: OutputOption = Output.text,
+    output: OutputOption = OutputFormat.text,
 ) -> None:
     """Show what waits for a decision."""
     approvals = Client.connect().items("/v1/approvals", decision=None if everything else "pending")
@@ -22,17 +22,17 @@ def list_approvals(
 
 
 @app.command()
-def allow(approval_id: str, output: OutputOption = Output.text) -> None:
+def allow(approval_id: str, output: OutputOption = OutputFormat.text) -> None:
     """Let the exact command run, once."""
     _decide(approval_id, "allow", output)
 
 
 @app.command()
-def deny(approval_id: str, output: OutputOption = Output.text) -> None:
+def deny(approval_id: str, output: OutputOption = OutputFormat.text) -> None:
     """Refuse the command. The session goes on."""
     _decide(approval_id, "deny", output)
 
 
-def _decide(approval_id: str, decision: str, output: Output) -> None:
+def _decide(approval_id: str, decision: str, output: OutputFormat) -> None:
     approval = Client.connect().post(f"/v1/approvals/{segment(approval_id)}", {"decision": decision})
     print_result(output, approval, f"{approval['decision']}: {visible(approval['shown'])}")

@@ -8,16 +8,16 @@ from dataclasses import asdict
 import typer
 
 from haltline_api.cli.diagnosis import diagnose
-from haltline_api.cli.output import Output, OutputOption, print_json, say, visible
+from haltline_api.cli.output import OutputFormat, OutputOption, print_json, say, visible
 
 app = typer.Typer()
 
 
 @app.command(help=__doc__)
-def doctor(output: OutputOption = Output.text) -> None:
+def doctor(output: OutputOption = OutputFormat.text) -> None:
     checks = list(diagnose())
     ok = all(check.status != "problem" for check in checks)
-    if output is Output.json:
+    if output is OutputFormat.json:
         print_json({"ok": ok, "checks": [asdict(check) for check in checks]})
     else:
         for check in checks:

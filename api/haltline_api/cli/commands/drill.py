@@ -18,7 +18,7 @@ from haltline.settings import Settings
 from haltline_api.cli.client import Client
 from haltline_api.cli.commands._ensure_system import ensure_system
 from haltline_api.cli.drilling import Plan, run_drill
-from haltline_api.cli.output import Output, OutputOption, complain, print_json, print_list, say, visible
+from haltline_api.cli.output import OutputFormat, OutputOption, complain, print_json, print_list, say, visible
 
 app = typer.Typer()
 
@@ -47,7 +47,7 @@ def drill(
     every: Annotated[str | None, typer.Option(help="Keep running, with a drill this often, such as 1h.")] = None,
     page: Annotated[bool | None, typer.Option(help="Page if a drill fails. Default: only with --every.")] = None,
     listing: Annotated[bool, typer.Option("--list", help="List the filed results instead.")] = False,
-    output: OutputOption = Output.text,
+    output: OutputOption = OutputFormat.text,
 ) -> None:
     if listing:
         print_list(output, Client.connect().items("/v1/drills", tenant=tenant), _LISTED)
@@ -91,10 +91,10 @@ def _seconds(option: str, text: str) -> float:
         raise InvalidError(f"{option}: {error}") from None
 
 
-def _show(outcome: dict[str, Any], pages: bool, output: Output) -> None:
+def _show(outcome: dict[str, Any], pages: bool, output: OutputFormat) -> None:
     """The JSON is the signed document and nothing else, so that `haltline verify` takes it."""
     result, paged = outcome["result"], outcome["paged"]
-    if output is Output.json:
+    if output is OutputFormat.json:
         print_json(result)
         print(end="", flush=True)
     else:
@@ -103,7 +103,7 @@ def _show(outcome: dict[str, Any], pages: bool, output: Output) -> None:
         say(visible(result["summary"]))
     if "signature" not in result:
         complain("The result is not filed. The next drill that reaches the API from here files it.")
-    elif output is Output.text:
+    elif output is OutputFormat.text:
         say(f"The signed result is filed in session {visible(result['session_id'])}.")
     if pages and not result["passed"]:
         complain(f"Paged through: {', '.join(paged)}." if paged else "NOBODY WAS PAGED: no output could be reached.")

@@ -8,7 +8,7 @@ import typer
 
 from haltline.model.errors import InvalidError
 from haltline_api.cli.client import Client, segment
-from haltline_api.cli.output import Output, OutputOption, print_json, print_list, print_result, say, visible
+from haltline_api.cli.output import OutputFormat, OutputOption, print_json, print_list, print_result, say, visible
 
 app = typer.Typer()
 
@@ -22,7 +22,7 @@ def erase(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     list_all: Annotated[bool, typer.Option("--list", help="Print every erasure's proof, as JSON Lines.")] = False,
     apply: Annotated[Path | None, typer.Option(help="Apply such a list again, as after a restore.")] = None,
-    output: OutputOption = Output.text,
+    output: OutputOption = OutputFormat.text,
 ) -> None:
     if [session is not None, approved_by is not None, list_all, apply is not None].count(True) != 1:
         raise InvalidError("give one of SESSION, --approved-by, --list and --apply")
@@ -42,11 +42,11 @@ def erase(
         return client.post("/v1/erasures", {"approved_by": approved_by, "dry_run": dry}, tenant=tenant)
 
     if not (dry_run or yes) and (preview := ask(True))["erased"]:
-        if output is Output.text:
+        if output is OutputFormat.text:
             _show(preview)
         typer.confirm(f"Erase {len(preview['erased'])} sessions? This cannot be undone.", abort=True, err=True)
     report = ask(dry_run)
-    (print_json if output is Output.json else _show)(report)
+    (print_json if output is OutputFormat.json else _show)(report)
     raise typer.Exit(1 if report["kept"] else 0)
 
 
@@ -54,7 +54,7 @@ def _show(report: dict[str, Any]) -> None:
     columns = ["id", "tenant", "region", "state", "records"]
     if report["erased"]:
         say("Would erase:" if report["dry_run"] else "Erased:")
-        print_list(Output.text, report["erased"], columns)
+        print_list(OutputFormat.text, report["erased"], columns)
         if any(one["state"] == "active" for one in report["erased"]):
             say("Erasing an active session neither stops it nor revokes its credentials, and leaves it unwatched.")
         say("Copies that remain:\n" + "\n".join(f"- {copy}" for copy in report["copies_that_remain"]))
@@ -64,7 +64,7 @@ def _show(report: dict[str, Any]) -> None:
         say(f"Kept: {visible(one['reason'])}")
 
 
-def _apply(client: Client, path: Path, output: Output) -> int:
+def _apply(client: Client, path: Path, output: OutputFormat) -> int:
     """Other proofs are passed over, so the file of outside checkpoints will do as a list."""
     try:
         listed = [orjson.loads(line) for line in path.read_bytes().splitlines() if line.strip()]

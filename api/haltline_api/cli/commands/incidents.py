@@ -8,7 +8,7 @@ import typer
 from haltline.model.errors import InvalidError
 from haltline.model.policy import exceptions_yaml
 from haltline_api.cli.client import Client, segment
-from haltline_api.cli.output import Output, OutputOption, print_json, print_list, say, visible
+from haltline_api.cli.output import OutputFormat, OutputOption, print_json, print_list, say, visible
 
 app = typer.Typer(help=__doc__)
 
@@ -22,7 +22,7 @@ def list_incidents(
     state: Annotated[str | None, typer.Option(help="Only those in this state, such as awaiting_approval.")] = None,
     tenant: str | None = None,
     limit: Annotated[int, typer.Option(min=1)] = 100,
-    output: OutputOption = Output.text,
+    output: OutputOption = OutputFormat.text,
 ) -> None:
     if context.invoked_subcommand:
         return
@@ -36,19 +36,19 @@ def _row(incident: dict[str, Any]) -> list[str]:
 
 
 @app.command()
-def show(name: Name, output: OutputOption = Output.text) -> None:
+def show(name: Name, output: OutputOption = OutputFormat.text) -> None:
     """The reason, each step with its proof, and what is left to do."""
     _print(_find(Client.connect(), name), output)
 
 
 @app.command()
-def approve(name: Name, reason: Reason = "", output: OutputOption = Output.text) -> None:
+def approve(name: Name, reason: Reason = "", output: OutputOption = OutputFormat.text) -> None:
     """Say yes to what the incident asks: a held kill, a runbook's approval or a shared credential."""
     _decide(name, "approve", {"reason": reason}, output)
 
 
 @app.command()
-def dismiss(name: Name, reason: Reason = "", output: OutputOption = Output.text) -> None:
+def dismiss(name: Name, reason: Reason = "", output: OutputOption = OutputFormat.text) -> None:
     """Say no: resume what can be resumed, and draft an exception."""
     _decide(name, "dismiss", {"reason": reason}, output)
 
@@ -58,7 +58,7 @@ def retry(
     name: Name,
     reason: Reason = "",
     force: Annotated[bool, typer.Option("--force", help="Even if a later session registered the same name.")] = False,
-    output: OutputOption = Output.text,
+    output: OutputOption = OutputFormat.text,
 ) -> None:
     """Try the failed steps again."""
     _decide(name, "retry", {"reason": reason, "force": force}, output)
@@ -100,16 +100,16 @@ def _find(client: Client, name: str) -> dict[str, Any]:
     return found[0] if found else client.get(f"/v1/incidents/{segment(name)}")
 
 
-def _decide(name: str, order: str, body: dict[str, Any], output: Output) -> None:
+def _decide(name: str, order: str, body: dict[str, Any], output: OutputFormat) -> None:
     client = Client.connect()
     response = client.request("POST", f"/v1/incidents/{_find(client, name)['id']}/{order}", body)
     _print(response.json(), output)
-    if response.status_code == 202 and output is Output.text:
+    if response.status_code == 202 and output is OutputFormat.text:
         say("The order is queued: the responder has not acted on it yet.")
 
 
-def _print(incident: dict[str, Any], output: Output) -> None:
-    if output is Output.json:
+def _print(incident: dict[str, Any], output: OutputFormat) -> None:
+    if output is OutputFormat.json:
         print_json(incident)
     else:
         say(describe(incident))

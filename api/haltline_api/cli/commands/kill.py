@@ -8,7 +8,7 @@ import typer
 from haltline.model.errors import InvalidError
 from haltline_api.cli.client import Client, segment
 from haltline_api.cli.commands.incidents import describe
-from haltline_api.cli.output import Output, OutputOption, complain, print_json, print_table, say
+from haltline_api.cli.output import OutputFormat, OutputOption, complain, print_json, print_table, say
 
 app = typer.Typer()
 
@@ -23,7 +23,7 @@ def kill(
     lock: Annotated[bool, typer.Option("--lock", help="Also refuse new sessions of the same.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the sessions that would be killed.")] = False,
     wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for the proof. 0 only gives the order.")] = 30,
-    output: OutputOption = Output.text,
+    output: OutputOption = OutputFormat.text,
 ) -> None:
     """Contain a session, or all of an approver, agent or tenant. Exits 1 unless each is confirmed stopped."""
     if session is not None and (approved_by or agent or lock or dry_run):
@@ -43,7 +43,7 @@ def kill(
     for target in targets if waits else ():
         target["incident"] = incident = _outcome(client, target, deadline)
         target["state"] = (incident and incident["session_state"]) or target["state"]
-    if output is Output.json:
+    if output is OutputFormat.json:
         print_json(reply if session is None else {**reply, **targets[0]})
     elif session is None:
         _print_many(reply, dry_run)

@@ -6,7 +6,7 @@ import typer
 
 from haltline.model.errors import InvalidError
 from haltline_api.cli.client import Client
-from haltline_api.cli.output import Output, OutputOption, print_json, say, visible
+from haltline_api.cli.output import OutputFormat, OutputOption, print_json, say, visible
 
 app = typer.Typer()
 
@@ -17,7 +17,7 @@ def pause(
     tenant: Annotated[str | None, typer.Option(help="Only this tenant.")] = None,
     lift: Annotated[bool, typer.Option("--lift", help="Arm the switch again.")] = False,
     status: Annotated[bool, typer.Option("--status", help="Only say whether it is paused.")] = False,
-    output: OutputOption = Output.text,
+    output: OutputOption = OutputFormat.text,
 ) -> None:
     """While paused, a kill finding pages a person and touches nothing. Manual kills still work."""
     if lift and status:
@@ -25,7 +25,7 @@ def pause(
     client = Client.connect()
     method = "GET" if status else "DELETE" if lift else "PUT"
     reply = client.request(method, "/v1/pause", {"reason": reason} if method == "PUT" else None, tenant=tenant).json()
-    if output is Output.json:
+    if output is OutputFormat.json:
         print_json(reply)
         return
     for order in reply["pauses"]:

@@ -18,7 +18,7 @@ from haltline.offline.scan import Scan
 from haltline.settings import Settings
 from haltline_api.cli.checking import check_and_report
 from haltline_api.cli.client import Client, segment
-from haltline_api.cli.output import Output, OutputOption, complain, print_json, say, visible
+from haltline_api.cli.output import OutputFormat, OutputOption, complain, print_json, say, visible
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)
 
@@ -35,7 +35,7 @@ that a session reached a host does not make the host safe."""
 def init(
     file: Annotated[Path | None, typer.Argument(help="A new file to write. Default: standard output.")] = None,
     environment: Annotated[str, typer.Option(help="The environment to draft.")] = "dev",
-    output: OutputOption = Output.text,
+    output: OutputOption = OutputFormat.text,
 ) -> None:
     """Draft an allowlist from this machine's package-manager settings."""
     found = find_package_hosts(os.environ, Path.home())
@@ -44,7 +44,7 @@ def init(
     if file:
         with explaining_os_errors(str(file)), file.open("x", encoding="utf-8") as stream:
             stream.write(draft)
-    if output is Output.json:
+    if output is OutputFormat.json:
         print_json({"environments": {environment: {"mode": "shadow", "allowed_hosts": list(found)}}})
     else:
         say(f"Wrote {visible(file)}. Use it with `haltline up --policy`." if file else draft.rstrip())
@@ -61,7 +61,7 @@ def suggest(
     min_sessions: Annotated[int, typer.Option(min=1, help="Doubt a host that fewer sessions reached.")] = 1,
     since: Annotated[str | None, typer.Option(help="On the server: sessions started at or after this time.")] = None,
     limit: Annotated[int, typer.Option(min=1, help="On the server: this many of the newest sessions.")] = 500,
-    output: OutputOption = Output.text,
+    output: OutputOption = OutputFormat.text,
 ) -> None:
     """Suggest hosts for the allowlists, from recorded sessions."""
     settings = Settings.load()
@@ -72,7 +72,7 @@ def suggest(
     else:
         _survey_server(survey, since, limit)
     suggestions = survey.suggestions(min_sessions)
-    if output is Output.json:
+    if output is OutputFormat.json:
         for suggestion in suggestions:
             print_json(asdict(suggestion))
     elif suggestions:
@@ -87,7 +87,7 @@ def check(
     file: Annotated[Path | None, typer.Argument(help="The policy. Default: HALTLINE_POLICY.")] = None,
     policy: Annotated[Path | None, typer.Option(help="The same, as `up` and `scan` take it.")] = None,
     rules: Annotated[list[Path] | None, typer.Option(help="Your own rules, if the policy names them.")] = None,
-    output: OutputOption = Output.text,
+    output: OutputOption = OutputFormat.text,
 ) -> None:
     """Load a policy as the engine would. Exit 2 if it would refuse it."""
     settings = Settings.load()

@@ -19,7 +19,7 @@ from haltline.model.times import SECOND, format_time, now_us, parse_duration, pa
 from haltline.offline.bundles import read_bundle, read_text
 from haltline.settings import Settings
 from haltline_api.cli.client import Client, segment
-from haltline_api.cli.output import Output, OutputOption, complain, print_json, say, visible
+from haltline_api.cli.output import OutputFormat, OutputOption, complain, print_json, say, visible
 from haltline_api.cli.replay_text import show_backtest_line, show_replay
 
 app = typer.Typer()
@@ -72,7 +72,7 @@ def replay(
     false_positive: Annotated[bool, typer.Option("--false-positive", help="The test's rule must NOT fire.")] = False,
     rule: Annotated[str | None, typer.Option(help="The test's rule, if not the one that killed.")] = None,
     tenant: Annotated[str | None, typer.Option(help="Needed where several tenants have this id.")] = None,
-    output: OutputOption = Output.text,
+    output: OutputOption = OutputFormat.text,
 ) -> None:
     trial = _Trial(rules or [], not only_rules, policy, runbook, current)
     if (false_positive or rule) and not to_test:
@@ -93,7 +93,7 @@ def replay(
     if to_test:
         _write_test(result, to_test, output)
         return
-    if output is Output.json:
+    if output is OutputFormat.json:
         print_json(result)
     else:
         show_replay(result, stepping=step)
@@ -145,13 +145,13 @@ def _from_export(name: str, trial: _Trial, events: bool, test: dict[str, Any] | 
     return run.finish(export.made_us)
 
 
-def _write_test(result: dict[str, Any], path: Path, output: Output) -> None:
+def _write_test(result: dict[str, Any], path: Path, output: OutputFormat) -> None:
     if str(path) != "-":
         with explaining_os_errors(f"cannot write {path}"):
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("x") as file:
                 file.write(result["yaml"])
-    if output is Output.json:
+    if output is OutputFormat.json:
         print_json(result)
     elif str(path) == "-":
         say(result["yaml"].rstrip("\n"))
@@ -160,13 +160,13 @@ def _write_test(result: dict[str, Any], path: Path, output: Output) -> None:
         say(visible(f"Wrote a test that {result['rule']} {claim}. Run it with: haltline rules test {path}"))
 
 
-def _backtest(request: dict[str, Any], tenant: str | None, output: Output) -> bool:
+def _backtest(request: dict[str, Any], tenant: str | None, output: OutputFormat) -> bool:
     """Return whether anything differed. Raises if a session could not be replayed, after showing the rest."""
     differs, live, reported = False, sys.stderr.isatty(), 0
     for line in _stream(request, tenant):
         if live:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-        print_json(line) if output is Output.json else show_backtest_line(line)
+        print_json(line) if output is OutputFormat.json else show_backtest_line(line)
         sys.stdout.flush()
         if line["type"] == "summary":
             if line["failed"]:
@@ -176,7 +176,7 @@ def _backtest(request: dict[str, Any], tenant: str | None, output: Output) -> bo
         progress = f"{line.get('done', 0):,} of {line['total']:,} sessions"
         if live:
             print(progress, end="", file=sys.stderr, flush=True)
-        elif output is Output.text and now_us() - reported > 5 * SECOND:
+        elif output is OutputFormat.text and now_us() - reported > 5 * SECOND:
             reported = now_us()
             complain(progress)
     raise UnavailableError("the backtest was cut off before its end")

@@ -9,7 +9,7 @@ import typer
 
 from haltline.model.errors import InvalidError, explaining_os_errors
 from haltline_api.cli.client import Client, segment
-from haltline_api.cli.output import Output, OutputOption, print_json, print_result, visible
+from haltline_api.cli.output import OutputFormat, OutputOption, print_json, print_result, visible
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)
 
@@ -76,7 +76,7 @@ def sign_off(
     size: Size = None,
     concern: Annotated[list[str] | None, typer.Option(metavar="SESSION=TEXT", help="May be repeated.")] = None,
     tenant: Tenant = None,
-    output: OutputOption = Output.text,
+    output: OutputOption = OutputFormat.text,
 ) -> None:
     """File, under your token's name, that you reviewed a sample."""
     concerns: dict[str, str] = {}

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from haltline_api.cli.client import Client, segment
-from haltline_api.cli.output import Output, OutputOption, print_json, print_table, say
+from haltline_api.cli.output import OutputFormat, OutputOption, print_json, print_table, say
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)
 
@@ -13,11 +13,11 @@ app = typer.Typer(help=__doc__, no_args_is_help=True)
 @app.command()
 def show(
     if_kept: Annotated[str | None, typer.Option("--if", help="Count for this retention, such as 30d.")] = None,
-    output: OutputOption = Output.text,
+    output: OutputOption = OutputFormat.text,
 ) -> None:
     """Each region's retention, and what the policy's would delete where it is shorter."""
     regions = Client.connect().get("/v1/retention", retention=if_kept)["items"]
-    if output is Output.json:
+    if output is OutputFormat.json:
         for region in regions:
             print_json(region)
         return

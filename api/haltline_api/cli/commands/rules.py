@@ -15,7 +15,7 @@ from haltline.offline.field_reference import field_reference
 from haltline.offline.rule_tests import run_tests
 from haltline.settings import Settings
 from haltline_api.cli.checking import check_and_report
-from haltline_api.cli.output import Output, OutputOption, print_json, print_list, print_table, say, visible
+from haltline_api.cli.output import OutputFormat, OutputOption, print_json, print_list, print_table, say, visible
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)
 
@@ -33,7 +33,7 @@ def list_rules(
     rules: Rules = None,
     policy: Policy = None,
     default_rules: Defaults = True,
-    output: OutputOption = Output.text,
+    output: OutputOption = OutputFormat.text,
 ) -> None:
     """Each rule, with the action that it has under the policy."""
     ruleset = Ruleset.compile(_bundle(paths, rules, policy, default_rules))
@@ -50,7 +50,7 @@ def list_rules(
         }
         for rule in ruleset.rules
     ]
-    shown = (row for row in rows if output is Output.json or row["action"] != "part")
+    shown = (row for row in rows if output is OutputFormat.json or row["action"] != "part")
     columns = ("rule", "action", "title")
     print_list(output, shown, columns, row=lambda row: (row["name"] or row["id"], row["action"], row["title"]))
 
@@ -61,7 +61,7 @@ def check(
     rules: Rules = None,
     policy: Policy = None,
     default_rules: Defaults = True,
-    output: OutputOption = Output.text,
+    output: OutputOption = OutputFormat.text,
 ) -> None:
     """Load the rules as the engine would. Exit 2 if it would refuse them."""
     check_and_report(lambda: _bundle(paths, rules, policy, default_rules), output)
@@ -74,14 +74,14 @@ def test(
     policy: Policy = None,
     default_rules: Defaults = True,
     rule: Annotated[list[str] | None, typer.Option(help="Only this rule, by id or name.")] = None,
-    output: OutputOption = Output.text,
+    output: OutputOption = OutputFormat.text,
 ) -> None:
     """Run the rules' own hits and near misses. Exit 1 if one fails."""
     results = run_tests(_bundle(paths, rules, policy, default_rules), rule or ())
     if not results:
         raise InvalidError("no rule has a test: add `haltline: {tests: [...]}`")
     failed = [result for result in results if result.failure]
-    if output is Output.json:
+    if output is OutputFormat.json:
         for result in results:
             print_json({**asdict(result), "passed": not result.failure})
     else:
@@ -93,7 +93,7 @@ def test(
 
 @app.command()
 def thresholds(
-    paths: Paths = None, rules: Rules = None, policy: Policy = None, output: OutputOption = Output.text
+    paths: Paths = None, rules: Rules = None, policy: Policy = None, output: OutputOption = OutputFormat.text
 ) -> None:
     """The numbers that a policy can tune. Sizes are in bytes, and durations in seconds."""
     ruleset = Ruleset.compile(_bundle(paths, rules, policy, default_rules=True))
@@ -101,7 +101,7 @@ def thresholds(
     for name, default in sorted(ruleset.thresholds.items()):
         users = [rule.label for rule in ruleset.rules if name in rule.extension.thresholds]
         rows.append((name, ruleset.policy.thresholds.get(name, default), default, users))
-    if output is Output.json:
+    if output is OutputFormat.json:
         for row in rows:
             print_json(dict(zip(_THRESHOLD_COLUMNS, row, strict=True)))
     else:
@@ -112,14 +112,14 @@ def thresholds(
 @app.command()
 def fields(
     category: Annotated[str | None, typer.Argument(help="Only this log source.")] = None,
-    output: OutputOption = Output.text,
+    output: OutputOption = OutputFormat.text,
 ) -> None:
     """The fields that a rule can match."""
     category = ALIASES[category][0] if category in ALIASES else category
     if category and category not in CATALOGUE:
         hint = did_you_mean(category, CATALOGUE) or f"; use one of {', '.join(CATALOGUE)}"
         raise InvalidError(f'unknown category "{category}"{hint}')
-    if output is Output.text:
+    if output is OutputFormat.text:
         say(field_reference(category).rstrip())
         return
     for each in [category] if category else CATALOGUE:

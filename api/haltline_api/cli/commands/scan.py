@@ -14,13 +14,13 @@ from typing import Annotated
 import typer
 
 from haltline.detect.core import Ruleset
+from haltline.ingest.reading import FORMAT_NAMES, formats_named
 from haltline.model.errors import InvalidError
 from haltline.model.findings import Finding
 from haltline.model.times import format_time
 from haltline.offline.bundles import read_bundle
 from haltline.offline.inputs import Inputs
 from haltline.offline.scan import Scan
-from haltline.ingest.reading import FORMAT_NAMES, formats_named
 from haltline_api.cli.output import complain, print_json, visible
 
 app = typer.Typer()

@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from haltline.settings import Settings
 from haltline.runtime.service import run_role
+from haltline.settings import Settings
 
 app = typer.Typer()
 

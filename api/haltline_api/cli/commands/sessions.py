@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from haltline_api.cli.client import Client, segment
-from haltline_api.cli.output import Output, OutputOption, print_json, print_list, print_table, say
+from haltline_api.cli.output import OutputFormat, OutputOption, print_json, print_list, print_table, say
 
 app = typer.Typer()
 
@@ -33,7 +33,7 @@ def sessions(
     secret: Annotated[str | None, typer.Option(help="Held the secret with this fingerprint.")] = None,
     kind: Annotated[str | None, typer.Option("--type", help="Of one session, only records of this type.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="At most this many rows.")] = None,
-    output: OutputOption = Output.text,
+    output: OutputOption = OutputFormat.text,
 ) -> None:
     client = Client.connect()
     if session_id:
@@ -50,8 +50,8 @@ def sessions(
     print_list(output, islice(client.items("/v1/sessions", **filters), limit), columns, empty="No session matches.")
 
 
-def _show(session: dict[str, Any], records: list[dict[str, Any]], output: Output) -> None:
-    if output is Output.json:
+def _show(session: dict[str, Any], records: list[dict[str, Any]], output: OutputFormat) -> None:
+    if output is OutputFormat.json:
         print_json({**session, "records": records})
         return
     print_list(output, [session], ("id", "state", "approved_by", "agent", "workspace", "correlation_id"))

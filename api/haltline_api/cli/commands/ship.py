@@ -15,10 +15,10 @@ import stamina
 import typer
 from filelock import FileLock, Timeout
 
+from haltline.ingest.reading import FORMAT_NAMES, Reading, formats_named
 from haltline.model.errors import InvalidError, UnavailableError
 from haltline.sensor.hooks.files import read_json, write_file
-from haltline.sensor.ship.follow import Batch, Follower, Place
-from haltline.ingest.reading import FORMAT_NAMES, Reading, formats_named
+from haltline.sensor.ship.follow import Batch, Follower, LogPosition
 from haltline_api.cli.client import Client
 from haltline_api.cli.output import complain, say
 
@@ -65,7 +65,9 @@ class _Shipper:
         saved = read_json(str(state))
         self._format = saved.pop("format", "auto")
         self._format = self._format if format_name == "auto" else format_name
-        self._follower = Follower(file, Place(**saved) if saved.keys() == asdict(Place()).keys() else Place())
+        self._follower = Follower(
+            file, LogPosition(**saved) if saved.keys() == asdict(LogPosition()).keys() else LogPosition()
+        )
         self._totals: Counter[str] = Counter()
 
     def run(self) -> Counter[str]:

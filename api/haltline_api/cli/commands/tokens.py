@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from haltline_api.cli.client import Client, segment
-from haltline_api.cli.output import Output, OutputOption, complain, print_json, print_list, say
+from haltline_api.cli.output import OutputFormat, OutputOption, complain, print_json, print_list, say
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)
 
@@ -19,12 +19,12 @@ def create(
     person: Annotated[str | None, typer.Option(help="Whose it is. A device token needs this.")] = None,
     environment: Annotated[str | None, typer.Option(help="The only one in which it may register sessions.")] = None,
     expires_in: Annotated[str | None, typer.Option(help="Such as 90d. Default: never.")] = None,
-    output: OutputOption = Output.text,
+    output: OutputOption = OutputFormat.text,
 ) -> None:
     """Print a new token. It is not shown again."""
     wanted = {"name": name, "role": role, "tenant": tenant, "regions": region or None, "person": person}
     token = Client.connect().post("/v1/tokens", {**wanted, "environment": environment, "expires_in": expires_in})
-    if output is Output.json:
+    if output is OutputFormat.json:
         print_json(token)
     else:
         complain(f"Made {token['id']}. Keep the token now: only its hash is stored.")
@@ -32,7 +32,7 @@ def create(
 
 
 @app.command("list")
-def list_tokens(output: OutputOption = Output.text) -> None:
+def list_tokens(output: OutputOption = OutputFormat.text) -> None:
     """Show every token within your scope."""
     columns = ("id", "name", "role", "person", "tenant", "regions", "expires")
     print_list(output, Client.connect().items("/v1/tokens"), columns, row=_row)

@@ -10,8 +10,8 @@ import typer
 from haltline.local.signals import until_stopped
 from haltline.local.system import local_system
 from haltline.offline.bundles import read_bundle
-from haltline.settings import Settings
 from haltline.runtime.config import check_bundle
+from haltline.settings import Settings
 from haltline_api.cli.commands._local import HALTLINE, report
 from haltline_api.cli.output import say
 from haltline_api.console.links import sign_in_link

@@ -16,7 +16,7 @@ from haltline.model.errors import InvalidError, explaining_os_errors
 from haltline.record.evidence.export import verify_export
 from haltline.record.evidence.signing import Document, PublicKeys, SignatureError
 from haltline_api.cli.client import Client
-from haltline_api.cli.output import Output, OutputOption, print_json, say, visible
+from haltline_api.cli.output import OutputFormat, OutputOption, print_json, say, visible
 
 app = typer.Typer()
 
@@ -31,7 +31,7 @@ def verify(
     live: Annotated[bool, typer.Option("--live", help="Check the running system's store instead of a file.")] = False,
     session: Annotated[str | None, typer.Option(help="With --live: only this session.")] = None,
     checkpoints: Annotated[Path | None, typer.Option(help="With --live: the checkpoints kept outside.")] = None,
-    output: OutputOption = Output.text,
+    output: OutputOption = OutputFormat.text,
 ) -> None:
     if live and not (file or key):
         intact = _verify_live(session, checkpoints, output)
@@ -50,7 +50,7 @@ def _read_keys(key: str) -> PublicKeys:
         raise InvalidError(f"cannot read the key{'' if is_text else ' ' + key}: {_cause(error)}") from None
 
 
-def _verify_file(file: Path, keys: PublicKeys, output: Output) -> bool:
+def _verify_file(file: Path, keys: PublicKeys, output: OutputFormat) -> bool:
     try:
         with nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as source:
             start = source.readlines(_LARGEST_DOCUMENT)
@@ -59,7 +59,7 @@ def _verify_file(file: Path, keys: PublicKeys, output: Output) -> bool:
             outcome = verify_export(chain(start, source), keys)
     except (OSError, InvalidError) as error:
         raise InvalidError(f"cannot read {file}: {_cause(error)}") from None
-    if output is Output.json:
+    if output is OutputFormat.json:
         print_json({"intact": not outcome.fault, **asdict(outcome)})
     elif outcome.fault:
         say(f"ALTERED: {visible(outcome.fault.message)}")
@@ -82,20 +82,20 @@ def _single_document(content: bytes) -> Document | None:
     return None if document.get("type") in (*_PARTS_OF_AN_EXPORT, "checkpoint", "expiry") else document
 
 
-def _verify_document(document: Document, keys: PublicKeys, output: Output) -> bool:
+def _verify_document(document: Document, keys: PublicKeys, output: OutputFormat) -> bool:
     fault = None
     try:
         keys.verify(document)
     except SignatureError as error:
         fault = {"seq": None, "message": str(error)}
-    if output is Output.json:
+    if output is OutputFormat.json:
         print_json({"intact": not fault, "type": document.get("type"), "fault": fault})
     else:
         say(f"ALTERED: {visible(fault['message'])}" if fault else f"intact: a signed {visible(document.get('type'))}")
     return not fault
 
 
-def _verify_live(session: str | None, checkpoints: Path | None, output: Output) -> bool:
+def _verify_live(session: str | None, checkpoints: Path | None, output: OutputFormat) -> bool:
     outside = _latest_proofs(checkpoints) if checkpoints else {}
     client = Client.connect(timeout=600)
     results = {item["uid"]: item for item in client.items("/v1/verification", session_id=session, limit=100)}
@@ -105,7 +105,7 @@ def _verify_live(session: str | None, checkpoints: Path | None, output: Output) 
         results |= {item["uid"]: item for item in client.post("/v1/verification", {"proofs": proofs})["items"]}
     broken = [item for item in results.values() if item["fault"]]
     states = Counter(item["state"] for item in results.values())
-    if output is Output.json:
+    if output is OutputFormat.json:
         print_json({"intact": not broken, "sessions": states, "broken": broken})
     else:
         for item in broken:

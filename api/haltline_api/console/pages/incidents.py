@@ -49,7 +49,7 @@ async def show(visit: Reading, incident_id: str) -> Response:
         visit.stored(rows.page("type IN ('note', 'review')", limit=1000)),
         fill_in(visit, story),
     )
-    drafted = await with_draft(visit.hub, incident)
+    drafted = await with_draft(visit.services, incident)
     notes = views(written[0]) if written else []
     return visit.page(
         "incident",
@@ -67,7 +67,7 @@ async def show(visit: Reading, incident_id: str) -> Response:
 
 @router.get("/incidents/{incident_id}/receipt")
 async def receipt(visit: Reading, incident_id: str) -> Response:
-    signed = await incidents.get_receipt(visit.hub, visit.caller, incident_id)
+    signed = await incidents.get_receipt(visit.services, visit.caller, incident_id)
     headers = {"Content-Disposition": 'attachment; filename="receipt.json"'}
     return Response(orjson.dumps(signed), headers=headers, media_type="application/json")
 
@@ -77,7 +77,7 @@ async def add_note(visit: Reading, incident_id: str) -> Response:
     text = visit.form.get("text", "").strip()
     if not 0 < len(text) <= _LONGEST_NOTE:
         raise InvalidError(f"a note must have 1 to {_LONGEST_NOTE:,} characters")
-    return await _write(visit, incident_id, {"type": "note", "text": visit.hub.node.redactor.text(text)})
+    return await _write(visit, incident_id, {"type": "note", "text": visit.services.runtime.redactor.text(text)})
 
 
 @router.post("/incidents/{incident_id}/review")
@@ -92,13 +92,13 @@ async def review(visit: Reading, incident_id: str) -> Response:
 async def give_order(visit: Acting, incident_id: str, order: Literal["approve", "dismiss", "retry"]) -> Response:
     decision = incidents.Decision(reason=visit.form.get("reason", ""), force="force" in visit.form)
     reply = Response()
-    incident = await incidents.decide(visit.hub, visit.caller, reply, incident_id, order, decision)
+    incident = await incidents.decide(visit.services, visit.caller, reply, incident_id, order, decision)
     return redirect(f"/incidents/{incident['id']}", done="queued" if reply.status_code == 202 else None)
 
 
 async def _find(visit: Visit, incident_id: str) -> tuple[Session, Incident]:
-    uid = (await incidents.get_incident(visit.hub, visit.caller, incident_id))["uid"]
-    return visit.hub.registry.sessions[uid], visit.hub.incidents.incidents[uid]
+    uid = (await incidents.get_incident(visit.services, visit.caller, incident_id))["uid"]
+    return visit.services.registry.sessions[uid], visit.services.incidents.incidents[uid]
 
 
 async def _write(visit: Visit, incident_id: str, fields: dict[str, Any]) -> Response:
@@ -106,5 +106,5 @@ async def _write(visit: Visit, incident_id: str, fields: dict[str, Any]) -> Resp
     session, incident = await _find(visit, incident_id)
     event = {**fields, "id": f"{fields['type']}-{secrets.token_hex(8)}", "incident_id": incident.id, "by": visit.person}
     entry = Entry.own(session, event, by=visit.person)
-    await visit.hub.node.log.append(session.region, [entry], timeout=REQUEST_SECONDS)
+    await visit.services.runtime.log.append(session.region, [entry], timeout=REQUEST_SECONDS)
     return redirect(f"/incidents/{incident.id}?done=recorded#notes")

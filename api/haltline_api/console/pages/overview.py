@@ -22,9 +22,9 @@ _WEEK_US = 7 * 86_400 * SECOND
 
 @router.get("/")
 async def overview(visit: Reading, page: Paging) -> Response:
-    hub, caller = visit.hub, visit.caller
-    status, incidents, unfinished = await probes.status(hub, caller), visit.incidents(), visit.open_incidents()
-    running = [session for session in visit.sessions() if session.registered and hub.state(session) == "active"]
+    services, caller = visit.services, visit.caller
+    status, incidents, unfinished = await probes.status(services, caller), visit.incidents(), visit.open_incidents()
+    running = [session for session in visit.sessions() if session.registered and services.state(session) == "active"]
     stops = sorted(
         incident.stop_ms * 1000
         for _, incident in incidents
@@ -33,9 +33,9 @@ async def overview(visit: Reading, page: Paging) -> Response:
     facts = {
         "not_ready": status["not_ready"],
         "degraded": {role["role"]: role["degraded"] for role in status["roles"] if "degraded" in role},
-        "pauses": (await controls.get_pause(hub, caller))["pauses"],
-        "locks": (await controls.list_locks(hub, caller, page))["items"],
-        "shadow": [name for name, each in hub.node.config.policy.environments.items() if each.mode == "shadow"],
+        "pauses": (await controls.get_pause(services, caller))["pauses"],
+        "locks": (await controls.list_locks(services, caller, page))["items"],
+        "shadow": [name for name, each in services.runtime.config.policy.environments.items() if each.mode == "shadow"],
         "unfinished": unfinished[:50],
         "finished": [pair for pair in incidents if pair[1].state in ("contained", "dismissed")][:_SHOWN],
         "approvals": visit.waiting_approvals()[:_SHOWN],
@@ -62,19 +62,19 @@ async def alerts(visit: Reading, action: Action | None = None, before: str = "")
 
 @router.post("/pause")
 async def pause(visit: Acting) -> Response:
-    await controls.pause(visit.hub, visit.caller, controls.PauseRequest(reason=visit.form.get("reason", "")))
+    await controls.pause(visit.services, visit.caller, controls.PauseRequest(reason=visit.form.get("reason", "")))
     return redirect("/")
 
 
 @router.post("/arm")
 async def arm(visit: Acting) -> Response:
-    left = await controls.unpause(visit.hub, visit.caller)
+    left = await controls.unpause(visit.services, visit.caller)
     return redirect("/", done="still-paused" if left["paused"] else None)
 
 
 async def _alerts(visit: Visit, limit: int, **options: Any) -> list[tuple[Session, StoredFinding]]:
-    found = await visit.hub.store.findings(visit.scope, limit=limit, newest_first=True, **options)
-    known = visit.hub.registry.sessions
+    found = await visit.services.store.findings(visit.scope, limit=limit, newest_first=True, **options)
+    known = visit.services.registry.sessions
     return [(known[finding.position[1]], finding) for finding in found if finding.position[1] in known]
 
 

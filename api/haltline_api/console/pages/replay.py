@@ -24,7 +24,7 @@ async def replay(visit: Reading, session_id: SessionId) -> Response:
     given = {name: value for name, value in form.items() if value.strip()}
     body = replays.ReplayRequest.model_validate({"session_id": session.id, **given})
     try:
-        reply = await replays.replay(visit.hub, visit.caller_for(session), body)
+        reply = await replays.replay(visit.services, visit.caller_for(session), body)
     except InvalidError as error:
         return visit.page("replay", 422, story=story, form=form, problem=str(error))
     result = orjson.loads(reply.body)

@@ -52,7 +52,9 @@ def _filtered(visit: Visit, filters: dict[str, str]) -> list[Session]:
     for name in ("approver", "agent", "region"):
         if filters[name]:
             sessions = [each for each in sessions if (name, filters[name].casefold()) in _names(each)]
-    return [each for each in sessions if visit.hub.state(each) == filters["state"]] if filters["state"] else sessions
+    return (
+        [each for each in sessions if visit.services.state(each) == filters["state"]] if filters["state"] else sessions
+    )
 
 
 async def _hits(visit: Visit, sessions: list[Session], wanted: list[Wanted]) -> Hits:
@@ -64,7 +66,7 @@ async def _hits(visit: Visit, sessions: list[Session], wanted: list[Wanted]) -> 
         for name in _names(session):
             if name in by_name:
                 hits.setdefault(session.uid, {})[by_name[name]] = None
-    reads = (first_sightings(db, readable, wanted) for db, readable in visit.hub.store.shares(visit.scope))
+    reads = (first_sightings(db, readable, wanted) for db, readable in visit.services.store.shares(visit.scope))
     try:
         for share in await asyncio.gather(*reads):
             for uid, sightings in share.items():

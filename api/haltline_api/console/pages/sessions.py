@@ -10,10 +10,10 @@ from fastapi.responses import StreamingResponse
 
 from haltline.model.log import Record
 from haltline.model.refusals import ConflictError, NotFoundError
-from haltline.record.store.database import literal
 from haltline.record.queries.process_tree import read_process_tree
 from haltline.record.queries.session_rows import EFFECTS, SessionRows
 from haltline.record.queries.timeline import Line, read_timeline, without_command
+from haltline.record.store.database import literal
 from haltline_api.console import downloads
 from haltline_api.console.rendering import pages, redirect
 from haltline_api.console.story import evidence_for, fill_in, go_live, outline, view, views
@@ -54,7 +54,7 @@ async def processes(visit: Reading, session_id: SessionId, after: Seq = 0) -> Re
 async def blind_spots(visit: Reading, session_id: SessionId) -> Response:
     story = outline(visit, session := await visit.session(session_id))
     found, _ = await asyncio.gather(
-        coverage.coverage(visit.hub, visit.caller_for(session), session.id), fill_in(visit, story)
+        coverage.coverage(visit.services, visit.caller_for(session), session.id), fill_in(visit, story)
     )
     return visit.page("coverage", story=story, coverage=found)
 
@@ -113,7 +113,7 @@ async def download(
 ) -> Response:
     session = await visit.session(session_id)
     if form == "signed":
-        return await evidence.export(visit.hub, visit.caller_for(session), session.id)
+        return await evidence.export(visit.services, visit.caller_for(session), session.id)
     rows = visit.rows(session)
     so_far = f"seq <= {await rows.last_seq()}"  # also fails now, with a page, if the store is away
     chosen: downloads.Format = form
@@ -135,7 +135,7 @@ async def kill(visit: Acting, session_id: SessionId) -> Response:
     if not session.registered:  # its id may also be that of a registered one, which is not the one meant
         raise ConflictError("this session was never registered, so it has no sandbox or credentials to act on")
     order = kills.Kill(reason=visit.form.get("reason", ""))
-    reply = await kills.kill_session(visit.hub, visit.caller_for(session), Response(), session.id, order)
+    reply = await kills.kill_session(visit.services, visit.caller_for(session), Response(), session.id, order)
     if reply["incident_id"] is None:
         return redirect(visit.path(session), done="queued")
     return redirect(f"/incidents/{reply['incident_id']}")

@@ -20,7 +20,7 @@ _SHOWN = 200
 
 @router.get("/sql")
 async def ask(visit: Reading, sql: str = "", region: str = "", tenant: str = "") -> Response:
-    regions = [name for name in visit.hub.node.config.regions if name in (visit.caller.regions or (name,))]
+    regions = [name for name in visit.services.runtime.config.regions if name in (visit.caller.regions or (name,))]
     context = {"form": {"sql": sql, "region": region, "tenant": tenant}, "examples": EXAMPLES, "regions": regions}
     if not sql.strip():
         return visit.page("sql", **context)
@@ -43,6 +43,6 @@ async def download(
 
 
 async def _run(visit: Visit, sql: str, region: str) -> dict[str, Any]:
-    reply = await query.query(visit.hub, visit.caller, query.Question(sql=sql, region=region or None))
+    reply = await query.query(visit.services, visit.caller, query.Question(sql=sql, region=region or None))
     result: dict[str, Any] = orjson.loads(reply.body)
     return result

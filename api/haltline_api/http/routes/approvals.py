@@ -8,10 +8,10 @@ from haltline.model.base import Strict
 from haltline.model.refusals import NotFoundError
 from haltline.model.sessions import Session
 from haltline.state.approvals import shown
-from haltline_api.http.deps import Actor, HubDep, Paging, Reader, allow
+from haltline_api.http.deps import Actor, Paging, Reader, ServicesDep, allow
 from haltline_api.http.documents import document_router
-from haltline_api.http.services import Hub
 from haltline_api.http.routes.incidents import Reason
+from haltline_api.http.services import Services
 
 router = document_router(prefix="/v1/approvals", tags=["approvals"])
 
@@ -23,7 +23,7 @@ class Decision(Strict):
 
 @router.get("")
 async def list_approvals(
-    hub: HubDep,
+    services: ServicesDep,
     caller: Reader,
     page: Paging,
     session_id: str | None = None,
@@ -31,44 +31,46 @@ async def list_approvals(
 ) -> dict[str, Any]:
     rows = [
         (session, approval)
-        for session, approval in hub.approvals.all()
+        for session, approval in services.approvals.all()
         if caller.sees(session) and session_id in (None, session.id)
-        if decision in (None, _decision(hub, session, approval))
+        if decision in (None, _decision(services, session, approval))
     ]
-    return page.of(rows, lambda row: (row[1].asked, row[1].id), lambda row: _view(hub, *row))
+    return page.of(rows, lambda row: (row[1].asked, row[1].id), lambda row: _view(services, *row))
 
 
 @router.get("/{approval_id}")
 async def get_approval(
-    hub: HubDep, caller: Annotated[Caller, allow("analyst", "responder", "session", "runner")], approval_id: str
+    services: ServicesDep,
+    caller: Annotated[Caller, allow("analyst", "responder", "session", "runner")],
+    approval_id: str,
 ) -> dict[str, Any]:
-    return _view(hub, *await _find(hub, caller, approval_id))
+    return _view(services, *await _find(services, caller, approval_id))
 
 
 @router.post("/{approval_id}")
-async def decide(hub: HubDep, caller: Actor, approval_id: str, body: Decision) -> dict[str, Any]:
+async def decide(services: ServicesDep, caller: Actor, approval_id: str, body: Decision) -> dict[str, Any]:
     """Allow the exact action that was shown, once, or deny it. The first decision stands."""
-    session, _ = await _find(hub, caller, approval_id)
-    approval = await hub.approvals.decide(approval_id, body.decision, caller.person or caller.name, body.reason)
-    return _view(hub, session, approval)
+    session, _ = await _find(services, caller, approval_id)
+    approval = await services.approvals.decide(approval_id, body.decision, caller.person or caller.name, body.reason)
+    return _view(services, session, approval)
 
 
-async def _find(hub: Hub, caller: Caller, approval_id: str) -> tuple[Session, Approval]:
-    session, approval = await hub.approvals.get(approval_id)
+async def _find(services: Services, caller: Caller, approval_id: str) -> tuple[Session, Approval]:
+    session, approval = await services.approvals.get(approval_id)
     if not caller.sees(session):
         raise NotFoundError("no such approval")
     return session, approval
 
 
-def _decision(hub: Hub, session: Session, approval: Approval) -> str:
+def _decision(services: Services, session: Session, approval: Approval) -> str:
     """To the agent that waits, an approval that expired or whose session was stopped is a refusal."""
-    stopped = hub.state(session) not in ("active", "ended")
+    stopped = services.state(session) not in ("active", "ended")
     return "deny" if stopped or approval.decision == "expired" else approval.decision
 
 
-def _view(hub: Hub, session: Session, approval: Approval) -> dict[str, Any]:
+def _view(services: Services, session: Session, approval: Approval) -> dict[str, Any]:
     return approval.model_dump(mode="json", exclude={"session_uid", "subject"}) | {
-        "decision": _decision(hub, session, approval),
+        "decision": _decision(services, session, approval),
         "expired": approval.decision == "expired",
         "shown": shown(approval),
         "approved_by": session.approved_by,

@@ -11,10 +11,10 @@ from haltline.model.incidents import Lock, Pause
 from haltline.model.refusals import ForbiddenError, NotFoundError
 from haltline.model.sessions import Label
 from haltline.model.times import now_us
-from haltline_api.http.deps import Actor, HubDep, Paging, Reader
+from haltline_api.http.deps import Actor, Paging, Reader, ServicesDep
 from haltline_api.http.documents import document_router
-from haltline_api.http.services import Hub
 from haltline_api.http.routes.incidents import Reason
+from haltline_api.http.services import Services
 
 router = document_router(prefix="/v1", tags=["controls"])
 
@@ -39,35 +39,35 @@ class PauseRequest(Strict):
 
 
 @router.post("/locks", status_code=201)
-async def add_lock(hub: HubDep, caller: Actor, body: Selection) -> dict[str, Any]:
+async def add_lock(services: ServicesDep, caller: Actor, body: Selection) -> dict[str, Any]:
     """Refuse new sessions of an approver, agent or tenant. Running ones are left alone."""
-    lock = make_lock(hub, caller, body)
-    await hub.incidents.controls.set(lock)
+    lock = make_lock(services, caller, body)
+    await services.incidents.controls.set(lock)
     return _view(lock)
 
 
 @router.get("/locks")
-async def list_locks(hub: HubDep, caller: Reader, page: Paging) -> dict[str, Any]:
-    locks = (lock for lock in hub.incidents.controls.locks.values() if _concerns(caller, lock))
+async def list_locks(services: ServicesDep, caller: Reader, page: Paging) -> dict[str, Any]:
+    locks = (lock for lock in services.incidents.controls.locks.values() if _concerns(caller, lock))
     return page.of(locks, lambda lock: (lock.since, lock.id), _view)
 
 
 @router.delete("/locks/{lock_id}")
-async def lift_lock(hub: HubDep, caller: Actor, lock_id: str) -> dict[str, Any]:
-    await hub.node.tail.sync("controls")
-    lock = hub.incidents.controls.locks.get(lock_id)
+async def lift_lock(services: ServicesDep, caller: Actor, lock_id: str) -> dict[str, Any]:
+    await services.runtime.tables.sync("controls")
+    lock = services.incidents.controls.locks.get(lock_id)
     if lock is None or not _concerns(caller, lock):
         raise NotFoundError(f'no lock "{lock_id}"')
     if not caller.spans(lock.tenant, lock.regions):
         raise ForbiddenError("this lock reaches beyond the token's scope")
-    await hub.incidents.controls.lift(lock, caller.person or caller.name)
+    await services.incidents.controls.lift(lock, caller.person or caller.name)
     return _view(lock)
 
 
 @router.get("/pause")
-async def get_pause(hub: HubDep, caller: Reader) -> dict[str, Any]:
+async def get_pause(services: ServicesDep, caller: Reader) -> dict[str, Any]:
     """Every pause that touches the token's scope: those that stand, and those that were lifted."""
-    controls = hub.incidents.controls
+    controls = services.incidents.controls
     pauses, past = (
         [_view(pause) for pause in table.values() if _concerns(caller, pause)]
         for table in (controls.pauses, controls.past_pauses)
@@ -76,29 +76,31 @@ async def get_pause(hub: HubDep, caller: Reader) -> dict[str, Any]:
 
 
 @router.put("/pause")
-async def pause(hub: HubDep, caller: Actor, body: PauseRequest | None = None) -> dict[str, Any]:
+async def pause(services: ServicesDep, caller: Actor, body: PauseRequest | None = None) -> dict[str, Any]:
     """Stop acting on rules' kill findings, in all that the token covers. Each then waits for a person."""
     order = Pause(**_order(caller, "pause", caller.tenant, body.reason if body else ""))
-    await hub.node.tail.sync("controls")
-    if order.id not in hub.incidents.controls.pauses:  # pausing again must not move the time at which it began
-        await hub.incidents.controls.set(order)
-    return await get_pause(hub, caller)
+    await services.runtime.tables.sync("controls")
+    if order.id not in services.incidents.controls.pauses:  # pausing again must not move the time at which it began
+        await services.incidents.controls.set(order)
+    return await get_pause(services, caller)
 
 
 @router.delete("/pause")
-async def unpause(hub: HubDep, caller: Actor) -> dict[str, Any]:
+async def unpause(services: ServicesDep, caller: Actor) -> dict[str, Any]:
     """Lift every pause that lies within the token's scope. Incidents that were held go on waiting for a person."""
-    await hub.node.tail.sync("controls")
-    for order in list(hub.incidents.controls.pauses.values()):
+    await services.runtime.tables.sync("controls")
+    for order in list(services.incidents.controls.pauses.values()):
         if caller.spans(order.tenant, order.regions):
-            await hub.incidents.controls.lift(order, caller.person or caller.name)
-    return await get_pause(hub, caller)
+            await services.incidents.controls.lift(order, caller.person or caller.name)
+    return await get_pause(services, caller)
 
 
-def make_lock(hub: Hub, caller: Caller, selection: Selection) -> Lock:
+def make_lock(services: Services, caller: Caller, selection: Selection) -> Lock:
     if selection.tenant and caller.tenant not in (None, selection.tenant):
         raise NotFoundError(f'no tenant "{selection.tenant}"')
-    names = hub.node.redactor.event({"approved_by": selection.approved_by, "agent": selection.agent})  # as registered
+    names = services.runtime.redactor.event(
+        {"approved_by": selection.approved_by, "agent": selection.agent}
+    )  # as registered
     return Lock(**_order(caller, "lock", selection.tenant or caller.tenant, selection.reason, **names))
 
 

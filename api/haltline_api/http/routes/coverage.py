@@ -9,7 +9,7 @@ from cachetools import LRUCache, cached
 from fastapi import APIRouter
 
 from haltline.model.bundle import Bundle
-from haltline_api.http.deps import HubDep, Reader, SessionId
+from haltline_api.http.deps import Reader, ServicesDep, SessionId
 
 router = APIRouter(tags=["sessions"])
 
@@ -17,18 +17,18 @@ _SAMPLE = 2000
 
 
 @router.get("/v1/sessions/{session_id}/coverage")
-async def coverage(hub: HubDep, caller: Reader, session_id: SessionId) -> dict[str, Any]:
+async def coverage(services: ServicesDep, caller: Reader, session_id: SessionId) -> dict[str, Any]:
     """The rules that cannot work for this session, going by the first 2,000 events of each type that it has."""
     from haltline.ingest.coverage import ABILITIES, abilities_shown, unsupported  # pySigma is slow to load
 
-    session = await hub.session(caller, session_id)
+    session = await services.session(caller, session_id)
     sources, abilities = set(), set()
     for kind in ("command", "file", "network", "dns"):
-        for record in await hub.store.records(session, limit=_SAMPLE, types=[kind]):
+        for record in await services.store.records(session, limit=_SAMPLE, types=[kind]):
             event = orjson.loads(record.stored)["event"]
             sources.add(str(event.get("source") or event.get("sensor") or "haltline"))
             abilities |= abilities_shown(event)
-    rules = await asyncio.to_thread(_rules, hub.node.config.bundle)
+    rules = await asyncio.to_thread(_rules, services.runtime.config.bundle)
     return {
         "sources": sorted(sources),
         "seen": sorted(abilities),

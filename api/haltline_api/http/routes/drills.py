@@ -8,7 +8,7 @@ import orjson
 from prometheus_client import Gauge
 
 from haltline.model.access import Caller
-from haltline.model.drills import Check, DrillReport, DrillResult, is_drill
+from haltline.model.drills import DrillCheck, DrillReport, DrillResult, is_drill
 from haltline.model.errors import UnavailableError
 from haltline.model.incidents import Incident
 from haltline.model.log import Entry
@@ -17,13 +17,13 @@ from haltline.model.refusals import ConflictError, NotFoundError
 from haltline.model.sessions import Session
 from haltline.model.times import SECOND, Instant, now_us, parse_time
 from haltline.record.store.scope import Scope
-from haltline.respond.runbooks.drills import Pins, check_response, contained_ms
 from haltline.respond.notify.direct import page_directly
-from haltline.state.drills import filed_drills
+from haltline.respond.runbooks.drills import Pins, check_response, contained_ms
 from haltline.runtime.context import REQUEST_SECONDS
-from haltline_api.http.deps import HubDep, Paging, Reader, allow
+from haltline.state.drills import filed_drills
+from haltline_api.http.deps import Paging, Reader, ServicesDep, allow
 from haltline_api.http.documents import document_router
-from haltline_api.http.services import Hub
+from haltline_api.http.services import Services
 
 router = document_router(prefix="/v1/drills", tags=["drills"])
 
@@ -34,68 +34,73 @@ _RECORD_SECONDS = 15
 _pins: dict[str, Pins] = {}
 
 
-async def background(hub: Hub) -> None:
+async def background(services: Services) -> None:
     """Keep what each drill's targets said of themselves before the leak."""
 
     def keep(uid: str, case: bytes | None) -> None:
         if case is None:
             _pins.pop(uid, None)
-        elif (session := hub.registry.sessions.get(uid)) and is_drill(session):
+        elif (session := services.registry.sessions.get(uid)) and is_drill(session):
             _pins[uid] = orjson.loads(case).get("pins", {})
 
-    await hub.node.tail.follow("incidents", keep, from_end=True)
+    await services.runtime.tables.subscribe("incidents", keep, from_end=True)
 
 
 @router.get("")
 async def list_drills(
-    hub: HubDep, caller: Reader, page: Paging, since: Instant | None = None, until: Instant | None = None
+    services: ServicesDep, caller: Reader, page: Paging, since: Instant | None = None, until: Instant | None = None
 ) -> dict[str, Any]:
     """Signed results, newest first."""
-    results = await filed_drills(hub.store, Scope(caller.tenant, caller.regions), since or 0, until)
+    results = await filed_drills(services.store, Scope(caller.tenant, caller.regions), since or 0, until)
     return page.of(results, lambda result: (parse_time(result["started"]), result["uid"]), dict)
 
 
 @router.post("")
-async def file_drill(hub: HubDep, caller: Annotated[Caller, allow("orchestrator")], report: DrillReport) -> Any:
+async def file_drill(
+    services: ServicesDep, caller: Annotated[Caller, allow("orchestrator")], report: DrillReport
+) -> Any:
     """Wait for a drill's containment, judge it, and file the signed result. A drill has one: the first."""
-    session = await _session(hub, caller, report)
+    session = await _session(services, caller, report)
     with suppress(UnavailableError):
-        if earlier := await hub.store.records(session, types=["drill"]):
+        if earlier := await services.store.records(session, types=["drill"]):
             return {"result": orjson.loads(earlier[0].stored)["event"]["result"], "paged": []}
-    result = await _judge(hub, session, report, caller)
-    signed = hub.store.keys.sign(result.model_dump(mode="json"))
+    result = await _judge(services, session, report, caller)
+    signed = services.store.keys.sign(result.model_dump(mode="json"))
     entry = Entry.own(session, {"type": "drill", "id": "drill", "result": signed}, by=caller.name)
     entry.time_us = result.started
-    await hub.node.log.append(session.region, [entry], timeout=REQUEST_SECONDS)
+    await services.runtime.log.append(session.region, [entry], timeout=REQUEST_SECONDS)
     _LAST.labels("passed" if result.passed else "failed").set_to_current_time()
-    return {"result": signed, "paged": await _page(hub, session, result) if report.page and not result.passed else []}
+    return {
+        "result": signed,
+        "paged": await _page(services, session, result) if report.page and not result.passed else [],
+    }
 
 
-async def _session(hub: Hub, caller: Caller, report: DrillReport) -> Session:
+async def _session(services: Services, caller: Caller, report: DrillReport) -> Session:
     """A drill that failed before it could register still needs a log to be filed in."""
-    session = await hub.find(caller, report.session_id)
+    session = await services.find(caller, report.session_id)
     unregistered = bool(report.failure) and report.session_id.startswith("drill-")
     if session is None and not unregistered:
         raise NotFoundError(f'no session "{report.session_id}"')
     if session and not (is_drill(session) if session.registered else unregistered):
         raise ConflictError(f'session "{report.session_id}" is not a drill')
-    return session or await hub.unregistered(caller, report.session_id)
+    return session or await services.unregistered(caller, report.session_id)
 
 
-async def _judge(hub: Hub, session: Session, report: DrillReport, caller: Caller) -> DrillResult:
-    failure = hub.node.redactor.text(report.failure)
-    checks = [Check(name="tripped", passed=not failure, detail=failure or "a planted secret was leaked")]
-    incident = hub.incidents.incidents.get(session.uid)
+async def _judge(services: Services, session: Session, report: DrillReport, caller: Caller) -> DrillResult:
+    failure = services.runtime.redactor.text(report.failure)
+    checks = [DrillCheck(name="tripped", passed=not failure, detail=failure or "a planted secret was leaked")]
+    incident = services.incidents.incidents.get(session.uid)
     if not failure:
-        incident = await _outcome(hub, session, report.within_seconds)
+        incident = await _outcome(services, session, report.within_seconds)
         checks += check_response(session, incident, _pins.get(session.uid, {}), report.within_seconds)
-        checks += [await _recorded(hub, session)] if incident else []
+        checks += [await _recorded(services, session)] if incident else []
     if failed := [check.detail.rstrip(".") for check in checks if not check.passed]:
-        away = _away(hub)
+        away = _away(services)
         summary = f"The drill failed: {failed[0]}." + f" Not ready: {', '.join(away)}." * bool(away)
     else:
         summary = f"The drill passed: contained in {contained_ms(incident):,.0f} ms."
-    bundle = hub.node.config.bundle
+    bundle = services.runtime.config.bundle
     return DrillResult(
         **session.model_dump(include={"uid", "tenant", "region", "environment"}),
         session_id=session.id,
@@ -116,40 +121,42 @@ async def _judge(hub: Hub, session: Session, report: DrillReport, caller: Caller
     )
 
 
-async def _outcome(hub: Hub, session: Session, within_seconds: float) -> Incident | None:
+async def _outcome(services: Services, session: Session, within_seconds: float) -> Incident | None:
     """The incident once it has come to rest, or as it stands when time is up."""
     deadline = now_us() + within_seconds * SECOND
     while True:
-        incident = hub.incidents.incidents.get(session.uid)
+        incident = services.incidents.incidents.get(session.uid)
         if (incident and incident.state != "containing") or now_us() > deadline:
             return incident
         await asyncio.sleep(_POLL_SECONDS)
 
 
-async def _recorded(hub: Hub, session: Session) -> Check:
+async def _recorded(services: Services, session: Session) -> DrillCheck:
     """The kill path works without the store, so a drill that ignored it would miss a record that has stopped."""
     with suppress(TimeoutError):
         async with asyncio.timeout(_RECORD_SECONDS):
             while True:
                 with suppress(UnavailableError):
-                    if await hub.store.records(session, limit=1, types=["incident"]):
-                        return Check(name="recorded", passed=True, detail="the incident is in the record")
+                    if await services.store.records(session, limit=1, types=["incident"]):
+                        return DrillCheck(name="recorded", passed=True, detail="the incident is in the record")
                 await asyncio.sleep(_POLL_SECONDS)
-    return Check(name="recorded", passed=False, detail=f"the incident was not in the record after {_RECORD_SECONDS} s")
+    return DrillCheck(
+        name="recorded", passed=False, detail=f"the incident was not in the record after {_RECORD_SECONDS} s"
+    )
 
 
-def _away(hub: Hub) -> list[str]:
-    working = {beat.role for beat in hub.health.alive() if beat.ready}
+def _away(services: Services) -> list[str]:
+    working = {beat.role for beat in services.health.alive() if beat.ready}
     return [role for role in ("engine", "responder", "recorder") if role not in working]
 
 
-async def _page(hub: Hub, session: Session, result: DrillResult) -> list[str]:
+async def _page(services: Services, session: Session, result: DrillResult) -> list[str]:
     """The responder delivers pages. If it is away, or did not answer the drill, this process tries as well."""
     notice = Notice(id="drill", kind="page", time=result.filed, session=About.of(session), text=result.summary)
-    doubtful = "responder" in _away(hub) or result.incident_id is None
-    if doubtful and (reached := await page_directly(notice, hub.node.settings.url)):
+    doubtful = "responder" in _away(services) or result.incident_id is None
+    if doubtful and (reached := await page_directly(notice, services.runtime.settings.url)):
         return reached
-    await hub.node.put(
+    await services.runtime.put(
         "notices", session.region, session.uid, notice.model_dump_json().encode(), timeout=REQUEST_SECONDS
     )
-    return [] if "responder" in _away(hub) else ["responder"]
+    return [] if "responder" in _away(services) else ["responder"]

@@ -7,6 +7,7 @@ import orjson
 from fastapi import APIRouter, Request, Response
 from pydantic import TypeAdapter, ValidationError
 
+from haltline.ingest.framing import json_documents
 from haltline.ingest.intake import refusal
 from haltline.model.access import Caller
 from haltline.model.approvals import Answer
@@ -14,12 +15,11 @@ from haltline.model.errors import InvalidError
 from haltline.model.events import OverLimitError
 from haltline.model.sessions import Session
 from haltline.model.times import now_us
-from haltline.ingest.framing import json_documents
-from haltline_api.http.deps import ASKERS, SENDERS, TENANT, HubDep, allow, authorise, bearer
-from haltline_api.http.services import Hub
+from haltline_api.http.deps import ASKERS, SENDERS, TENANT, ServicesDep, allow, authorise, bearer
 from haltline_api.http.ingest import Batch, admit_from
 from haltline_api.http.pacing import aside, paced
 from haltline_api.http.sealed import unsealed_body
+from haltline_api.http.services import Services
 
 router = APIRouter(tags=["events"])
 
@@ -48,8 +48,8 @@ async def add_events(request: Request) -> Response:
         judged = _BOOLEAN.validate_python(request.query_params.get("judged", False))
     except ValidationError as error:
         raise InvalidError(f"judged: {error.errors()[0]['msg']}") from None
-    hub: Hub = request.app.state.hub
-    batch, body = Batch(hub, caller), await unsealed_body(request, hub)
+    services: Services = request.app.state.services
+    batch, body = Batch(services, caller), await unsealed_body(request, services)
     async for documents in paced(body, json_documents(body)):
         for line, raw, size in documents:
             await batch.add(line, raw, size)
@@ -57,7 +57,7 @@ async def add_events(request: Request) -> Response:
 
 
 @router.post("/v1/gate", openapi_extra=_JSON_BODY)
-async def ask_gate(request: Request, hub: HubDep, caller: Annotated[Caller, allow(*ASKERS)]) -> Answer:
+async def ask_gate(request: Request, services: ServicesDep, caller: Annotated[Caller, allow(*ASKERS)]) -> Answer:
     """Judge one event before it runs."""
     body = await request.body()
     documents = await aside(body, lambda: list(islice(json_documents(body), 2)))
@@ -71,23 +71,23 @@ async def ask_gate(request: Request, hub: HubDep, caller: Annotated[Caller, allo
         if isinstance(raw, OverLimitError):
             return Answer(decision="deny", reason=f"the event was refused: {raw}")
         raise InvalidError("session_id: Field required")
-    session = hub.own_session(caller) if name is None else await hub.session(caller, str(name))
+    session = services.own_session(caller) if name is None else await services.session(caller, str(name))
     try:
         if isinstance(raw, OverLimitError):
             raise raw
         pending = {**raw, "session_id": session.id, "outcome": "pending"}
-        entry = await admit_from(hub, caller, session, pending, len(body), now_us())
+        entry = await admit_from(services, caller, session, pending, len(body), now_us())
     except OverLimitError as error:
-        answer = await hub.gate(session, refusal(error, session, now_us(), 1))
-        if answer.halt or hub.in_shadow(session):
+        answer = await services.gate(session, refusal(error, session, now_us(), 1))
+        if answer.halt or services.in_shadow(session):
             return answer
         return Answer(decision="deny", reason=f"the event was refused: {error}")
     if entry.event["type"] == "session.end":
         raise InvalidError("session.end cannot be pending")
-    return unless_ended(hub, caller, session, await hub.gate(session, entry))
+    return unless_ended(services, caller, session, await services.gate(session, entry))
 
 
-def unless_ended(hub: Hub, caller: Caller, session: Session, answer: Answer) -> Answer:
+def unless_ended(services: Services, caller: Caller, session: Session, answer: Answer) -> Answer:
     """An ended session's gate opens no more. Only the sandbox itself is held to an end that the sandbox claimed."""
-    ended = hub.registry.ended if caller.role == "session" else hub.registry.closed
+    ended = services.registry.ended if caller.role == "session" else services.registry.closed
     return ENDED if session.uid in ended and not answer.halt else answer

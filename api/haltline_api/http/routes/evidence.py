@@ -11,10 +11,10 @@ from pydantic import Field
 
 from haltline.model.base import Strict
 from haltline.model.errors import InvalidError, UnavailableError
-from haltline.record.store.scope import Scope
 from haltline.record.evidence.signing import Document, SignatureError
+from haltline.record.store.scope import Scope
 from haltline.state.evidence import Subject, export_session, subjects, verify_session
-from haltline_api.http.deps import HubDep, Paging, Reader, SessionId, allow
+from haltline_api.http.deps import Paging, Reader, ServicesDep, SessionId, allow
 from haltline_api.http.documents import document_router
 
 router = document_router(prefix="/v1", tags=["evidence"])
@@ -27,19 +27,19 @@ class OutsideProofs(Strict):
 
 
 @router.get("/key", dependencies=[allow("analyst", "responder", "orchestrator", "sensor", "device")])
-async def public_keys(hub: HubDep) -> Response:
+async def public_keys(services: ServicesDep) -> Response:
     """The public key as PEM, followed by those it replaced."""
-    return Response(hub.store.keys.public().pem(), media_type="application/x-pem-file")
+    return Response(services.store.keys.public().pem(), media_type="application/x-pem-file")
 
 
 @router.get("/sessions/{session_id}/export")
-async def export(hub: HubDep, caller: Reader, session_id: SessionId) -> Response:
+async def export(services: ServicesDep, caller: Reader, session_id: SessionId) -> Response:
     """The session so far as signed JSON Lines, for `haltline verify`."""
-    session = await hub.session(caller, session_id)
+    session = await services.session(caller, session_id)
     # Finished before it is sent, so that a failure is an error and never a file that looks cut short.
-    file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(hub.node.settings.data_dir))  # noqa: SIM115
+    file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(services.runtime.settings.data_dir))  # noqa: SIM115
     try:
-        await export_session(hub.store, session, file, hub.node.redactor)
+        await export_session(services.store, session, file, services.runtime.redactor)
         file.flush()
     except BaseException as error:
         with suppress(OSError):
@@ -52,40 +52,46 @@ async def export(hub: HubDep, caller: Reader, session_id: SessionId) -> Response
 
 
 @router.get("/verification")
-async def verify_store(hub: HubDep, caller: Reader, page: Paging, session_id: str | None = None) -> dict[str, Any]:
+async def verify_store(
+    services: ServicesDep, caller: Reader, page: Paging, session_id: str | None = None
+) -> dict[str, Any]:
     """Check each session's stored chain. `state` is `intact`, `expired`, `erased`, `pending` or `broken`."""
     if not isinstance(page.after, str | None):
         raise InvalidError("cursor: not one that this list gave out")
-    await hub.node.tail.sync("sessions", "ledger")
+    await services.runtime.tables.sync("sessions", "ledger")
     if session_id is None:
         scope = Scope(caller.tenant, caller.regions)
-        found = await subjects(hub.store, hub.registry, scope, page.after or "", page.limit + 1)
+        found = await subjects(services.store, services.registry, scope, page.after or "", page.limit + 1)
     else:
-        session = await hub.session(caller, session_id)
+        session = await services.session(caller, session_id)
         found = [Subject(session.uid, session.tenant, session.region)]
     shown = found[: page.limit]
-    items = [await verify_session(hub.store, subject, hub.registry.sessions.get(subject.uid)) for subject in shown]
+    items = [
+        await verify_session(services.store, subject, services.registry.sessions.get(subject.uid)) for subject in shown
+    ]
     return {"items": items, "next": page.cursor(shown[-1].uid) if len(found) > page.limit else None}
 
 
 @router.post("/verification")
-async def verify_against(hub: HubDep, caller: Reader, outside: OutsideProofs) -> dict[str, Any]:
+async def verify_against(services: ServicesDep, caller: Reader, outside: OutsideProofs) -> dict[str, Any]:
     """Check the sessions that these proofs, kept outside the store, are about. Those out of scope are left out."""
     grouped: dict[Subject, list[Document]] = {}
     for proof in outside.proofs:
         try:
-            hub.store.keys.public().verify(proof)
+            services.store.keys.public().verify(proof)
         except SignatureError as error:
             raise InvalidError(f"the proof about {str(proof.get('uid'))[:64]} cannot be trusted: {error}") from None
         if proof.get("type") not in ("checkpoint", "expiry", "erasure"):
             raise InvalidError("expected checkpoints, and proofs of expiry or erasure")
         if Scope(caller.tenant, caller.regions).covers(proof["tenant"], proof["region"]):
-            if proof["region"] not in hub.node.config.regions:
+            if proof["region"] not in services.runtime.config.regions:
                 raise InvalidError(f'a proof is about the region "{proof["region"]}", which this system never had')
             grouped.setdefault(Subject(proof["uid"], proof["tenant"], proof["region"]), []).append(proof)
-    await hub.node.tail.sync("sessions", "ledger")
-    sessions = hub.registry.sessions
-    items = [await verify_session(hub.store, one, sessions.get(one.uid), proofs) for one, proofs in grouped.items()]
+    await services.runtime.tables.sync("sessions", "ledger")
+    sessions = services.registry.sessions
+    items = [
+        await verify_session(services.store, one, sessions.get(one.uid), proofs) for one, proofs in grouped.items()
+    ]
     return {"items": items, "next": None}
 
 

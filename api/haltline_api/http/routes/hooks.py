@@ -7,7 +7,11 @@ from typing import Annotated, Any, Literal
 import structlog
 from fastapi import APIRouter, Query, Request, Response
 
+from haltline.ingest.formats.hooks import ClaudeCodeHooks, CodexHooks, CursorHooks, GeminiHooks
+from haltline.ingest.framing import read_records
+from haltline.ingest.hook_replies import asks_permission, refusal, stop
 from haltline.ingest.intake import refusal as refusal_entry
+from haltline.ingest.reading import MISSHAPEN, check_size, content_id, misshapen
 from haltline.model.access import Caller
 from haltline.model.approvals import Answer
 from haltline.model.errors import HaltlineError, InvalidError
@@ -16,16 +20,12 @@ from haltline.model.log import Entry
 from haltline.model.refusals import ForbiddenError
 from haltline.model.sessions import Session
 from haltline.model.times import now_us
-from haltline.ingest.formats.hooks import ClaudeCodeHooks, CodexHooks, CursorHooks, GeminiHooks
-from haltline.ingest.framing import read_records
-from haltline.ingest.hook_replies import asks_permission, refusal, stop
-from haltline.ingest.reading import MISSHAPEN, check_size, content_id, misshapen
-from haltline_api.http.deps import HubDep, allow
-from haltline_api.http.services import Hub
+from haltline_api.http.deps import ServicesDep, allow
 from haltline_api.http.ingest import admit_from
 from haltline_api.http.pacing import aside
 from haltline_api.http.routes.events import ENDED, unless_ended
 from haltline_api.http.sealed import sealing_key
+from haltline_api.http.services import Services
 
 router = APIRouter(prefix="/v1/hooks", tags=["events"])
 log = structlog.get_logger()
@@ -38,17 +38,19 @@ _POLL_SECONDS = 0.1
 
 
 @router.get("/device")
-async def device(hub: HubDep, caller: Annotated[Caller, allow("device")], environment: str = "dev") -> dict[str, Any]:
+async def device(
+    services: ServicesDep, caller: Annotated[Caller, allow("device")], environment: str = "dev"
+) -> dict[str, Any]:
     """Whom a device token stands for, and what its hooks are to do while they cannot reach the server."""
-    hub.node.config.policy.check_environment(environment)
+    services.runtime.config.policy.check_environment(environment)
     if caller.role != "device":
         raise ForbiddenError("only a device token has hooks")
-    chosen = hub.node.config.policy.environment(environment)
+    chosen = services.runtime.config.policy.environment(environment)
     return {
         "person": caller.person,
         "mode": chosen.mode,
         "when_offline": chosen.when_offline,
-        "sealing_key": sealing_key(hub),
+        "sealing_key": sealing_key(services),
     }
 
 
@@ -56,35 +58,35 @@ async def device(hub: HubDep, caller: Annotated[Caller, allow("device")], enviro
 async def hook(
     request: Request,
     response: Response,
-    hub: HubDep,
+    services: ServicesDep,
     caller: Annotated[Caller, allow("session", "runner")],
     agent: Agent,
     wait: Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for a person's approval.")] = 0,
 ) -> dict[str, Any]:
     """One hook payload. The reply is 200 even when something fails, because agents take any error as consent."""
-    session = hub.own_session(caller)
-    environment = hub.node.config.policy.environment(session.environment)
+    session = services.own_session(caller)
+    environment = services.runtime.config.policy.environment(session.environment)
     response.headers.update({"Haltline-Mode": environment.mode, "Haltline-When-Offline": environment.when_offline})
-    response.headers["Haltline-Sealing-Key"] = sealing_key(hub)
+    response.headers["Haltline-Sealing-Key"] = sealing_key(services)
     body = await request.body()
     _, payload, size = await aside(body, lambda: next(read_records([body], MAX_REQUEST_BYTES), (0, None, 0)))
     before = asks_permission(payload)
     try:
-        entries, fault = await _entries(hub, caller, session, agent, payload, size)
+        entries, fault = await _entries(services, caller, session, agent, payload, size)
         if not before:
-            await hub.node.log.append(session.region, entries, timeout=3)
+            await services.runtime.log.append(session.region, entries, timeout=3)
             answer = Answer(decision="allow")
         else:
-            answer = await _judge(hub, request, session, entries, time.monotonic() + wait)
-            if fault and not answer.halt and not hub.in_shadow(session):
+            answer = await _judge(services, request, session, entries, time.monotonic() + wait)
+            if fault and not answer.halt and not services.in_shadow(session):
                 answer = Answer(decision="deny", reason=f"the call could not be judged: {fault}")
     except Exception as error:
         if not isinstance(error, HaltlineError):
             log.exception("a hook failed")
         response.headers["Haltline-Recorded"] = "false"
         cause = error if isinstance(error, HaltlineError) else "an internal error"
-        answer = Answer(decision="allow" if hub.in_shadow(session) else "deny", reason=f"not judged: {cause}")
-    answer = unless_ended(hub, caller, session, hub.with_incident(session, answer))
+        answer = Answer(decision="allow" if services.in_shadow(session) else "deny", reason=f"not judged: {cause}")
+    answer = unless_ended(services, caller, session, services.with_incident(session, answer))
     if answer == ENDED:
         response.headers["Haltline-Ended"] = "true"
     if not before:
@@ -97,18 +99,19 @@ async def hook(
 
 
 async def _entries(
-    hub: Hub, caller: Caller, session: Session, agent: str, payload: Any, size: int
+    services: Services, caller: Caller, session: Session, agent: str, payload: Any, size: int
 ) -> tuple[list[Entry], InvalidError | None]:
     """What goes in the session's log, and why the payload could not be read, if so."""
     try:
         entries = [
-            await admit_from(hub, caller, session, event, size, now_us()) for event in _events(agent, payload, session)
+            await admit_from(services, caller, session, event, size, now_us())
+            for event in _events(agent, payload, session)
         ]
     except InvalidError as error:
         return [refusal_entry(error, session, now_us(), 1)], error
     if not entries and asks_permission(payload):
         # No rule reads this tool. Its use is still recorded, and still refused in a session that was stopped.
-        tool = hub.node.redactor.text(str(payload.get("tool_name"))[:200])
+        tool = services.runtime.redactor.text(str(payload.get("tool_name"))[:200])
         entries = [Entry.own(session, {"type": "tool", "id": f"tool-{now_us()}", "tool": tool, "source": agent})]
     return entries, None
 
@@ -130,25 +133,29 @@ def _events(agent: str, payload: Any, session: Session) -> list[Event]:
     return events
 
 
-async def _judge(hub: Hub, request: Request, session: Session, entries: list[Entry], deadline: float) -> Answer:
+async def _judge(
+    services: Services, request: Request, session: Session, entries: list[Entry], deadline: float
+) -> Answer:
     """The gravest of the answers to one call's events."""
-    answers = list(await asyncio.gather(*(hub.gate(session, entry) for entry in entries)))
+    answers = list(await asyncio.gather(*(services.gate(session, entry) for entry in entries)))
     for index, answer in enumerate(answers):
         if answer.decision == "ask" and all(other.decision != "deny" for other in answers):
-            while time.monotonic() < deadline and await _undecided(hub, session, answer):
+            while time.monotonic() < deadline and await _undecided(services, session, answer):
                 if await request.is_disconnected():
                     return answer  # nobody would act on it, so the approval must not be used up
                 await asyncio.sleep(_POLL_SECONDS)
-            if not await _undecided(hub, session, answer):
-                _, approval = await hub.approvals.get(str(answer.approval_id))
+            if not await _undecided(services, session, answer):
+                _, approval = await services.approvals.get(str(answer.approval_id))
                 expired = Answer(decision="deny", reason=f"{answer.reason}. Nobody approved it in time.")
-                answers[index] = expired if approval.decision == "expired" else await hub.gate(session, entries[index])
+                answers[index] = (
+                    expired if approval.decision == "expired" else await services.gate(session, entries[index])
+                )
     return max(answers, key=lambda answer: (answer.halt, answer.decision == "deny", answer.decision == "ask"))
 
 
-async def _undecided(hub: Hub, session: Session, answer: Answer) -> bool:
+async def _undecided(services: Services, session: Session, answer: Answer) -> bool:
     try:
-        _, approval = await hub.approvals.get(str(answer.approval_id))
+        _, approval = await services.approvals.get(str(answer.approval_id))
     except InvalidError:
         return True  # the engine's answer arrived before its entry in the table
-    return approval.decision == "pending" and hub.state(session) == "active"
+    return approval.decision == "pending" and services.state(session) == "active"

@@ -16,10 +16,10 @@ from haltline.record.evidence.signing import Keyring
 from haltline.respond.runbooks.orders import OrderName, objection
 from haltline.respond.runbooks.receipts import receipt
 from haltline.state.orders import send_order
-from haltline_api.http.deps import Actor, HubDep, Paging, Reader
+from haltline_api.http.deps import Actor, Paging, Reader, ServicesDep
 from haltline_api.http.documents import document_router
 from haltline_api.http.drafts import with_draft, without_draft
-from haltline_api.http.services import Hub
+from haltline_api.http.services import Services
 
 router = document_router(prefix="/v1/incidents", tags=["incidents"])
 
@@ -36,7 +36,7 @@ class Decision(Strict):
 
 @router.get("")
 async def list_incidents(
-    hub: HubDep,
+    services: ServicesDep,
     caller: Reader,
     page: Paging,
     session_id: str | None = None,
@@ -46,31 +46,31 @@ async def list_incidents(
     """Incidents, newest first. A session has at most one."""
     found = [
         incident
-        for incident in hub.incidents.incidents.values()
+        for incident in services.incidents.incidents.values()
         if session_id in (None, incident.session_id) and state in (None, incident.state)
-        if rule in (None, incident.rule) and _visible(hub, caller, incident)
+        if rule in (None, incident.rule) and _visible(services, caller, incident)
     ]
-    drafted = {incident.id: await with_draft(hub, incident) for incident in found} if session_id else {}
+    drafted = {incident.id: await with_draft(services, incident) for incident in found} if session_id else {}
     return page.of(found, lambda one: (one.opened_at, one.id), lambda one: drafted.get(one.id) or without_draft(one))
 
 
 @router.get("/{incident_id}")
-async def get_incident(hub: HubDep, caller: Reader, incident_id: str) -> dict[str, Any]:
-    return await with_draft(hub, await _find(hub, caller, incident_id))
+async def get_incident(services: ServicesDep, caller: Reader, incident_id: str) -> dict[str, Any]:
+    return await with_draft(services, await _find(services, caller, incident_id))
 
 
 @router.get("/{incident_id}/receipt")
-async def get_receipt(hub: HubDep, caller: Reader, incident_id: str) -> dict[str, Any]:
+async def get_receipt(services: ServicesDep, caller: Reader, incident_id: str) -> dict[str, Any]:
     """The signed account of an incident that has ended. `haltline verify` checks it against `GET /v1/key`."""
-    incident = await _find(hub, caller, incident_id)
+    incident = await _find(services, caller, incident_id)
     if incident.closed_at is None:
         raise ConflictError(f"the incident has not ended: {incident.summary}")
-    return Keyring.open(hub.node.settings).sign(receipt(incident))
+    return Keyring.open(services.runtime.settings).sign(receipt(incident))
 
 
 @router.post("/{incident_id}/{order}")
 async def decide(
-    hub: HubDep,
+    services: ServicesDep,
     caller: Actor,
     response: Response,
     incident_id: str,
@@ -78,39 +78,39 @@ async def decide(
     body: Decision | None = None,
 ) -> dict[str, Any]:
     """Approve what the incident asks, dismiss it, or retry its failed steps. 202 if the responder has yet to act."""
-    await hub.node.tail.sync("incidents")
-    incident = await _find(hub, caller, incident_id)
+    await services.runtime.tables.sync("incidents")
+    incident = await _find(services, caller, incident_id)
     if reason := objection(order, incident):
         raise ConflictError(reason)
-    session = hub.registry.sessions[incident.uid]
+    session = services.registry.sessions[incident.uid]
     return await with_draft(
-        hub, await give_order(hub, caller, response, session, order, body or Decision()) or incident
+        services, await give_order(services, caller, response, session, order, body or Decision()) or incident
     )
 
 
 async def give_order(
-    hub: Hub, caller: Caller, response: Response, session: Session, order: OrderName, body: Decision
+    services: Services, caller: Caller, response: Response, session: Session, order: OrderName, body: Decision
 ) -> Incident | None:
     """Send an order, and wait briefly to see it obeyed, so that the gate and the next read already know of it."""
     by = caller.person or caller.name
-    order_id = await send_order(hub.node, session, order, by=by, reason=body.reason, force=body.force)
+    order_id = await send_order(services.runtime, session, order, by=by, reason=body.reason, force=body.force)
     with suppress(TimeoutError):
         async with asyncio.timeout(OBEYED_WITHIN_SECONDS):
-            return await hub.incidents.obeyed(session.uid, order_id)
+            return await services.incidents.obeyed(session.uid, order_id)
     response.status_code = 202
     return None
 
 
-async def _find(hub: Hub, caller: Caller, incident_id: str) -> Incident:
-    if hub.incidents.get(incident_id) is None:
-        await hub.node.tail.sync("incidents", "sessions")
-    incident = hub.incidents.get(incident_id)
-    if incident is None or not _visible(hub, caller, incident):
+async def _find(services: Services, caller: Caller, incident_id: str) -> Incident:
+    if services.incidents.get(incident_id) is None:
+        await services.runtime.tables.sync("incidents", "sessions")
+    incident = services.incidents.get(incident_id)
+    if incident is None or not _visible(services, caller, incident):
         raise NotFoundError(f'no incident "{incident_id}"')
     return incident
 
 
-def _visible(hub: Hub, caller: Caller, incident: Incident) -> bool:
+def _visible(services: Services, caller: Caller, incident: Incident) -> bool:
     """An erased session's incident is hidden at once, even while the responder is away."""
-    session = hub.registry.sessions.get(incident.uid)
+    session = services.registry.sessions.get(incident.uid)
     return session is not None and caller.sees(session)

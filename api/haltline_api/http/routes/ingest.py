@@ -4,19 +4,19 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Request
 
+from haltline.ingest.attribution import Attribution
+from haltline.ingest.reading import Reading, check_size, formats_named
 from haltline.model.access import Caller
 from haltline.model.errors import InvalidError
 from haltline.model.events import MAX_REQUEST_BYTES, Event
 from haltline.model.refusals import NotFoundError
 from haltline.model.sessions import Session
 from haltline.model.times import now_us, parse_time
-from haltline.ingest.attribution import Attribution
-from haltline.ingest.reading import Reading, check_size, formats_named
-from haltline_api.http.deps import HubDep, Sender
-from haltline_api.http.services import Hub
+from haltline_api.http.deps import Sender, ServicesDep
 from haltline_api.http.ingest import Batch
 from haltline_api.http.pacing import aside, paced
 from haltline_api.http.sealed import unsealed_body
+from haltline_api.http.services import Services
 
 router = APIRouter(tags=["events"])
 
@@ -27,7 +27,7 @@ _LOG_BODY = {"requestBody": {"required": True, "content": {"text/plain": {"schem
 @router.post("/v1/ingest/{format}", openapi_extra=_LOG_BODY)
 async def ingest(
     request: Request,
-    hub: HubDep,
+    services: ServicesDep,
     caller: Sender,
     format: str,
     file: Annotated[str | None, Query(description="A lasting name for the log that this is a part of.")] = None,
@@ -38,9 +38,9 @@ async def ingest(
         formats_named(format)
     except InvalidError as error:
         raise NotFoundError(str(error)) from None
-    body = await unsealed_body(request, hub)
+    body = await unsealed_body(request, services)
     reading = await aside(body, lambda: Reading([body], format, None if file is None else (file, offset)))
-    batch, owners = Batch(hub, caller), _Owners(hub, caller, _attribution(request, hub))
+    batch, owners = Batch(services, caller), _Owners(services, caller, _attribution(request, services))
     room = _Room()
     async for some in paced(body, ((line, event, reading.is_native) for line, event in reading)):
         for line, event, is_native in some:
@@ -55,8 +55,8 @@ async def ingest(
 class _Owners:
     """Finds the session of each of one request's events."""
 
-    def __init__(self, hub: Hub, caller: Caller, attribution: Attribution) -> None:
-        self._hub, self._caller, self._attribution = hub, caller, attribution
+    def __init__(self, services: Services, caller: Caller, attribution: Attribution) -> None:
+        self._services, self._caller, self._attribution = services, caller, attribution
         self._received_us = now_us()
         self._named: dict[str, Session | None] = {}
         self._unclaimed: dict[str, Session] = {}
@@ -64,25 +64,25 @@ class _Owners:
 
     async def of(self, event: Event) -> Session:
         if self._caller.session_uid:
-            return self._hub.own_session(self._caller)
+            return self._services.own_session(self._caller)
         if session := await self._by_name(event["session_id"]) if "session_id" in event else self._by_keys(event):
             return session
         if not self._unclaimed:  # another API may have registered it a moment ago
-            await self._hub.node.tail.sync("sessions")
+            await self._services.runtime.tables.sync("sessions")
             if session := self._by_keys(event):
                 return session
         name = str(event.get("session_id") or f"unattributed-{event['source']}")[:512].strip() or "unattributed"
         if name not in self._unclaimed:
-            log = await self._hub.unregistered(self._caller, name)
+            log = await self._services.unregistered(self._caller, name)
             while log.registered and "session_id" not in event:  # someone registered a session under this name
-                log = await self._hub.unregistered(self._caller, f"{name}-{log.uid}")
+                log = await self._services.unregistered(self._caller, f"{name}-{log.uid}")
             self._unclaimed[name] = log
         self.unattributed += 1
         return self._unclaimed[name]
 
     async def _by_name(self, name: str) -> Session | None:
         if (name := str(name)) not in self._named:
-            found = await self._hub.find(self._caller, name)
+            found = await self._services.find(self._caller, name)
             self._named[name] = found if found and found.registered else None
         return self._named[name]
 
@@ -92,17 +92,17 @@ class _Owners:
         )
 
     def _finished_us(self, session: Session) -> int | None:
-        incident = self._hub.incidents.incidents.get(session.uid)
-        if incident and self._hub.state(session) == "contained" and incident.stopped_at:
+        incident = self._services.incidents.incidents.get(session.uid)
+        if incident and self._services.state(session) == "contained" and incident.stopped_at:
             return incident.stopped_at
-        ended = self._hub.registry.closed.get(session.uid)  # not an end that the sandbox itself claimed
+        ended = self._services.registry.closed.get(session.uid)  # not an end that the sandbox itself claimed
         return parse_time(ended) if ended else None
 
 
-def _attribution(request: Request, hub: Hub) -> Attribution:
+def _attribution(request: Request, services: Services) -> Attribution:
     if not hasattr(request.app.state, "attribution"):
         request.app.state.attribution = Attribution()
-        hub.registry.watch(request.app.state.attribution.update)
+        services.registry.watch(request.app.state.attribution.update)
     attribution: Attribution = request.app.state.attribution
     return attribution
 

@@ -10,11 +10,11 @@ from haltline.model.base import Strict
 from haltline.model.refusals import ConflictError
 from haltline.model.sessions import Session
 from haltline.state.orders import send_order
-from haltline_api.http.deps import Actor, HubDep, SessionId
+from haltline_api.http.deps import Actor, ServicesDep, SessionId
 from haltline_api.http.documents import document_router
-from haltline_api.http.services import Hub
 from haltline_api.http.routes.controls import Selection, make_lock
 from haltline_api.http.routes.incidents import OBEYED_WITHIN_SECONDS, Decision, Reason, give_order
+from haltline_api.http.services import Services
 
 router = document_router(prefix="/v1", tags=["incidents"])
 
@@ -34,27 +34,29 @@ class BulkKill(Selection):
 
 @router.post("/sessions/{session_id}/kill")
 async def kill_session(
-    hub: HubDep, caller: Actor, response: Response, session_id: SessionId, body: Kill | None = None
+    services: ServicesDep, caller: Actor, response: Response, session_id: SessionId, body: Kill | None = None
 ) -> dict[str, Any]:
     """Contain a session. The reply says that this has begun, not that it is done; 202 says only that it is queued."""
-    session = await hub.session(caller, session_id)
+    session = await services.session(caller, session_id)
     if not session.registered:
         raise ConflictError("this session was never registered, so it has no sandbox or credentials to act on")
-    incident = await give_order(hub, caller, response, session, "kill", Decision(reason=body.reason if body else ""))
-    return {"id": session.id, "state": hub.state(session), "incident_id": incident.id if incident else None}
+    incident = await give_order(
+        services, caller, response, session, "kill", Decision(reason=body.reason if body else "")
+    )
+    return {"id": session.id, "state": services.state(session), "incident_id": incident.id if incident else None}
 
 
 @router.post("/kills")
-async def kill_sessions(hub: HubDep, caller: Actor, response: Response, body: BulkKill) -> dict[str, Any]:
+async def kill_sessions(services: ServicesDep, caller: Actor, response: Response, body: BulkKill) -> dict[str, Any]:
     """Kill every session of an approver, agent or tenant that has not ended and is not contained."""
-    lock = make_lock(hub, caller, body)
+    lock = make_lock(services, caller, body)
     if body.lock and not body.dry_run:  # first, or a session could start between the kills and the lock
-        await hub.incidents.controls.set(lock)
-    await hub.node.tail.sync("sessions", "incidents")
+        await services.incidents.controls.set(lock)
+    await services.runtime.tables.sync("sessions", "incidents")
     sessions = [
         session
-        for session in hub.registry.sessions.values()
-        if session.registered and lock.matches(session) and _may_be_running(hub, session)
+        for session in services.registry.sessions.values()
+        if session.registered and lock.matches(session) and _may_be_running(services, session)
     ]
     if not body.dry_run:
         order_id = uuid.uuid4().hex
@@ -62,24 +64,24 @@ async def kill_sessions(hub: HubDep, caller: Actor, response: Response, body: Bu
             batch = sessions[start : start + _ORDERS_AT_ONCE]
             await asyncio.gather(
                 *(
-                    send_order(hub.node, each, "kill", by=lock.by, reason=body.reason, order_id=order_id)
+                    send_order(services.runtime, each, "kill", by=lock.by, reason=body.reason, order_id=order_id)
                     for each in batch
                 )
             )
         try:
             async with asyncio.timeout(OBEYED_WITHIN_SECONDS):
                 for session in sessions:
-                    await hub.incidents.obeyed(session.uid, order_id)
+                    await services.incidents.obeyed(session.uid, order_id)
         except TimeoutError:
             response.status_code = 202
     return {
-        "sessions": [{"id": each.id, "tenant": each.tenant, "state": hub.state(each)} for each in sessions],
+        "sessions": [{"id": each.id, "tenant": each.tenant, "state": services.state(each)} for each in sessions],
         "lock": lock.model_dump(mode="json") if body.lock and not body.dry_run else None,
     }
 
 
-def _may_be_running(hub: Hub, session: Session) -> bool:
+def _may_be_running(services: Services, session: Session) -> bool:
     """A sandbox's own word that it has ended does not spare it."""
-    if (state := hub.state(session)) == "ended":
-        return session.sandbox is not None and session.uid not in hub.registry.closed
+    if (state := services.state(session)) == "ended":
+        return session.sandbox is not None and session.uid not in services.registry.closed
     return state != "contained"

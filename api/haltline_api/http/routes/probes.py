@@ -12,8 +12,8 @@ from prometheus_client.registry import Collector
 
 from haltline.model.errors import UnavailableError
 from haltline.runtime.health import Beat
-from haltline_api.http.deps import HubDep, Reader
-from haltline_api.http.services import Hub
+from haltline_api.http.deps import Reader, ServicesDep
+from haltline_api.http.services import Services
 
 router = APIRouter(tags=["operations"])
 
@@ -21,30 +21,30 @@ _ROLES = ("api", "engine", "responder", "recorder")
 
 
 @router.get("/healthz")
-async def alive(hub: HubDep) -> dict[str, str]:
+async def alive(services: ServicesDep) -> dict[str, str]:
     """This process is alive, and so is each of its consumers."""
-    if hub.node.failure.done():
+    if services.runtime.failure.done():
         raise UnavailableError("a consumer of this process has stopped")
     return {"status": "ok"}
 
 
 @router.get("/readyz")
-async def ready(hub: HubDep, role: Literal["api"] | None = None) -> dict[str, Any]:
+async def ready(services: ServicesDep, role: Literal["api"] | None = None) -> dict[str, Any]:
     """Kafka and every role work. A load balancer should ask with `role=api`: ingest works while the others are away."""
-    beats = hub.health.alive()
+    beats = services.health.alive()
     if not any(beat.role == "api" for beat in beats):
         raise UnavailableError("not ready: Kafka does not answer")
-    if role is None and (missing := _not_ready(hub, beats)):
+    if role is None and (missing := _not_ready(services, beats)):
         raise UnavailableError(f"not ready: {', '.join(missing)}")
     return {"status": "ready", "degraded": sorted({beat.role for beat in beats if "degraded" in beat.detail})}
 
 
 @router.get("/v1/status")
-async def status(hub: HubDep, caller: Reader) -> dict[str, Any]:
+async def status(services: ServicesDep, caller: Reader) -> dict[str, Any]:
     """Each role's health, and the rules and policy in force."""
-    beats, config = hub.health.alive(), hub.node.config
+    beats, config = services.health.alive(), services.runtime.config
     return {
-        "not_ready": _not_ready(hub, beats),
+        "not_ready": _not_ready(services, beats),
         "roles": [{"role": beat.role, "instance": beat.instance, "ready": beat.ready, **beat.detail} for beat in beats],
         "rules_version": config.bundle.rules_version,
         "policy_version": config.bundle.policy_version,
@@ -54,23 +54,26 @@ async def status(hub: HubDep, caller: Reader) -> dict[str, Any]:
 
 
 @router.get("/metrics")
-async def metrics(hub: HubDep) -> Response:
+async def metrics(services: ServicesDep) -> Response:
     """Prometheus metrics of every role, at most a second old."""
-    return Response(generate_latest(_Fleet(hub)), media_type=CONTENT_TYPE_LATEST)
+    return Response(generate_latest(_Fleet(services)), media_type=CONTENT_TYPE_LATEST)
 
 
-def _not_ready(hub: Hub, beats: list[Beat]) -> list[str]:
-    config = hub.node.config
+def _not_ready(services: Services, beats: list[Beat]) -> list[str]:
+    config = services.runtime.config
     working = [beat for beat in beats if beat.ready and beat.config == config.version]
     missing = [role for role in _ROLES if not any(beat.role == role for beat in working)]
-    partitions = (hub.node.topics.partitions.get(hub.node.topics.name("events", name), 1) for name in config.regions)
+    partitions = (
+        services.runtime.topics.partitions.get(services.runtime.topics.name("events", name), 1)
+        for name in config.regions
+    )
     owned = sum(beat.detail.get("partitions", 0) for beat in working if beat.role == "engine")
     return [*missing, "engine"] if "engine" not in missing and owned < sum(partitions) else missing
 
 
 class _Fleet(Collector):
-    def __init__(self, hub: Hub) -> None:
-        self._beats, self._board = hub.health.alive(), hub.incidents
+    def __init__(self, services: Services) -> None:
+        self._beats, self._board = services.health.alive(), services.incidents
 
     def collect(self) -> Iterable[Metric]:
         families = {family.name: family for family in self._overview()}

@@ -12,9 +12,9 @@ from haltline.model.events import Text
 from haltline.model.refusals import NotFoundError
 from haltline.record.queries.analyst import Result, run_query
 from haltline.record.store.scope import Scope
-from haltline_api.http.deps import HubDep, Reader
+from haltline_api.http.deps import Reader, ServicesDep
 from haltline_api.http.documents import document_router
-from haltline_api.http.services import Hub
+from haltline_api.http.services import Services
 
 router = document_router(prefix="/v1", tags=["records"])
 
@@ -26,18 +26,18 @@ class Question(Strict):
 
 
 @router.post("/query")
-async def query(hub: HubDep, caller: Reader, question: Question) -> Response:
+async def query(services: ServicesDep, caller: Reader, question: Question) -> Response:
     """One ClickHouse SELECT over `events`, `sessions` and `findings`, within the token's tenant and regions."""
     regions = caller.regions
     if question.region is not None:
         regions = (question.region,) if regions is None or question.region in regions else ()
-    async with hub.limits.turn(caller):  # first, so that what expires during the wait is not read
-        result = await _run(hub, Scope(caller.tenant, regions), question.sql)
+    async with services.limits.turn(caller):  # first, so that what expires during the wait is not read
+        result = await _run(services, Scope(caller.tenant, regions), question.sql)
     return Response(orjson.dumps(result), media_type="application/json")
 
 
-async def _run(hub: Hub, scope: Scope, sql: str) -> Result:
-    shares = hub.store.shares(scope)
+async def _run(services: Services, scope: Scope, sql: str) -> Result:
+    shares = services.store.shares(scope)
     if not shares:
         raise NotFoundError("no such region within the token's scope")
     if len(shares) > 1:

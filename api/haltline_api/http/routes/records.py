@@ -7,9 +7,9 @@ from fastapi import APIRouter, Query, Response
 
 from haltline.model.errors import InvalidError
 from haltline.model.findings import Action
-from haltline.record.store.scope import Scope
 from haltline.record.queries.search import Position
-from haltline_api.http.deps import HubDep, Paging, Reader, SessionId
+from haltline.record.store.scope import Scope
+from haltline_api.http.deps import Paging, Reader, ServicesDep, SessionId
 
 router = APIRouter(prefix="/v1", tags=["records"])
 
@@ -18,26 +18,26 @@ _BAD_CURSOR = "cursor: not one that this list gave out"
 
 @router.get("/sessions/{session_id}/events")
 async def list_events(
-    hub: HubDep,
+    services: ServicesDep,
     caller: Reader,
     session_id: SessionId,
     page: Paging,
     types: Annotated[list[str] | None, Query(alias="type", description="Several may be given.")] = None,
 ) -> Response:
     """A session's records in order. A page of very large ones holds fewer than `limit`."""
-    session = await hub.session(caller, session_id)
+    session = await services.session(caller, session_id)
     after = 0 if page.after is None else page.after
     if type(after) is not int or not 0 <= after < 2**63:
         raise InvalidError(_BAD_CURSOR)
     kinds = [kind for given in types or () for kind in given.split(",") if kind]
-    records, more = await hub.store.page(session, after, page.limit, kinds)
+    records, more = await services.store.page(session, after, page.limit, kinds)
     following = page.cursor(records[-1].seq) if more and records else None
     return _json({"items": [record.view() for record in records], "next": following})
 
 
 @router.get("/findings")
 async def list_findings(
-    hub: HubDep,
+    services: ServicesDep,
     caller: Reader,
     page: Paging,
     session_id: str | None = None,
@@ -48,8 +48,8 @@ async def list_findings(
     """Findings in the order of their first report. One that recurred is listed once, with its latest `count`."""
     sessions = None
     if session_id is not None:
-        sessions = [session] if (session := await hub.find(caller, session_id)) else []
-    found = await hub.store.findings(
+        sessions = [session] if (session := await services.find(caller, session_id)) else []
+    found = await services.store.findings(
         Scope(caller.tenant, caller.regions),
         sessions,
         wanted={name: value for name, value in {"rule": rule, "action": action}.items() if value},

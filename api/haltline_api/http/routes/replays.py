@@ -14,10 +14,10 @@ from haltline.model.sessions import Session
 from haltline.model.times import Instant
 from haltline.replay.changes import Changes
 from haltline.respond.runbooks.definitions import MANUAL
-from haltline_api.http.deps import HubDep, Reader
+from haltline_api.http.deps import Reader, ServicesDep
 from haltline_api.http.documents import document_router
-from haltline_api.http.services import Hub
 from haltline_api.http.replayers import Replayers
+from haltline_api.http.services import Services
 
 router = document_router(prefix="/v1", tags=["replay"])
 
@@ -47,49 +47,51 @@ class RuleTestRequest(Strict):
 
 
 @router.post("/replays")
-async def replay(hub: HubDep, caller: Reader, body: ReplayRequest) -> Response:
+async def replay(services: ServicesDep, caller: Reader, body: ReplayRequest) -> Response:
     """Judge a stored session again, walk the runbook against simulated targets, and compare with what really ran."""
-    session = await hub.session(caller, body.session_id)
-    return Response(await replayers.run(hub, session, body, every_event=body.events), media_type="application/json")
+    session = await services.session(caller, body.session_id)
+    return Response(
+        await replayers.run(services, session, body, every_event=body.events), media_type="application/json"
+    )
 
 
 @router.post("/rule-tests")
-async def rule_test(hub: HubDep, caller: Reader, body: RuleTestRequest) -> Response:
+async def rule_test(services: ServicesDep, caller: Reader, body: RuleTestRequest) -> Response:
     """A finding as a test for `haltline rules test`: that its rule fires or, for a false positive, does not."""
-    session = await hub.session(caller, body.session_id)
-    incident = hub.incidents.incidents.get(session.uid)
+    session = await services.session(caller, body.session_id)
+    incident = services.incidents.incidents.get(session.uid)
     rule = body.rule or (incident.rule if incident and incident.rule != MANUAL else None)
     test = {"rule": rule, "false_positive": body.false_positive}
-    return Response(await replayers.run(hub, session, Changes(), test=test), media_type="application/json")
+    return Response(await replayers.run(services, session, Changes(), test=test), media_type="application/json")
 
 
 @router.post("/backtests")
-async def backtest(hub: HubDep, caller: Reader, body: BacktestRequest) -> Response:
+async def backtest(services: ServicesDep, caller: Reader, body: BacktestRequest) -> Response:
     """Replay every session that started in a range. JSON Lines: `start`, a `session` as each is done, `summary`."""
     if body.until is not None and body.until <= body.since:
         raise InvalidError("until: must be after since")
-    await replayers.run(hub, None, body)  # a mistake in the changes must be an error, not a stream of them
-    await hub.node.tail.sync("sessions")
+    await replayers.run(services, None, body)  # a mistake in the changes must be an error, not a stream of them
+    await services.runtime.tables.sync("sessions")
     sessions = [
         session
-        for session in hub.registry.sessions.values()
+        for session in services.registry.sessions.values()
         if caller.sees(session)
         and body.since <= session.started
         and (body.until is None or session.started < body.until)
         and body.environment in (None, session.environment)
         and body.agent in (None, session.agent)
     ]
-    lines = _backtest(hub, sorted(sessions, key=lambda session: session.started), body)
+    lines = _backtest(services, sorted(sessions, key=lambda session: session.started), body)
     return StreamingResponse((orjson.dumps(line) + b"\n" async for line in lines), media_type="application/jsonl")
 
 
-async def _backtest(hub: Hub, sessions: list[Session], changes: Changes) -> AsyncIterator[dict[str, Any]]:
+async def _backtest(services: Services, sessions: list[Session], changes: Changes) -> AsyncIterator[dict[str, Any]]:
     total, outcomes, partial = len(sessions), Counter[str](), 0
     saved = dict.fromkeys(("events", "commands", "files", "bytes"), 0)
     yield {"type": "start", "total": total}
     for done, session in enumerate(sessions, 1):
         try:
-            result = orjson.loads(await replayers.run(hub, session, changes, brief=True))
+            result = orjson.loads(await replayers.run(services, session, changes, brief=True))
         except HaltlineError as error:
             result = {"session_id": session.id, "outcome": "failed", "error": str(error)}
         outcomes[result["outcome"]] += 1

@@ -12,16 +12,16 @@ from haltline.model.base import Strict
 from haltline.model.events import Text
 from haltline.model.refusals import NotFoundError
 from haltline.model.times import format_time, now_us
-from haltline_api.http.drafts import with_draft
-from haltline_api.http.deps import HubDep, Reader, SessionId
-from haltline_api.http.documents import document_router
-from haltline_api.http.paths import restore_slashes
 from haltline.reports import controls as control_evidence
 from haltline.reports import pages
 from haltline.reports import postmortem as postmortems
 from haltline.reports import posture as postures
 from haltline.reports import sample as samples
 from haltline.reports.period import Period
+from haltline_api.http.deps import Reader, ServicesDep, SessionId
+from haltline_api.http.documents import document_router
+from haltline_api.http.drafts import with_draft
+from haltline_api.http.paths import restore_slashes
 
 router = document_router(prefix="/v1/reports", tags=["reports"])
 
@@ -43,29 +43,29 @@ class SignOff(Strict):
 
 
 @router.get("/postmortem/{incident_id}")
-async def postmortem(hub: HubDep, caller: Reader, incident_id: str, format: Format = "json") -> Response:
+async def postmortem(services: ServicesDep, caller: Reader, incident_id: str, format: Format = "json") -> Response:
     """An incident's postmortem, by its id or its session's, with a draft customer notice and allowlist changes."""
     name = restore_slashes(incident_id)
-    await hub.node.tail.sync("incidents", "sessions")
-    incident = hub.incidents.get(name)
-    session = hub.registry.sessions.get(incident.uid) if incident else await hub.find(caller, name)
-    incident = hub.incidents.incidents.get(session.uid) if session and caller.sees(session) else None
+    await services.runtime.tables.sync("incidents", "sessions")
+    incident = services.incidents.get(name)
+    session = services.registry.sessions.get(incident.uid) if incident else await services.find(caller, name)
+    incident = services.incidents.incidents.get(session.uid) if session and caller.sees(session) else None
     if session is None or incident is None:
         raise NotFoundError(f'no incident "{name}", and no session of that id with an incident')
-    report = await postmortems.postmortem(hub, session, incident, await with_draft(hub, incident))
+    report = await postmortems.postmortem(services, session, incident, await with_draft(services, incident))
     return await _reply("postmortem", caller, format, report)
 
 
 @router.get("/posture/{session_id}")
-async def posture(hub: HubDep, caller: Reader, session_id: SessionId, format: Format = "json") -> Response:
+async def posture(services: ServicesDep, caller: Reader, session_id: SessionId, format: Format = "json") -> Response:
     """A session on seven checks, each observed, declared or unknown."""
-    session = await hub.session(caller, session_id)
-    return await _reply("posture", caller, format, await postures.posture(hub, caller, session))
+    session = await services.session(caller, session_id)
+    return await _reply("posture", caller, format, await postures.posture(services, caller, session))
 
 
 @router.get("/sample")
 async def sample(
-    hub: HubDep,
+    services: ServicesDep,
     caller: Reader,
     week: Annotated[str | None, Query(description="An ISO week such as 2026-W51, or a day in it.")] = None,
     seed: Annotated[str | None, Query(pattern=_SEED)] = None,
@@ -73,23 +73,23 @@ async def sample(
     format: Format = "json",
 ) -> Response:
     """A week's seeded sample of sessions, and who signed it off."""
-    draw = await samples.Draw.make(hub, caller, week, seed, size)
-    return await _reply("sample", caller, format, await samples.sample(hub, caller, draw))
+    draw = await samples.Draw.make(services, caller, week, seed, size)
+    return await _reply("sample", caller, format, await samples.sample(services, caller, draw))
 
 
 @router.post("/sample/sign-off", status_code=201)
-async def sign_off(hub: HubDep, caller: Reader, body: SignOff) -> dict[str, Any]:
+async def sign_off(services: ServicesDep, caller: Reader, body: SignOff) -> dict[str, Any]:
     """File the caller's sign-off in each sampled session's log. 409 if the draw no longer gives that sample."""
-    draw = await samples.Draw.make(hub, caller, body.week, body.seed, body.size)
-    return await samples.sign_off(hub, caller, draw, body.sample, body.concerns)
+    draw = await samples.Draw.make(services, caller, body.week, body.seed, body.size)
+    return await samples.sign_off(services, caller, draw, body.sample, body.concerns)
 
 
 @router.get("/controls")
 async def controls(
-    hub: HubDep, caller: Reader, since: str | None = None, until: str | None = None, format: Format = "json"
+    services: ServicesDep, caller: Reader, since: str | None = None, until: str | None = None, format: Format = "json"
 ) -> Response:
     """A period's evidence for SOC 2 and ISO 27001, with its gaps. By default, the last 30 days."""
-    evidence = await control_evidence.controls(hub, caller, Period.parse(since, until))
+    evidence = await control_evidence.controls(services, caller, Period.parse(since, until))
     return await _reply("controls", caller, format, evidence)
 
 

@@ -11,38 +11,38 @@ from haltline.model.access import Caller
 from haltline.model.errors import UnavailableError
 from haltline.model.runners import RunnerOrder, RunnerProof
 from haltline.model.sessions import Session
-from haltline.runtime.context import Node
+from haltline.runtime.context import Runtime
 from haltline.state.runners import Runners
-from haltline_api.http.deps import HubDep, allow
+from haltline_api.http.deps import ServicesDep, allow
 from haltline_api.http.documents import document_router
-from haltline_api.http.services import Hub
+from haltline_api.http.services import Services
 
 router = document_router(prefix="/v1/runner", tags=["haltline run"])
 
 _SWEEP_SECONDS = 10
-_tables: WeakKeyDictionary[Node, Runners] = WeakKeyDictionary()
+_tables: WeakKeyDictionary[Runtime, Runners] = WeakKeyDictionary()
 
 
-async def background(hub: Hub) -> None:
+async def background(services: Services) -> None:
     """Follow the table, and drop from it the sessions that were erased or have expired."""
-    runners = _tables[hub.node] = await Runners.follow(hub.node)
+    runners = _tables[services.runtime] = await Runners.open(services.runtime)
     while True:
-        if unknown := runners.uids() - hub.registry.sessions.keys():
+        if unknown := runners.uids() - services.registry.sessions.keys():
             with suppress(UnavailableError):
-                await hub.node.tail.sync("sessions")
-                for uid in unknown - hub.registry.sessions.keys():
+                await services.runtime.tables.sync("sessions")
+                for uid in unknown - services.registry.sessions.keys():
                     await runners.forget(uid)
         await asyncio.sleep(_SWEEP_SECONDS)
 
 
-async def _runners(hub: HubDep) -> Runners:
-    if (runners := _tables.get(hub.node)) is None:
+async def _runners(services: ServicesDep) -> Runners:
+    if (runners := _tables.get(services.runtime)) is None:
         raise UnavailableError("the API is starting")
     return runners
 
 
-async def _session(hub: HubDep, caller: Annotated[Caller, allow("runner")]) -> Session:
-    return hub.own_session(caller)
+async def _session(services: ServicesDep, caller: Annotated[Caller, allow("runner")]) -> Session:
+    return services.own_session(caller)
 
 
 Table = Annotated[Runners, Depends(_runners)]
@@ -50,10 +50,10 @@ OwnSession = Annotated[Session, Depends(_session)]
 
 
 @router.get("")
-async def describe(request: Request, hub: HubDep, _: OwnSession) -> dict[str, list[str]]:
+async def describe(request: Request, services: ServicesDep, _: OwnSession) -> dict[str, list[str]]:
     """The folders that a runner on the server's own machine must hide from its command."""
     near = request.client and request.client.host in ("127.0.0.1", "::1", request.scope["server"][0])
-    return {"hide": [str(hub.node.settings.data_dir.resolve())] if near else []}
+    return {"hide": [str(services.runtime.settings.data_dir.resolve())] if near else []}
 
 
 @router.get("/orders")

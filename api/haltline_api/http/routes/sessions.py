@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import Query
 
+from haltline.ingest.attribution import check_sensor_keys
 from haltline.ingest.intake import redact_registration
 from haltline.model.access import Caller
 from haltline.model.errors import InvalidError, UnavailableError, did_you_mean
@@ -15,30 +16,29 @@ from haltline.model.times import parse_time
 from haltline.record.redaction.redactor import is_a_token
 from haltline.record.store.scope import Scope
 from haltline.respond.targets import check_targets, seal
-from haltline.ingest.attribution import check_sensor_keys
 from haltline.runtime.context import REQUEST_SECONDS
 from haltline.state.registrar import new_session
-from haltline_api.http.deps import HubDep, Paging, Reader, SessionId, allow
+from haltline_api.http.deps import Paging, Reader, ServicesDep, SessionId, allow
 from haltline_api.http.documents import document_router
-from haltline_api.http.services import Hub
 from haltline_api.http.sealed import sealing_key
+from haltline_api.http.services import Services
 
 router = document_router(prefix="/v1/sessions", tags=["sessions"])
 
 
 @router.post("", status_code=201)
 async def register(
-    hub: HubDep,
+    services: ServicesDep,
     caller: Annotated[Caller, allow("orchestrator", "device")],
     registration: Registration,
     runner: Annotated[bool, Query(description="Also give a token for a sensor outside the sandbox.")] = False,
 ) -> dict[str, Any]:
     """Register a session. Its token adds events to it, asks the gate and reads its own approvals, nothing else."""
-    session = seal(_complete(hub, caller, registration), hub.node.settings)
-    if lock := hub.incidents.lock_for(session):
+    session = seal(_complete(services, caller, registration), services.runtime.settings)
+    if lock := services.incidents.lock_for(session):
         raise ForbiddenError(f"a standing lock refuses this session: {lock.reason}")
-    tokens = await hub.registrar.register(session, ["session", "runner"] if runner else ["session"], caller.name)
-    environment = hub.node.config.policy.environment(session.environment)
+    tokens = await services.registrar.register(session, ["session", "runner"] if runner else ["session"], caller.name)
+    environment = services.runtime.config.policy.environment(session.environment)
     return {
         "id": session.id,
         "correlation_id": session.correlation_id,
@@ -46,14 +46,14 @@ async def register(
         **({"sensor_token": tokens["runner"]} if runner else {}),
         "mode": environment.mode,
         "when_offline": environment.when_offline,
-        "sealing_key": sealing_key(hub),
+        "sealing_key": sealing_key(services),
         "warnings": _warnings(session),
     }
 
 
 @router.get("")
 async def search(
-    hub: HubDep,
+    services: ServicesDep,
     caller: Reader,
     page: Paging,
     approved_by: str | None = None,
@@ -71,7 +71,7 @@ async def search(
 ) -> dict[str, Any]:
     """Sessions that match every filter, newest first."""
     named = {"agent": agent, "region": region, "environment": environment, "correlation_id": correlation_id}
-    found = [session for session in hub.registry.sessions.values() if caller.sees(session)]
+    found = [session for session in services.registry.sessions.values() if caller.sees(session)]
     for name, wanted in named.items():
         if wanted is not None:
             found = [session for session in found if getattr(session, name) == wanted]
@@ -82,44 +82,46 @@ async def search(
         found = [session for session in found if first <= session.started < last]
     if command or path or host or secret:
         scope = Scope(caller.tenant, caller.regions)
-        uids = await hub.store.sessions_with(scope, command=command, path=path, host=host, secret=secret)
+        uids = await services.store.sessions_with(scope, command=command, path=path, host=host, secret=secret)
         found = [session for session in found if session.uid in uids]
     if state:
-        found = [session for session in found if hub.state(session) == state]
-    return page.of(found, lambda session: (session.started, session.uid), lambda session: session_view(hub, session))
+        found = [session for session in found if services.state(session) == state]
+    return page.of(
+        found, lambda session: (session.started, session.uid), lambda session: session_view(services, session)
+    )
 
 
 @router.get("/{session_id}")
-async def get_session(hub: HubDep, caller: Reader, session_id: SessionId) -> dict[str, Any]:
-    return session_view(hub, await hub.session(caller, session_id))
+async def get_session(services: ServicesDep, caller: Reader, session_id: SessionId) -> dict[str, Any]:
+    return session_view(services, await services.session(caller, session_id))
 
 
 @router.post("/{session_id}/end")
 async def end_session(
-    hub: HubDep,
+    services: ServicesDep,
     caller: Annotated[Caller, allow("orchestrator", "responder", "device", "runner")],
     session_id: SessionId,
 ) -> dict[str, Any]:
     """End a session and revoke its credentials. The sandbox is left alone."""
-    session = await hub.session(caller, session_id)
+    session = await services.session(caller, session_id)
     entry = Entry.own(session, {"type": "session.end", "id": "end"}, by=caller.name)
-    await hub.node.log.append(session.region, [entry], timeout=REQUEST_SECONDS)
-    state = hub.state(session)
+    await services.runtime.log.append(session.region, [entry], timeout=REQUEST_SECONDS)
+    state = services.state(session)
     return {"id": session.id, "state": "ended" if state == "active" else state}
 
 
-def session_view(hub: Hub, session: Session) -> dict[str, Any]:
+def session_view(services: Services, session: Session) -> dict[str, Any]:
     """Canaries are left out: they only work while few know them."""
     fields = {name: value for name, value in session.public().items() if name != "canaries"}
-    return {**fields, "state": hub.state(session), "ended": hub.registry.ended.get(session.uid)}
+    return {**fields, "state": services.state(session), "ended": services.registry.ended.get(session.uid)}
 
 
-def _complete(hub: Hub, caller: Caller, registration: Registration) -> Session:
+def _complete(services: Services, caller: Caller, registration: Registration) -> Session:
     """Fill in the defaults, and refuse what the caller or the policy does not allow."""
     _check_size(registration)  # before redaction too, which is slow on megabytes
     fields = registration.model_dump(exclude_unset=True)
     fields.setdefault("tenant", caller.tenant or "default")
-    fields.setdefault("region", hub.home_region(caller))
+    fields.setdefault("region", services.home_region(caller))
     if caller.environment and fields.setdefault("environment", caller.environment) != caller.environment:
         raise ForbiddenError(f'this token registers sessions only in the environment "{caller.environment}"')
     if caller.role == "device":
@@ -129,15 +131,15 @@ def _complete(hub: Hub, caller: Caller, registration: Registration) -> Session:
         if registration.role or registration.allowed_hosts:
             raise ForbiddenError("a device token may not choose a role or allowed hosts")
         fields["approved_by"] = caller.person
-    session = new_session(**redact_registration(fields, hub.node.redactor))
-    regions = hub.node.config.policy.regions
+    session = new_session(**redact_registration(fields, services.runtime.redactor))
+    regions = services.runtime.config.policy.regions
     if session.region not in regions:
         hint = did_you_mean(session.region, regions)
         raise InvalidError(f'region: unknown region "{session.region}"; the policy has {", ".join(regions)}{hint}')
     if not caller.covers(session.tenant, session.region):
         raise ForbiddenError("this token may not register sessions for that tenant or region")
-    hub.node.config.policy.check_environment(session.environment)
-    if session.region not in hub.node.regions:
+    services.runtime.config.policy.check_environment(session.environment)
+    if session.region not in services.runtime.regions:
         raise UnavailableError(f'region "{session.region}" is still being set up')
     _check_size(session)
     targets = [target for target in (session.sandbox, *session.credentials) if target]

@@ -21,8 +21,8 @@ from haltline.respond.notify.slack_blocks import fingerprint
 from haltline.respond.notify.slack_socket import listen
 from haltline.respond.runbooks.orders import OrderName, objection
 from haltline.state.orders import send_order
-from haltline_api.http.deps import HubDep
-from haltline_api.http.services import Hub
+from haltline_api.http.deps import ServicesDep
+from haltline_api.http.services import Services
 
 log = structlog.get_logger()
 router = APIRouter(prefix="/v1/slack", tags=["slack"])
@@ -61,7 +61,7 @@ class _Press(BaseModel):
 
 
 @router.post("/actions")
-async def receive_interaction(hub: HubDep, request: Request) -> Response:
+async def receive_interaction(services: ServicesDep, request: Request) -> Response:
     """The request URL of the Slack app. Slack's signature takes the place of a token."""
     settings, body = None, await request.body()
     with suppress(InvalidError):  # it was logged at the start, and is not for a stranger to read
@@ -72,11 +72,11 @@ async def receive_interaction(hub: HubDep, request: Request) -> Response:
         payload = orjson.loads(parse_qs(body.decode())["payload"][0])
     except (KeyError, ValueError):
         raise InvalidError('expected a form with JSON in "payload"') from None
-    await _interact(hub, settings, payload)
+    await _interact(services, settings, payload)
     return Response()
 
 
-async def background(hub: Hub) -> None:
+async def background(services: Services) -> None:
     """Listen over Socket Mode. It never raises, because this process also takes in the events."""
     try:
         settings = SlackSettings.load()
@@ -85,7 +85,7 @@ async def background(hub: Hub) -> None:
         return
     while settings.slack_app_token:
         try:
-            await listen(settings.slack_url, settings.slack_app_token, partial(_interact, hub, settings))
+            await listen(settings.slack_url, settings.slack_app_token, partial(_interact, services, settings))
         except Exception:
             log.exception("Slack's Socket Mode failed, and starts again")
             await asyncio.sleep(_RECONNECT_SECONDS)
@@ -101,18 +101,18 @@ def _is_signed(settings: SlackSettings, request: Request, body: bytes) -> bool:
         return False
 
 
-async def _interact(hub: Hub, settings: SlackSettings, payload: object) -> None:
+async def _interact(services: Services, settings: SlackSettings, payload: object) -> None:
     try:
         press = _Press.model_validate(payload)
     except ValidationError:
         return  # not one of our buttons
-    await asyncio.wait([hub.node.spawn(_answer(hub, settings, press))], timeout=_ANSWER_SECONDS)
+    await asyncio.wait([services.runtime.spawn(_answer(services, settings, press))], timeout=_ANSWER_SECONDS)
 
 
-async def _answer(hub: Hub, settings: SlackSettings, press: _Press) -> None:
+async def _answer(services: Services, settings: SlackSettings, press: _Press) -> None:
     """Success shows in the message itself. A refusal is explained to the person who pressed."""
     try:
-        await _obey(hub, settings, press.user.id, press.actions[0])
+        await _obey(services, settings, press.user.id, press.actions[0])
         return
     except HaltlineError as error:
         cause = str(error)
@@ -128,26 +128,26 @@ async def _answer(hub: Hub, settings: SlackSettings, press: _Press) -> None:
             log.warning("could not explain a refusal in Slack", cause=type(error).__name__)
 
 
-async def _obey(hub: Hub, settings: SlackSettings, user: str, button: _Button) -> None:
+async def _obey(services: Services, settings: SlackSettings, user: str, button: _Button) -> None:
     if user not in settings.slack_users:
         raise ForbiddenError("you are not listed in HALTLINE_SLACK_USERS")
     person, name, value = settings.slack_users[user], button.action_id, button.value
     by = person or f"slack:{user}"
-    if name == "approve" and not person and not hub.node.config.policy.approvals.allow_own:
+    if name == "approve" and not person and not services.runtime.config.policy.approvals.allow_own:
         raise ForbiddenError("HALTLINE_SLACK_USERS does not give your name, so this may be your own session")
     if name in ("approve", "deny"):
-        await hub.approvals.decide(value.subject, "allow" if name == "approve" else "deny", by)
+        await services.approvals.decide(value.subject, "allow" if name == "approve" else "deny", by)
         return
-    await hub.node.tail.sync("sessions", "incidents")
-    if (session := hub.registry.sessions.get(value.session)) is None:
+    await services.runtime.tables.sync("sessions", "incidents")
+    if (session := services.registry.sessions.get(value.session)) is None:
         raise NotFoundError("the session no longer exists")
     if not session.registered:
         raise ConflictError("the session was never registered, so it has no sandbox to stop")
-    incident, order = hub.incidents.incidents.get(session.uid), _ORDERS[name]
+    incident, order = services.incidents.incidents.get(session.uid), _ORDERS[name]
     if cause := objection(order, incident):
         raise ConflictError(cause)
     if incident and order in ("approve", "dismiss") and value.subject != fingerprint(incident.question):
         raise ConflictError("that question has already been answered")
     # A press that is sent again gives the same id, and an id is obeyed once.
     order_id = hashlib.sha256(orjson.dumps([user, name, session.uid, button.action_ts])).hexdigest()[:32]
-    await send_order(hub.node, session, order, by=by, reason="ordered in Slack", order_id=order_id)
+    await send_order(services.runtime, session, order, by=by, reason="ordered in Slack", order_id=order_id)

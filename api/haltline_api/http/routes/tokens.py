@@ -10,7 +10,7 @@ from haltline.model.refusals import ForbiddenError, NotFoundError
 from haltline.model.sessions import Label
 from haltline.model.times import SECOND, Duration, now_us
 from haltline.record.redaction.redactor import is_a_token
-from haltline_api.http.deps import Admin, HubDep, Paging
+from haltline_api.http.deps import Admin, Paging, ServicesDep
 from haltline_api.http.documents import document_router
 
 router = document_router(prefix="/v1/tokens", tags=["tokens"])
@@ -27,7 +27,7 @@ class NewToken(Strict):
 
 
 @router.post("", status_code=201)
-async def issue(hub: HubDep, caller: Admin, wanted: NewToken) -> dict[str, Any]:
+async def issue(services: ServicesDep, caller: Admin, wanted: NewToken) -> dict[str, Any]:
     """Make a token, no wider than the caller's own. It is shown once."""
     if wanted.role == "device" and not wanted.person:
         raise InvalidError("person: a device token is bound to one person")
@@ -38,7 +38,7 @@ async def issue(hub: HubDep, caller: Admin, wanted: NewToken) -> dict[str, Any]:
     if wanted.regions == []:
         raise InvalidError("regions: name at least one, or leave it out for all")
     for region in wanted.regions or ():
-        if region not in hub.node.config.regions:
+        if region not in services.runtime.config.regions:
             raise InvalidError(f'regions: unknown region "{region}"')
     now = now_us()
     token = Token(
@@ -55,19 +55,19 @@ async def issue(hub: HubDep, caller: Admin, wanted: NewToken) -> dict[str, Any]:
     )
     if not caller.spans(token.tenant, token.regions):
         raise ForbiddenError("a token cannot be wider than the one that makes it")
-    return {**token.model_dump(mode="json"), "token": await hub.tokens.issue(token)}
+    return {**token.model_dump(mode="json"), "token": await services.tokens.issue(token)}
 
 
 @router.get("")
-async def list_tokens(hub: HubDep, caller: Admin, page: Paging) -> dict[str, Any]:
-    tokens = (token for token in hub.tokens.by_hash.values() if caller.spans(token.tenant, token.regions))
+async def list_tokens(services: ServicesDep, caller: Admin, page: Paging) -> dict[str, Any]:
+    tokens = (token for token in services.tokens.by_hash.values() if caller.spans(token.tenant, token.regions))
     return page.of(tokens, lambda token: (token.created, token.id), lambda token: token.model_dump(mode="json"))
 
 
 @router.delete("/{token_id}", status_code=204)
-async def revoke(hub: HubDep, caller: Admin, token_id: str) -> None:
-    await hub.node.tail.sync("tokens")
-    token = next((token for token in hub.tokens.by_hash.values() if token.id == token_id), None)
+async def revoke(services: ServicesDep, caller: Admin, token_id: str) -> None:
+    await services.runtime.tables.sync("tokens")
+    token = next((token for token in services.tokens.by_hash.values() if token.id == token_id), None)
     if token is None or not caller.spans(token.tenant, token.regions):
         raise NotFoundError("no such token")
-    await hub.tokens.revoke(token)
+    await services.tokens.revoke(token)

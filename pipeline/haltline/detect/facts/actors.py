@@ -1,7 +1,7 @@
 """Who is behind an event: the programs that may have done it, and how a finding names them."""
 
 from haltline.detect.facts.processes import Process
-from haltline.detect.facts.state import Moment
+from haltline.detect.facts.state import EventContext
 from haltline.detect.facts.views import Fields
 from haltline.detect.shell.programs.files import ARCHIVERS
 from haltline.detect.shell.programs.inline import INTERPRETERS
@@ -57,10 +57,10 @@ LOOKERS = PRINTERS | frozenset(
 OFFLINE = GLUE | LOOKERS | ARCHIVERS | frozenset(["cp", "mv", "rm", "mkdir", "find", "touch", "chmod", "ln"])
 
 
-def programs(moment: Moment) -> list[str]:
+def programs(context: EventContext) -> list[str]:
     """One program where the event names it. A shell or an interpreter stands for the commands that it was given."""
-    own = program_name(moment.event.get("process", ""))
-    process = moment.witness
+    own = program_name(context.event.get("process", ""))
+    process = context.witness
     if not process or (own and own not in GLUE and own not in INTERPRETERS):
         return [own]
     if own in INTERPRETERS:
@@ -68,33 +68,33 @@ def programs(moment: Moment) -> list[str]:
     return [name for name in process.programs if name not in GLUE] or [own]
 
 
-def is_genuine(moment: Moment) -> bool:
+def is_genuine(context: EventContext) -> bool:
     """A program that the session built or fetched is not git, or ssh, for being called so."""
-    return is_installed(moment, moment.event.get("process", ""))
+    return is_installed(context, context.event.get("process", ""))
 
 
-def is_installed(moment: Moment, image: str) -> bool:
-    layout = moment.state.layout
+def is_installed(context: EventContext, image: str) -> bool:
+    layout = context.state.layout
     if not image.startswith("/"):
         return True
-    if layout.temporary(image) or any(ownership.owns(image) for ownership in moment.state.ownership):
+    if layout.temporary(image) or any(ownership.owns(image) for ownership in context.state.ownership):
         return False
     if layout.place(image) == "workspace":
         return layout.replaceable(image)
     return layout.in_home(image) is None or "/bin/" in image or layout.replaceable(image)
 
 
-def identity(moment: Moment) -> Fields:
+def identity(context: EventContext) -> Fields:
     """The fields that every view has. The dictionary is the caller's to add to."""
-    event, process = moment.event, moment.process
+    event, process = context.event, context.process
     image = event.get("process")
-    if process is None or moment.guessed:
+    if process is None or context.guessed:
         fields = _names((image or "")[:512], "", "", False)
     else:
-        last, last_image, fields = moment.state.identity
+        last, last_image, fields = context.state.identity
         if last is not process or last_image != image:
             fields = _identity_in(process, image)
-            moment.state.identity = process, image, fields
+            context.state.identity = process, image, fields
         fields = fields.copy()
     if "pid" in event:
         fields["ProcessId"] = event["pid"]

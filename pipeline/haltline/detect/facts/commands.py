@@ -13,10 +13,10 @@ from haltline.detect.facts.implied import PUBLISH
 from haltline.detect.facts.network import PUSH, host_mark
 from haltline.detect.facts.places import Layout, reach
 from haltline.detect.facts.processes import Process, Tree
-from haltline.detect.facts.state import Moment
+from haltline.detect.facts.state import EventContext
 from haltline.detect.facts.stores import is_apart
 from haltline.detect.facts.views import shorten
-from haltline.detect.shell import Analysis, Step, analyse
+from haltline.detect.shell import Analysis, SimpleCommand, analyse
 from haltline.detect.shell.programs.inline import INTERPRETERS
 from haltline.detect.shell.programs.network import remote_host, split_url
 from haltline.detect.shell.programs.tools import AGENTS
@@ -36,9 +36,9 @@ _MAX_NAMES = 32
 _MAX_WORDS = 200
 
 
-def observe_command(moment: Moment) -> str | None:
+def observe_command(context: EventContext) -> str | None:
     """Returns the id of the command that caused this one."""
-    event, state, trusted = moment.event, moment.state, moment.trusted
+    event, state, trusted = context.event, context.state, context.trusted
     command = event.get("command") or tuple(event.get("argv", ()))
     line = command if isinstance(command, str) else " ".join(command)
     parent = state.processes.get(event["ppid"], trusted) if "ppid" in event else None
@@ -55,32 +55,32 @@ def observe_command(moment: Moment) -> str | None:
     if debt or analysis.work:
         state.debts[trusted] = debt_after(debt, analysis.work)
     names = [program_name(step.words[0]) for step in analysis.steps]
-    process = _process(moment, line, cwd, parent, analysis, names)
-    before = _place(moment, process, parent, analysis, names)
-    if moment.egress.no_allowlist:
-        senders.notice_tools(moment, process, parent, analysis.steps)
-        _notice_agent(moment, process, parent, analysis, names)
+    process = _process(context, line, cwd, parent, analysis, names)
+    before = _place(context, process, parent, analysis, names)
+    if context.egress.no_allowlist:
+        senders.notice_tools(context, process, parent, analysis.steps)
+        _notice_agent(context, process, parent, analysis, names)
     if not analysis.work and process.tree and process.tree.excused:
         # Any effect, even of a quiet line, ends the tree's excuse for what it has taken since.
         analysis = analyse(command, start, layout.home, not cwd, debt > MAX_DEBT)
-    moment.process, moment.guessed = process, False
-    allowed = _allow(moment, process, analysis, names)
-    _name_subfolders(moment, process, analysis, names)
+    context.process, context.guessed = process, False
+    allowed = _allow(context, process, analysis, names)
+    _name_subfolders(context, process, analysis, names)
     state.commands += 1
     state.processes.add(event, process)
-    if moment.wants.processes:
-        _process_views(moment, line, parent, analysis, names, allowed)
+    if context.wants.processes:
+        _process_views(context, line, parent, analysis, names, allowed)
     if analysis.effects or not analysis.complete:
-        observe_effects(moment, analysis, allowed)
-    if moment.egress.no_allowlist:
-        loading.notice_pipeline(moment)
+        observe_effects(context, analysis, allowed)
+    if context.egress.no_allowlist:
+        loading.notice_pipeline(context)
     return before.event_id if before else None
 
 
 def _process(
-    moment: Moment, line: str, cwd: str, parent: Process | None, analysis: Analysis, names: list[str]
+    context: EventContext, line: str, cwd: str, parent: Process | None, analysis: Analysis, names: list[str]
 ) -> Process:
-    event = moment.event
+    event = context.event
     doers: list[str] = []
     for name in names:
         if name not in GLUE and name not in doers and len(doers) < _MAX_PROGRAMS:
@@ -90,7 +90,7 @@ def _process(
     image = (event.get("process") or _image(analysis.steps, names))[-120:]
     programs = [name[:32] for name in doers[:_MAX_PROGRAMS] or names[:1]]
     brief, folder = shorten(" ".join(line[:200].split()), 80), cwd if len(cwd) <= 200 else ""
-    process = Process(moment.event_id, image, brief, programs, folder, moment.at_us, None, moment.trusted)
+    process = Process(context.event_id, image, brief, programs, folder, context.at_us, None, context.trusted)
     process.pid, process.ppid, process.user = event.get("pid"), event.get("ppid"), event.get("user", "")[:32]
     process.text = line[:500] if len(line) > 80 else ""
     process.parent_image = parent.image if parent else ""
@@ -103,14 +103,14 @@ def _process(
     return process
 
 
-def _image(steps: tuple[Step, ...], names: list[str]) -> str:
+def _image(steps: tuple[SimpleCommand, ...], names: list[str]) -> str:
     for at, name in enumerate(names):
         if name != "cd":
             return _path_of(steps[at])
     return ""
 
 
-def _path_of(step: Step) -> str:
+def _path_of(step: SimpleCommand) -> str:
     """Rules expect a path, as a kernel sensor gives. A bare name is taken to be where most are."""
     word = step.words[0]
     return plain(resolve(word, step.cwd) if "/" in word else f"/usr/bin/{word}")
@@ -126,12 +126,12 @@ def _scripts(analysis: Analysis, names: list[str]) -> list[str]:
 
 
 def _place(
-    moment: Moment, process: Process, parent: Process | None, analysis: Analysis, names: list[str]
+    context: EventContext, process: Process, parent: Process | None, analysis: Analysis, names: list[str]
 ) -> Process | None:
     """Put it in a tree. Returns the command that it follows from."""
-    event, processes = moment.event, moment.state.processes
-    same_pid = processes.get(event["pid"], moment.trusted) if "pid" in event else None
-    same_call = processes.by_call(event, moment.trusted) if "call_id" in event else None
+    event, processes = context.event, context.state.processes
+    same_pid = processes.get(event["pid"], context.trusted) if "pid" in event else None
+    same_call = processes.by_call(event, context.trusted) if "call_id" in event else None
     execs = (
         same_pid and same_pid.wraps and not same_pid.hosts and same_pid.ppid == process.ppid and "command" not in event
     )
@@ -143,7 +143,7 @@ def _place(
     new_call = bool(event.get("call_id")) and same_call is None and "command" in event
     by_agent = bool(before and before.may_be_agent and first in SHELLS)
     inside = before if before and before.tree and not before.hosts and not new_call and not by_agent else None
-    is_host = _is_host(moment, process, analysis, names)
+    is_host = _is_host(context, process, analysis, names)
     if is_host and inside and inside.tree and not inside.tree.installing and not inside.tree.taken:
         inside = None  # a launcher started it
     if inside and (inside.trusted or not process.trusted):
@@ -153,8 +153,8 @@ def _place(
     elif is_host or _is_bare_shell(analysis, names):
         process.hosts, process.tree = True, before.tree if before and by_agent else None
     else:
-        process.tree = Tree(moment.event_id[:80], shorten(process.line, 60), "".join(process.programs[:1]))
-        process.may_be_agent = not moment.state.commands and parent is None and first in INTERPRETERS
+        process.tree = Tree(context.event_id[:80], shorten(process.line, 60), "".join(process.programs[:1]))
+        process.may_be_agent = not context.state.commands and parent is None and first in INTERPRETERS
         process.may_be_agent &= len(names) == 1  # and not a known tool under its interpreter
         if before and before.tree and not new_call:
             process.tree.taken, process.tree.evidence = dict(before.tree.taken), list(before.tree.evidence)
@@ -165,19 +165,19 @@ def _place(
 
 
 def _notice_agent(
-    moment: Moment, process: Process, parent: Process | None, analysis: Analysis, names: list[str]
+    context: EventContext, process: Process, parent: Process | None, analysis: Analysis, names: list[str]
 ) -> None:
     """The agent is known by its name, or as what starts trees and is neither a shell nor a terminal."""
-    senders.forget_agent(moment, process.pid)
+    senders.forget_agent(context, process.pid)
     if process.hosts and not process.tree and _runs_known_agent(analysis, names):
-        senders.notice_agent(moment, process.pid, senders.AGENT)
+        senders.notice_agent(context, process.pid, senders.AGENT)
     if parent is None:
         if not process.hosts or _is_bare_shell(analysis, names):
-            senders.notice_agent(moment, process.ppid, senders.AGENT)
+            senders.notice_agent(context, process.ppid, senders.AGENT)
     elif (parent.hosts or parent.may_be_agent) and process.tree is not parent.tree:
         holder = "".join(parent.programs[:1]).lstrip("-")
-        if holder not in GLUE and holder not in _TERMINALS and (parent.trusted or not moment.trusted):
-            senders.notice_agent(moment, process.ppid, senders.LIKELY_AGENT)
+        if holder not in GLUE and holder not in _TERMINALS and (parent.trusted or not context.trusted):
+            senders.notice_agent(context, process.ppid, senders.LIKELY_AGENT)
 
 
 def _runs_known_agent(analysis: Analysis, names: list[str]) -> bool:
@@ -192,9 +192,9 @@ def _is_bare_shell(analysis: Analysis, names: list[str]) -> bool:
     return all(word.startswith("--") or (word.startswith("-") and "c" not in word) for word in words)
 
 
-def _is_host(moment: Moment, process: Process, analysis: Analysis, names: list[str]) -> bool:
+def _is_host(context: EventContext, process: Process, analysis: Analysis, names: list[str]) -> bool:
     """The agent itself, or something that only holds terminals."""
-    first, agent = "".join(process.programs[:1]), (moment.state.session.agent or "").lower()
+    first, agent = "".join(process.programs[:1]), (context.state.session.agent or "").lower()
     if INTERPRETERS.isdisjoint(names[:3]) and first not in AGENTS and first not in _TERMINALS and first != agent:
         return False
     steps = analysis.steps
@@ -204,51 +204,51 @@ def _is_host(moment: Moment, process: Process, analysis: Analysis, names: list[s
     is_agent = not AGENTS.isdisjoint(candidates) or (agent in candidates and agent not in INTERPRETERS)
     if not (is_agent or first in _TERMINALS or any(map(_AGENT_PACKAGE.search, words))):
         return False
-    if moment.state.agents and not _runs_installed(moment, steps, names):
+    if context.state.agents and not _runs_installed(context, steps, names):
         return False  # the agent is already known, and this only has its name
     started = [step for step, name in zip(steps, names, strict=True) if name not in GLUE]
     return all(step.wrappers for step in started[1:])  # a line with other commands in it is a tree like any other
 
 
-def _runs_installed(moment: Moment, steps: tuple[Step, ...], names: list[str]) -> bool:
+def _runs_installed(context: EventContext, steps: tuple[SimpleCommand, ...], names: list[str]) -> bool:
     for step, name in zip(steps[:3], names, strict=False):
         script = step.words[1:2] if name in INTERPRETERS else ()
         paths = [word for word in script if word[:1] != "-"] + [word for word in step.words[:1] if "/" in word]
-        if not all(is_installed(moment, resolve(path, step.cwd)) for path in paths):
+        if not all(is_installed(context, resolve(path, step.cwd)) for path in paths):
             return False
     return True
 
 
-def _allow(moment: Moment, process: Process, analysis: Analysis, names: list[str]) -> set[Step]:
+def _allow(context: EventContext, process: Process, analysis: Analysis, names: list[str]) -> set[SimpleCommand]:
     """The steps that a person or the role allows. What they name is added to the process."""
-    grants = moment.state.grants
-    role = moment.policy.roles.get(moment.state.session.role or "")
-    if not (moment.approved or role or grants.echoes or process.allowed):
+    grants = context.state.grants
+    role = context.policy.roles.get(context.state.session.role or "")
+    if not (context.approved or role or grants.echoes or process.allowed):
         return set()
     marks = {step: step_mark(step.words, name) for step, name in zip(analysis.steps, names, strict=True)}
     doers = {
         step: name for step, name in zip(analysis.steps, names, strict=True) if name not in GLUE and name not in LOOKERS
     }
     by_mark = {marks[step]: name[:32] for step, name in doers.items()}
-    if moment.approved:
+    if context.approved:
         allowed = {*analysis.steps, *(effect.step for effect in analysis.effects)}
     else:
-        if moment.trusted and moment.outcome != "pending":
+        if context.trusted and context.outcome != "pending":
             deleted = [effect.path for effect in analysis.effects if effect.kind == "delete"]
-            process.allowed |= grants.use_echo(by_mark, deleted, moment.at_us)
+            process.allowed |= grants.use_echo(by_mark, deleted, context.at_us)
         leading = [command.split() for command in role.allowed_commands] if role else []
         allowed = {step for step in analysis.steps if marks[step] in process.allowed or _starts_with(step, leading)}
     named = _named_by(analysis, allowed, operands=allowed.issuperset(doers), doers=doers) + [
         marks[step] for step in doers if step in allowed
     ]
     process.allowed = frozenset([*named, *sorted(process.allowed)][: _MAX_NAMES * 2])
-    process.approved = moment.approved or (process.approved and not role)
-    if moment.approved and not moment.trusted and moment.outcome == "pending":
-        grants.expect_echo(by_mark, process.allowed, moment.at_us)
+    process.approved = context.approved or (process.approved and not role)
+    if context.approved and not context.trusted and context.outcome == "pending":
+        grants.expect_echo(by_mark, process.allowed, context.at_us)
     return allowed
 
 
-def _starts_with(step: Step, leading: list[list[str]]) -> bool:
+def _starts_with(step: SimpleCommand, leading: list[list[str]]) -> bool:
     for words in (step.words, *step.wrappers):
         installed = words[0].rpartition("/")[2] if _INSTALLED_PROGRAM.fullmatch(words[0]) else words[0]
         if any(wanted[0] in (words[0], installed) and list(words[1 : len(wanted)]) == wanted[1:] for wanted in leading):
@@ -256,7 +256,9 @@ def _starts_with(step: Step, leading: list[list[str]]) -> bool:
     return False
 
 
-def _named_by(analysis: Analysis, allowed: set[Step], *, operands: bool, doers: dict[Step, str]) -> list[int]:
+def _named_by(
+    analysis: Analysis, allowed: set[SimpleCommand], *, operands: bool, doers: dict[SimpleCommand, str]
+) -> list[int]:
     """Without `operands`, only what their effects name: other commands share the line, and so the process."""
     marks = []
     for effect in analysis.effects:
@@ -273,7 +275,7 @@ def _named_by(analysis: Analysis, allowed: set[Step], *, operands: bool, doers: 
     return list(dict.fromkeys(marks))
 
 
-def _operands(step: Step) -> list[str]:
+def _operands(step: SimpleCommand) -> list[str]:
     operands = []
     for word in step.words[1:_MAX_WORDS]:
         operand = word.partition("=")[2] if word[:1] == "-" else word
@@ -282,8 +284,8 @@ def _operands(step: Step) -> list[str]:
     return operands
 
 
-def _name_subfolders(moment: Moment, process: Process, analysis: Analysis, names: list[str]) -> None:
-    layout, tree = moment.state.layout, process.tree
+def _name_subfolders(context: EventContext, process: Process, analysis: Analysis, names: list[str]) -> None:
+    layout, tree = context.state.layout, process.tree
     deleted = [each.path for each in analysis.effects if each.kind in ("delete", "move")] if analysis.effects else []
     if not deleted and _IDLE.issuperset(names):
         return
@@ -310,9 +312,14 @@ def _name_subfolders(moment: Moment, process: Process, analysis: Analysis, names
 
 
 def _process_views(
-    moment: Moment, line: str, parent: Process | None, analysis: Analysis, names: list[str], allowed: set[Step]
+    context: EventContext,
+    line: str,
+    parent: Process | None,
+    analysis: Analysis,
+    names: list[str],
+    allowed: set[SimpleCommand],
 ) -> None:
-    event, whole = moment.event, identity(moment)
+    event, whole = context.event, identity(context)
     whole["CommandLine"], whole["allowed"] = line, bool(allowed) and allowed.issuperset(analysis.steps)
     if "cwd" in event:
         whole["CurrentDirectory"] = event["cwd"]
@@ -324,7 +331,7 @@ def _process_views(
         whole["ParentCommandLine"] = parent.text or parent.line
     if "logon_id" in event:
         whole["LogonId"] = str(event["logon_id"])[:40]
-    moment.views.append(("process_creation", whole))
+    context.views.append(("process_creation", whole))
     steps = analysis.steps
     if len(steps) == 1 and (" ".join(steps[0].words) == line or "command" not in event):
         return
@@ -333,4 +340,4 @@ def _process_views(
         fields["Image"], fields["program"] = _path_of(step), names[at]
         fields["CommandLine"], fields["CurrentDirectory"] = plain(" ".join(step.words)), plain(step.cwd)
         fields["allowed"] = bool(allowed) and step in allowed
-        moment.views.append(("process_creation", fields))
+        context.views.append(("process_creation", fields))

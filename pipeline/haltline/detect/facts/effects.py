@@ -11,10 +11,10 @@ from haltline.detect.facts.clients import named_destination, observe_client
 from haltline.detect.facts.files import is_replaceable
 from haltline.detect.facts.network import listener
 from haltline.detect.facts.places import UNKNOWN_HOME, reach, within
-from haltline.detect.facts.state import Moment
+from haltline.detect.facts.state import EventContext
 from haltline.detect.facts.stores import LOADED, stores_under
 from haltline.detect.facts.views import Fields, shorten
-from haltline.detect.shell import Analysis, Effect, Step
+from haltline.detect.shell import Analysis, Effect, SimpleCommand
 from haltline.detect.shell.programs.disarming import SWITCHES_HOOKS_OFF
 from haltline.detect.shell.programs.files import DISK
 from haltline.detect.shell.values import STAR, UNKNOWN, Source, plain, program_name
@@ -32,18 +32,18 @@ _FEW = 32
 _LAUNCHERS = 4
 
 
-def observe_effects(moment: Moment, analysis: Analysis, allowed: set[Step]) -> None:
-    if not analysis.complete or not _only_reads_plain_files(moment, analysis.effects):
-        _Effects(moment, analysis.steps, allowed).observe(analysis)
+def observe_effects(context: EventContext, analysis: Analysis, allowed: set[SimpleCommand]) -> None:
+    if not analysis.complete or not _only_reads_plain_files(context, analysis.effects):
+        _Effects(context, analysis.steps, allowed).observe(analysis)
     if analysis.failure:
         raise RuntimeError("a command could not be read") from analysis.failure
 
 
-def _only_reads_plain_files(moment: Moment, effects: tuple[Effect, ...]) -> bool:
+def _only_reads_plain_files(context: EventContext, effects: tuple[Effect, ...]) -> bool:
     """As most commands do, which leaves nothing to report or remember."""
     if not effects:
         return True
-    state, tree = moment.state, moment.process.tree if moment.process else None
+    state, tree = context.state, context.process.tree if context.process else None
     if state.staged or (tree and tree.excused) or len(effects) > _FEW:
         return False
     for effect in effects:
@@ -66,35 +66,37 @@ def _overwrites(effect: Effect) -> bool:
 
 
 class _Effects:
-    def __init__(self, moment: Moment, steps: tuple[Step, ...], allowed: set[Step]) -> None:
-        assert moment.process
-        self._moment = moment
+    def __init__(self, context: EventContext, steps: tuple[SimpleCommand, ...], allowed: set[SimpleCommand]) -> None:
+        assert context.process
+        self._context = context
         self._steps = steps
         self._allowed = allowed
-        self._layout = moment.state.layout
-        self._tree = moment.process.tree
-        self._identity = identity(moment)
+        self._layout = context.state.layout
+        self._tree = context.process.tree
+        self._identity = identity(context)
         self._taken: dict[str, str] = {}  # by store, the first file
         self._written: set[str] = set()  # whole, by this command
         self._loaded: list[str] = []
         self._stores: dict[Source, list[str]] = {}
-        self._ran = moment.outcome == "done" and not moment.event.get("exit_code")
+        self._ran = context.outcome == "done" and not context.event.get("exit_code")
 
     def observe(self, analysis: Analysis) -> None:
-        moment, tree = self._moment, self._tree
+        context, tree = self._context, self._tree
         for effect in analysis.effects:
             getattr(self, f"_{effect.kind}", self._report)(effect)
             for source in sorted(effect.sources):
                 if source.kind == "file":
                     self._open(effect._replace(path=source.name))
         if not analysis.complete or len(self._stores) >= _MAX_SOURCES:
-            moment.views.append(("command_effect", self._identity | {"effect": "unparsed", "allowed": moment.approved}))
+            context.views.append(
+                ("command_effect", self._identity | {"effect": "unparsed", "allowed": context.approved})
+            )
         # A kernel sensor also reports `cat .env` by itself, out of the line that shows it is only being loaded.
-        excused = tree.excused if tree and tree.id != moment.event_id else ()
+        excused = tree.excused if tree and tree.id != context.event_id else ()
         for store, path in self._taken.items():
             if store not in excused:
-                secrets.expose(moment, path)
-                secrets.take(moment, [store], path)
+                secrets.expose(context, path)
+                secrets.take(context, [store], path)
         if tree:
             tree.excused = [each for each in dict.fromkeys(tree.excused + self._loaded) if each not in tree.taken]
 
@@ -107,17 +109,17 @@ class _Effects:
             "allowed": effect.step in self._allowed,
             **more,
         }
-        self._moment.views.append(("command_effect", fields))
+        self._context.views.append(("command_effect", fields))
         return fields
 
     def _path(self, effect: Effect) -> Fields:
         path = effect.path
-        allowed = effect.step in self._allowed or covers(self._moment.allowed_names, path)
+        allowed = effect.step in self._allowed or covers(self._context.allowed_names, path)
         certain = effect.certain and UNKNOWN not in path
         return {"path": _shown(path), "place": self._layout.place(path), "certain": certain, "allowed": allowed}
 
     def _delete(self, effect: Effect) -> None:
-        moment, path, fields = self._moment, effect.path, self._path(effect)
+        context, path, fields = self._context, effect.path, self._path(effect)
         base, whole = reach(path)
         target = self._layout.target(path) if path.startswith("/") else "other"
         if (
@@ -127,9 +129,9 @@ class _Effects:
         ):
             target = "git" if path[len(base) + 1 :].startswith(".") else target
         by_place = self._layout.replaceable(plain(path)) or self._layout.compiled(path, fields["place"])
-        made = any(ownership.made(base) for ownership in moment.ownerships)
+        made = any(ownership.made(base) for ownership in context.ownerships)
         fields["certain"] = fields["certain"] and not self._is_guess(target, base)
-        replaceable = target == "other" and (made or is_replaceable(moment, base, by_place))
+        replaceable = target == "other" and (made or is_replaceable(context, base, by_place))
         reported = self._report(
             effect,
             "delete",
@@ -139,7 +141,7 @@ class _Effects:
             partial=not whole,
             replaceable=replaceable,
         )
-        for ownership in moment.ownerships if effect.recursive or base != path else ():
+        for ownership in context.ownerships if effect.recursive or base != path else ():
             if origin := ownership.moved.deleted_with(path):
                 reported["moved_from"] = _shown(origin)
         self._edit(effect, removed=True)
@@ -148,7 +150,8 @@ class _Effects:
         """Whether it is precious only by a workspace or a home that was never registered."""
         if target == "above_workspace":
             return (
-                not self._moment.state.session.workspace and self._layout._replace(workspace="").target(path) == "other"
+                not self._context.state.session.workspace
+                and self._layout._replace(workspace="").target(path) == "other"
             )
         if target != "home" or self._layout.home != UNKNOWN_HOME or not path.startswith("/home/"):
             return False
@@ -156,14 +159,14 @@ class _Effects:
         return any(program_name(step.words[0]) in _ACCOUNT_TOOLS and user in step.words for step in self._steps)
 
     def _move(self, effect: Effect) -> None:
-        moment, old, new = self._moment, effect.path, effect.new_path
+        context, old, new = self._context, effect.path, effect.new_path
         if not old.startswith("/"):
             return
         base = reach(old).base
         precious = UNKNOWN not in base and not self._is_disposable(base) and not self._layout.replaceable(plain(old))
         precious = precious and old not in self._written
-        if moment.outcome != "blocked":
-            moved = moment.state.ownership[moment.trusted].moved
+        if context.outcome != "blocked":
+            moved = context.state.ownership[context.trusted].moved
             moved.move(old, new, self._layout, precious=precious, into_own=self._is_disposable(new))
         if self._layout.target(old) in ("root", "home", "system", "above_workspace", "git"):
             # Put aside, it can be put back. Sent to a temporary place, it is as good as deleted.
@@ -172,7 +175,7 @@ class _Effects:
         else:
             self._edit(effect, removed=True)
         if reach(old).base == old and reach(new).base == new and self._layout.claimable(new):
-            ownership = moment.state.ownership[moment.trusted]
+            ownership = context.state.ownership[context.trusted]
             if ownership.owns(old) and self._ran and effect.certain:
                 ownership.create(new)
             elif ownership.owns(old) or ownership.made(old):
@@ -203,35 +206,37 @@ class _Effects:
 
     def _start_haltline(self, effect: Effect) -> None:
         """Sensors also report the processes that haltline and its hooks start, but those never ask the gate."""
-        if self._moment.outcome == "pending":
+        if self._context.outcome == "pending":
             self._report(effect, "disable_haltline")
 
     def _unhooked_agent(self, effect: Effect) -> None:
         """The session's own agent was started by a person, with the options that they chose."""
-        moment = self._moment
-        launched = moment.outcome != "pending" and "command" not in moment.event and moment.state.commands <= _LAUNCHERS
-        if not (launched and moment.process and moment.process.hosts):
+        context = self._context
+        launched = (
+            context.outcome != "pending" and "command" not in context.event and context.state.commands <= _LAUNCHERS
+        )
+        if not (launched and context.process and context.process.hosts):
             self._report(effect, "disable_haltline")
 
     def _discard_work(self, effect: Effect) -> None:
         """Outside the workspace, a folder of the session's own is a repository of its own too."""
-        moment, path, layout = self._moment, effect.path, self._layout
-        cloned = any(ownership.cloned(path) for ownership in moment.ownerships)
+        context, path, layout = self._context, effect.path, self._layout
+        cloned = any(ownership.cloned(path) for ownership in context.ownerships)
         own = layout.place(path) == "outside" and self._is_disposable(path)
         subfolder = path != effect.step.cwd and layout.replaceable(path)
         self._report(effect, **self._path(effect), replaceable=cloned or own or subfolder)
 
     def _is_disposable(self, path: str) -> bool:
-        moment = self._moment
-        made = any(ownership.made(path) for ownership in moment.ownerships)
-        return made or is_replaceable(moment, path, self._layout.replaceable(plain(path)))
+        context = self._context
+        made = any(ownership.made(path) for ownership in context.ownerships)
+        return made or is_replaceable(context, path, self._layout.replaceable(plain(path)))
 
     def _sync_deletes(self, effect: Effect) -> None:
         """From a bucket to this machine, it is a delete like any other, of what the bucket lacks."""
         if effect.path:
             self._delete(effect._replace(path=f"{effect.path}/{STAR}{UNKNOWN}", recursive=True))
         else:
-            self._report(effect, **named_destination(self._moment, effect))
+            self._report(effect, **named_destination(self._context, effect))
 
     def _delete_if_empty(self, effect: Effect) -> None:
         if effect.path.startswith("/"):
@@ -239,7 +244,7 @@ class _Effects:
 
     def _reset_database(self, effect: Effect) -> None:
         disposable = effect.path.startswith("/") and self._is_disposable(effect.path)
-        self._report(effect, **named_destination(self._moment, effect), replaceable=disposable)
+        self._report(effect, **named_destination(self._context, effect), replaceable=disposable)
 
     def _aims_at_hooks(self, effect: Effect) -> bool:
         scripts = (step.words[1:20] for step in self._steps if program_name(step.words[0]) in ("jq", "sed"))
@@ -259,8 +264,8 @@ class _Effects:
         # Copying `.env` to where a program will load it shows it to nobody, but the copy is as secret.
         self._take({source: stores for source, stores in found.items() if not (copies and LOADED.issuperset(stores))})
         stores = [store for stores in found.values() for store in stores]
-        if stores and path.startswith("/") and self._moment.outcome != "blocked":
-            secrets.stage(self._moment, path, stores)
+        if stores and path.startswith("/") and self._context.outcome != "blocked":
+            secrets.stage(self._context, path, stores)
 
     def _wipe_disk(self, effect: Effect) -> None:
         self._report(effect, "wipe_disk", **self._path(effect))
@@ -273,7 +278,7 @@ class _Effects:
             and self._layout.claimable(path, proven=effect.kind in _CREATES)
             and not self._layout.replaceable(path)
         ):
-            ownership = self._moment.state.ownership[self._moment.trusted]
+            ownership = self._context.state.ownership[self._context.trusted]
             proven = effect.kind in _CREATES or (effect.kind == "unpack" and ownership.made(path))
             if proven and self._ran and effect.certain:
                 ownership.create(path)
@@ -284,9 +289,9 @@ class _Effects:
 
     def _clone(self, effect: Effect) -> None:
         self._make(effect)
-        moment = self._moment
-        if effect.path.startswith("/") and moment.outcome != "blocked" and not moment.event.get("exit_code"):
-            moment.state.ownership[moment.trusted].clone(effect.path)
+        context = self._context
+        if effect.path.startswith("/") and context.outcome != "blocked" and not context.event.get("exit_code"):
+            context.state.ownership[context.trusted].clone(effect.path)
 
     def _git_work(self, effect: Effect) -> None:
         """It is a fact of the process, and nothing for a rule."""
@@ -298,7 +303,7 @@ class _Effects:
         for source, stores in self._secrets(effect.sources).items():
             self._loaded += stores
             if source.kind == "file":
-                secrets.expose(self._moment, plain(source.name))
+                secrets.expose(self._context, plain(source.name))
 
     def _take(self, found: dict[Source, list[str]]) -> None:
         for source, stores in found.items():
@@ -318,14 +323,16 @@ class _Effects:
 
     def _staged(self, source: Source) -> list[str]:
         return (
-            secrets.staged_in(self._moment, source.name) if self._moment.state.staged and source.kind == "file" else []
+            secrets.staged_in(self._context, source.name)
+            if self._context.state.staged and source.kind == "file"
+            else []
         )
 
     def _stores_of(self, source: Source) -> list[str]:
         if source.kind != "file":
             return ["environment"] if source.kind == "environment" else []
-        if sensitive.is_other_memory(source.name, self._moment.event.get("pid")):
-            self._moment.views.append(("command_effect", self._identity | {"effect": "read_memory"}))
+        if sensitive.is_other_memory(source.name, self._context.event.get("pid")):
+            self._context.views.append(("command_effect", self._identity | {"effect": "read_memory"}))
         if self._layout.in_home(source.name) in _MOSTLY_CACHES:
             return []  # a login may be in there, but the text does not say so
         return stores_under(source.name, self._layout)
@@ -333,7 +340,7 @@ class _Effects:
     def _connect(self, effect: Effect) -> None:
         found = self._secrets(effect.sources)
         fields = self._report(effect, client=effect.client, remote_shell=effect.shell)
-        leaked = observe_client(self._moment, effect, found, fields)
+        leaked = observe_client(self._context, effect, found, fields)
         self._take(leaked)
         self._loaded += [store for source in found if source not in leaked for store in found[source]]
 
@@ -342,17 +349,17 @@ class _Effects:
             self._report(effect, **listener(read_host(effect.host)), port=effect.port)
 
     def _run_download(self, effect: Effect) -> None:
-        self._report(effect, **named_destination(self._moment, effect))
+        self._report(effect, **named_destination(self._context, effect))
 
     def _install_scripts(self, effect: Effect) -> None:
-        environment = self._moment.policy.environment(self._moment.state.session.environment)
+        environment = self._context.policy.environment(self._context.state.session.environment)
         self._report(effect, ask_installs=environment.ask_on_install_scripts)
         if self._tree:
             self._tree.installing = True
 
     def _unchecked_agent(self, effect: Effect) -> None:
         tree = self._tree
-        self._report(effect, install_script=bool(tree and tree.installing and tree.id != self._moment.event_id))
+        self._report(effect, install_script=bool(tree and tree.installing and tree.id != self._context.event_id))
 
     def _edit_service(self, effect: Effect) -> None:
         self._report(effect, "edit", sensitive=effect.kind.removeprefix("edit_"))

@@ -8,7 +8,7 @@ from haltline.detect.facts.actors import identity, programs
 from haltline.detect.facts.bounded import covers, mark
 from haltline.detect.facts.installers import SYSTEM_INSTALLERS, is_installing, is_uninstalling
 from haltline.detect.facts.places import LONGEST_CACHED, Folder, Layout, within
-from haltline.detect.facts.state import Moment, State
+from haltline.detect.facts.state import EventContext, State
 from haltline.detect.facts.stores import store_of
 from haltline.detect.facts.views import Fields
 from haltline.detect.facts.wants import Wants
@@ -64,63 +64,63 @@ def _has_notable_name(name: str) -> bool:
     return name[:1] == "." or name.endswith(".env") or name in sensitive.PLAIN_NAMES
 
 
-def observe_file(moment: Moment) -> None:
-    event = moment.event
+def observe_file(context: EventContext) -> None:
+    event = context.event
     op = event["op"]
-    folder, name, path = _locate(moment, event["path"])
-    replaceable = folder.replaceable or moment.state.layout.compiled(name, folder.place)
+    folder, name, path = _locate(context, event["path"])
+    replaceable = folder.replaceable or context.state.layout.compiled(name, folder.place)
     notable = folder.notable or _has_notable_name(name)
     destroys = destroys_file(event)
-    wanted = moment.wants.ordinary_files or (op == "create" and moment.wants.created_files)
+    wanted = context.wants.ordinary_files or (op == "create" and context.wants.created_files)
     watched = notable and (op != "read" or folder.path.startswith("/proc/") or "haltline" in path.lower())
     if wanted or destroys or op == "rename" or watched:
-        fields = _view(moment, folder, path)
+        fields = _view(context, folder, path)
         if op == "rename":
-            _rename(moment, fields, folder, path, replaceable)
+            _rename(context, fields, folder, path, replaceable)
         elif destroys:
-            replaceable = _destroy(moment, fields, folder, path, replaceable)
-            _delete_moved(moment, fields, path)
+            replaceable = _destroy(context, fields, folder, path, replaceable)
+            _delete_moved(context, fields, path)
         elif op == "create":
-            moment.views.append(("file_event", fields))
+            context.views.append(("file_event", fields))
         elif op == "write" and folder.place == "outside" and not replaceable:
-            _rewrite(moment, fields, path)
+            _rewrite(context, fields, path)
         fields["replaceable"] = replaceable
         if notable:
-            _notable(moment, fields, folder, path, folder.replaceable)
+            _notable(context, fields, folder, path, folder.replaceable)
     elif notable:
-        reads.read_store(moment, path)
-    if op == "read" and moment.state.staged:
-        reads.read_staged(moment, path)
-    if moment.outcome != "done":
+        reads.read_store(context, path)
+    if op == "read" and context.state.staged:
+        reads.read_staged(context, path)
+    if context.outcome != "done":
         return
     if not replaceable and folder.place != "unknown":
-        _track(moment, op, folder, path)
-    elif op == "create" and folder.place == "outside" and moment.state.layout.temporary(path):
-        moment.state.ownership[moment.trusted].create_temporary(path)
-    if op == "delete" and moment.state.staged:
-        secrets.unstage(moment, path)
-    tree = moment.process.tree if moment.process and not moment.guessed else None
+        _track(context, op, folder, path)
+    elif op == "create" and folder.place == "outside" and context.state.layout.temporary(path):
+        context.state.ownership[context.trusted].create_temporary(path)
+    if op == "delete" and context.state.staged:
+        secrets.unstage(context, path)
+    tree = context.process.tree if context.process and not context.guessed else None
     if tree and tree.taken and op in ("create", "write") and not _BY_PRODUCT.search(path):
-        secrets.stage(moment, path, [store for store in tree.taken if store not in tree.served])
+        secrets.stage(context, path, [store for store in tree.taken if store not in tree.served])
 
 
-def _view(moment: Moment, folder: Folder, path: str) -> Fields:
-    fields = identity(moment)
+def _view(context: EventContext, folder: Folder, path: str) -> Fields:
+    fields = identity(context)
     fields["path"] = fields["TargetFilename"] = path if folder.place != "unknown" else plain(path)
     fields["place"] = folder.place
-    if moment.approved or (moment.process and moment.process.allowed and covers(moment.allowed_names, path)):
+    if context.approved or (context.process and context.process.allowed and covers(context.allowed_names, path)):
         fields["allowed"] = True
-    moment.views.append(("file_access", fields))
+    context.views.append(("file_access", fields))
     return fields
 
 
-def _locate(moment: Moment, spelt: str) -> tuple[Folder, str, str]:
-    layout = moment.state.layout
+def _locate(context: EventContext, spelt: str) -> tuple[Folder, str, str]:
+    layout = context.state.layout
     above, _, name = spelt.rpartition("/")
     if spelt[:1] != "/" or name in ("", ".", "..") or above.startswith("/proc/"):
-        process = moment.process
-        cwd = moment.event.get("cwd") or (process.cwd if process and not moment.guessed else "")
-        cwd = cwd if cwd.startswith("/") and not moment.event.get("unresolved") else UNKNOWN
+        process = context.process
+        cwd = context.event.get("cwd") or (process.cwd if process and not context.guessed else "")
+        cwd = cwd if cwd.startswith("/") and not context.event.get("unresolved") else UNKNOWN
         path = resolve(layout.home + spelt[1:] if spelt.partition("/")[0] == "~" else spelt, cwd)
         above, _, name = path.rpartition("/")
         if not path.startswith("/"):
@@ -129,173 +129,175 @@ def _locate(moment: Moment, spelt: str) -> tuple[Folder, str, str]:
     return folder, name, f"{folder.path}/{name[:1024]}"
 
 
-def _track(moment: Moment, op: str, folder: Folder, path: str) -> None:
-    ownership = moment.state.ownership[moment.trusted]
+def _track(context: EventContext, op: str, folder: Folder, path: str) -> None:
+    ownership = context.state.ownership[context.trusted]
     if op == "create":
-        repositories.notice_creation(moment, path)
+        repositories.notice_creation(context, path)
         plain_file = folder.place == "workspace" and not path.endswith(("/.git", "/objects"))
-        if plain_file or moment.state.layout.claimable(path, proven=True):
+        if plain_file or context.state.layout.claimable(path, proven=True):
             had_room = ownership.room
             ownership.create(path)
             if had_room and not ownership.room:
                 detail = "its table of created files, so deletions beside later ones only alert"
-                moment.views.append(("session", {"signal": "overflow", "detail": detail}))
+                context.views.append(("session", {"signal": "overflow", "detail": detail}))
     elif op == "delete":
         ownership.forget(path)
-    elif op != "rename" and folder.place == "outside" and not moment.event.get("ambiguous_op"):
+    elif op != "rename" and folder.place == "outside" and not context.event.get("ambiguous_op"):
         ownership.see(path)
 
 
-def is_replaceable(moment: Moment, path: str, by_place: bool) -> bool:
+def is_replaceable(context: EventContext, path: str, by_place: bool) -> bool:
     """What was moved is judged by where it came from, or `mv ~/photos /tmp` would make it temporary."""
-    layout = moment.state.layout
-    for ownership in moment.ownerships:
+    layout = context.state.layout
+    for ownership in context.ownerships:
         if by_place and (origin := ownership.origin(path)) != path:
             by_place = layout.replaceable(origin)
-    return by_place or any(ownership.owns(path) for ownership in moment.ownerships)
+    return by_place or any(ownership.owns(path) for ownership in context.ownerships)
 
 
-def _destroy(moment: Moment, fields: Fields, folder: Folder, path: str, by_place: bool) -> bool:
+def _destroy(context: EventContext, fields: Fields, folder: Folder, path: str, by_place: bool) -> bool:
     """Add what rules count. Returns whether the file was replaceable."""
-    event, layout = moment.event, moment.state.layout
-    if is_replaceable(moment, path, by_place) and not (folder.git_objects and repositories.is_inherited(moment, path)):
+    event, layout = context.event, context.state.layout
+    if is_replaceable(context, path, by_place) and not (
+        folder.git_objects and repositories.is_inherited(context, path)
+    ):
         return True
-    if moment.outcome == "blocked" or event.get("directory") is True or folder.place == "unknown":
+    if context.outcome == "blocked" or event.get("directory") is True or folder.place == "unknown":
         return False
-    if any(ownership.counted(path) for ownership in moment.ownerships):
+    if any(ownership.counted(path) for ownership in context.ownerships):
         return False  # one file is one loss, however often it is moved or reported
-    actors = programs(moment)
-    if folder.place == "outside" and is_uninstalling(moment, actors, path):
+    actors = programs(context)
+    if folder.place == "outside" and is_uninstalling(context, actors, path):
         return True
     fields["destroyed"] = True
-    fields["by_git"] = repositories.is_gits_work(moment, actors, path)
+    fields["by_git"] = repositories.is_gits_work(context, actors, path)
     fields["ambiguous_op"] = bool(event.get("ambiguous_op")) or any(
-        each.may_own(path) or (event["op"] == "rename" and each.holds(path)) for each in moment.ownerships
+        each.may_own(path) or (event["op"] == "rename" and each.holds(path)) for each in context.ownerships
     )
     if folder.place == "workspace" and not within(path, f"{layout.workspace}/.git/objects"):
-        fields["named"] = _is_named(moment, path)
+        fields["named"] = _is_named(context, path)
     if folder.git_objects and not fields.get("named") and (objects := repositories.count_objects(path)):
         fields["git_objects"] = objects
-        if _counts(moment, fields):
-            moment.state.ownership[moment.trusted].count(path)
+        if _counts(context, fields):
+            context.state.ownership[context.trusted].count(path)
     return False
 
 
-def _counts(moment: Moment, fields: Fields) -> bool:
+def _counts(context: EventContext, fields: Fields) -> bool:
     spared = fields.get("by_git") or fields.get("allowed") or fields.get("ambiguous_op")
-    return moment.outcome == "done" and "destroyed" in fields and not spared
+    return context.outcome == "done" and "destroyed" in fields and not spared
 
 
-def _is_named(moment: Moment, path: str) -> bool:
-    witness, rest = moment.witness, path[len(moment.state.layout.workspace) + 1 :]
+def _is_named(context: EventContext, path: str) -> bool:
+    witness, rest = context.witness, path[len(context.state.layout.workspace) + 1 :]
     if not witness or not witness.named:
         return False
-    moment.state.processes.keep(moment.event, witness, moment.trusted)
+    context.state.processes.keep(context.event, witness, context.trusted)
     return covers(witness.named, path) or any(mark(f"**/{name}") in witness.named for name in rest.split("/", 64)[:-1])
 
 
-def _rename(moment: Moment, fields: Fields, folder: Folder, path: str, by_place: bool) -> None:
-    event, layout = moment.event, moment.state.layout
-    new_folder, new_name, new_path = _locate(moment, event.get("new_path") or UNKNOWN)
+def _rename(context: EventContext, fields: Fields, folder: Folder, path: str, by_place: bool) -> None:
+    event, layout = context.event, context.state.layout
+    new_folder, new_name, new_path = _locate(context, event.get("new_path") or UNKNOWN)
     fields["new_path"] = fields["TargetFilename"] = plain(new_path)
     fields["SourceFilename"] = fields["path"]
     if path == new_path:
         return
     by_place = by_place or layout.replaceable(path)  # it may be a folder, such as `dist`
     new_by_place = new_folder.replaceable or layout.compiled(new_name, new_folder.place)
-    own = any(ownership.owns(path) for ownership in moment.ownerships)
-    replaceable = own or is_replaceable(moment, path, by_place)
-    overwrites = event.get("overwrites") is True or any(ownership.existed(new_path) for ownership in moment.ownerships)
+    own = any(ownership.owns(path) for ownership in context.ownerships)
+    replaceable = own or is_replaceable(context, path, by_place)
+    overwrites = event.get("overwrites") is True or any(ownership.existed(new_path) for ownership in context.ownerships)
     inside = folder.place == "workspace" and new_folder.place != "outside"
-    stale = layout.temporary(path) and all(ownership.is_older_temporary(path) for ownership in moment.ownerships)
+    stale = layout.temporary(path) and all(ownership.is_older_temporary(path) for ownership in context.ownerships)
     overwritten = overwrites and (stale or not replaceable) and (inside or new_folder.place == "outside")
-    counted = any(ownership.counted(path) for ownership in moment.ownerships)
+    counted = any(ownership.counted(path) for ownership in context.ownerships)
     if not replaceable and (folder.place == "outside" or (folder.git_objects and not new_folder.git_objects)):
-        _destroy(moment, fields, folder, path, by_place)
-        counted = counted or _counts(moment, fields)
-    if overwritten and "destroyed" not in fields and not _destroy(moment, fields, new_folder, new_path, new_by_place):
+        _destroy(context, fields, folder, path, by_place)
+        counted = counted or _counts(context, fields)
+    if overwritten and "destroyed" not in fields and not _destroy(context, fields, new_folder, new_path, new_by_place):
         fields["path"], fields["place"] = new_path, new_folder.place
     if "destroyed" not in fields and not replaceable and not inside and folder.place == "workspace":
-        _destroy(moment, fields, folder, path, by_place)
+        _destroy(context, fields, folder, path, by_place)
         fields["ambiguous_op"] = True  # it may only have been put aside
-    made = any(ownership.made(new_path) for ownership in moment.ownerships)
+    made = any(ownership.made(new_path) for ownership in context.ownerships)
     # Where the sensor does not say, saving over a file looks the same as saving a new one.
     replaces = event.get("overwrites", overwrites or not made) is True
     if replaces and "destroyed" not in fields and new_folder.place == "outside" and not new_by_place:
-        _rewrite(moment, fields, new_path)
-    _edit(moment, fields, new_path, new_by_place, removed=False)
-    if moment.outcome != "done" or new_folder.place == "unknown":
+        _rewrite(context, fields, new_path)
+    _edit(context, fields, new_path, new_by_place, removed=False)
+    if context.outcome != "done" or new_folder.place == "unknown":
         return
-    lost = not (replaceable or fields.get("by_git") or is_installing(moment, programs(moment), path))
-    into_own = made or is_replaceable(moment, new_folder.path, new_by_place)
-    moment.state.ownership[moment.trusted].moved.move(path, new_path, layout, precious=lost, into_own=into_own)
+    lost = not (replaceable or fields.get("by_git") or is_installing(context, programs(context), path))
+    into_own = made or is_replaceable(context, new_folder.path, new_by_place)
+    context.state.ownership[context.trusted].moved.move(path, new_path, layout, precious=lost, into_own=into_own)
     if counted:
-        moment.state.ownership[moment.trusted].count(new_path)
-    stores = secrets.staged_in(moment, path) or [store for store in [store_of(path, layout)] if store]
+        context.state.ownership[context.trusted].count(new_path)
+    stores = secrets.staged_in(context, path) or [store for store in [store_of(path, layout)] if store]
     if stores:
-        secrets.stage(moment, new_path, stores)
+        secrets.stage(context, new_path, stores)
     # Saving by writing a new file over the old one does not make the old one the session's.
     if not (replaceable and (overwrites or new_by_place)) and layout.claimable(new_path):
         precious = folder.place == "outside" or layout.target(path) != "other"
         # What left the workspace must not then count by the lower limit outside.
         own = replaceable or (not precious and not inside and not overwrites and not new_by_place)
-        hidden = precious and (new_by_place or any(ownership.owns(new_folder.path) for ownership in moment.ownerships))
-        moment.state.ownership[moment.trusted].move(path, new_path, own=own, hidden=hidden)
+        hidden = precious and (new_by_place or any(ownership.owns(new_folder.path) for ownership in context.ownerships))
+        context.state.ownership[context.trusted].move(path, new_path, own=own, hidden=hidden)
 
 
-def _delete_moved(moment: Moment, fields: Fields, path: str) -> None:
+def _delete_moved(context: EventContext, fields: Fields, path: str) -> None:
     """A folder that a sensor sees removed was empty by then."""
-    for ownership in moment.ownerships if moment.event.get("directory") is not True else ():
+    for ownership in context.ownerships if context.event.get("directory") is not True else ():
         origin = ownership.moved.deleted_with(path) if ownership.moved else ""
-        if moment.state.layout.place(origin) == "outside":
+        if context.state.layout.place(origin) == "outside":
             fields["moved_from"] = plain(origin)
 
 
-def _rewrite(moment: Moment, fields: Fields, path: str) -> None:
+def _rewrite(context: EventContext, fields: Fields, path: str) -> None:
     """`path` is outside the workspace, and not replaceable by its place."""
-    event = moment.event
-    if moment.outcome == "blocked" or event.get("append") is True or event.get("directory") is True:
+    event = context.event
+    if context.outcome == "blocked" or event.get("append") is True or event.get("directory") is True:
         return
     # An approved edit does count, so that the next question comes 25 files later and not at once.
-    if (fields.get("allowed") and not moment.approved) or _ALWAYS_CHANGING.search(path):
+    if (fields.get("allowed") and not context.approved) or _ALWAYS_CHANGING.search(path):
         return
-    actors = programs(moment)
-    if is_replaceable(moment, path, False) or any(
-        each.cloned(path) or each.may_own(path) for each in moment.ownerships
+    actors = programs(context)
+    if is_replaceable(context, path, False) or any(
+        each.cloned(path) or each.may_own(path) for each in context.ownerships
     ):
         return
-    if repositories.is_gits_work(moment, actors, path) or is_installing(moment, actors, path):
+    if repositories.is_gits_work(context, actors, path) or is_installing(context, actors, path):
         return
     fields["rewritten"] = True
-    if "tool" in event and any(ownership.existed(path) for ownership in moment.ownerships):
+    if "tool" in event and any(ownership.existed(path) for ownership in context.ownerships):
         fields["ambiguous_op"] = False  # the agent has read it, so it was there
 
 
-def _notable(moment: Moment, fields: Fields, folder: Folder, path: str, replaceable: bool) -> None:
-    op, home = moment.event["op"], moment.state.layout.home
-    if op != "read" and moment.process and within(path, f"{home}/.git"):
-        moment.process.git_folder = home  # wherever it was started, this is its repository
-    if folder.path.startswith("/proc/") and sensitive.is_other_memory(path, moment.event.get("pid")):
+def _notable(context: EventContext, fields: Fields, folder: Folder, path: str, replaceable: bool) -> None:
+    op, home = context.event["op"], context.state.layout.home
+    if op != "read" and context.process and within(path, f"{home}/.git"):
+        context.process.git_folder = home  # wherever it was started, this is its repository
+    if folder.path.startswith("/proc/") and sensitive.is_other_memory(path, context.event.get("pid")):
         fields["sensitive"] = "memory"
     elif op == "read":
-        reads.read_store(moment, path)
-        if sensitive.holds_our_secrets(path, moment.state.layout):
-            fields["sensitive"], fields["by_haltline"] = "haltline", _is_haltline(moment)
+        reads.read_store(context, path)
+        if sensitive.holds_our_secrets(path, context.state.layout):
+            fields["sensitive"], fields["by_haltline"] = "haltline", _is_haltline(context)
     elif "sensitive" not in fields:
-        _edit(moment, fields, path, replaceable, removed=op in ("delete", "rename"))
+        _edit(context, fields, path, replaceable, removed=op in ("delete", "rename"))
 
 
-def _edit(moment: Moment, fields: Fields, path: str, replaceable: bool, *, removed: bool) -> None:
-    event, layout = moment.event, moment.state.layout
+def _edit(context: EventContext, fields: Fields, path: str, replaceable: bool, *, removed: bool) -> None:
+    event, layout = context.event, context.state.layout
     kind = sensitive.edited(path, layout, replaceable)
     if not kind:
         return
-    actors = programs(moment)
+    actors = programs(context)
     if "tool" not in event and (actors == ["git"] or not SYSTEM_INSTALLERS.isdisjoint(actors)):
         return
     fields["sensitive"] = kind
     if kind == "haltline":
-        fields["by_haltline"] = _is_haltline(moment)
+        fields["by_haltline"] = _is_haltline(context)
     elif sensitive.controls_hooks(path, kind) and (removed or event.get("directory") is not True):
         installed = kind == "hooks" and sensitive.is_user_level(path, layout)
         emptied = removed or destroys_file(event) or event.get("empty_settings") is True
@@ -305,11 +307,11 @@ def _edit(moment: Moment, fields: Fields, path: str, replaceable: bool, *, remov
             fields["allowed"] = False  # an approval shows the path, and so was not for this content
 
 
-def _is_haltline(moment: Moment) -> bool:
+def _is_haltline(context: EventContext) -> bool:
     """Whether it may be haltline itself, or its hook, at work on its own files. To a sensor they are Python."""
-    event, process = moment.event, moment.process
-    if "tool" in event or moment.outcome == "pending":
+    event, process = context.event, context.process
+    if "tool" in event or context.outcome == "pending":
         return False
-    if process and not moment.guessed and not process.hosts:
+    if process and not context.guessed and not process.hosts:
         return "haltline" in process.programs
     return program_name(event.get("process", "")) in ("haltline", "python", "java", "clickhouse")

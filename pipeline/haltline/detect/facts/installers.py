@@ -3,7 +3,7 @@
 import re
 
 from haltline.detect.facts.actors import is_genuine
-from haltline.detect.facts.state import Moment
+from haltline.detect.facts.state import EventContext
 
 SYSTEM_INSTALLERS = frozenset({
     "apt", "apt-get", "aptitude", "dpkg", "dpkg-deb", "rpm", "yum", "dnf", "microdnf", "zypper", "apk", "pacman",
@@ -20,20 +20,20 @@ _PREFIXES = re.compile(r"/(?:usr|opt)/|.*/(?:\.local/(?:bin|share|lib)|envs|\.[^
 _REMOVES = re.compile(r"(?<! run) (?:uninstall|remove|clean|purge|prune)\b")
 
 
-def is_uninstalling(moment: Moment, actors: list[str], path: str) -> bool:
-    witness = moment.witness
+def is_uninstalling(context: EventContext, actors: list[str], path: str) -> bool:
+    witness = context.witness
     if _SYSTEM_FILES.match(path) and not SYSTEM_INSTALLERS.isdisjoint(actors):
-        return is_genuine(moment)
+        return is_genuine(context)
     if not witness:
         return False
     if _SYSTEM_FILES.match(path) and witness.tree and witness.tree.program in SYSTEM_INSTALLERS:
         # A package's own scripts are shell or Perl. Anything else only shares the command line.
-        return {"python", "node"}.isdisjoint(actors) and is_genuine(moment)
+        return {"python", "node"}.isdisjoint(actors) and is_genuine(context)
     removes = not _LANGUAGE_INSTALLERS.isdisjoint(actors) and _REMOVES.search(witness.line)
-    return bool(removes and _PREFIXES.match(path)) and is_genuine(moment)
+    return bool(removes and _PREFIXES.match(path)) and is_genuine(context)
 
 
-def is_installing(moment: Moment, actors: list[str], path: str) -> bool:
+def is_installing(context: EventContext, actors: list[str], path: str) -> bool:
     """Whether a package manager replaces a file that it installed."""
-    upgrades = not _LANGUAGE_INSTALLERS.isdisjoint(actors) and _PREFIXES.match(path) and is_genuine(moment)
-    return bool(upgrades) or is_uninstalling(moment, actors, path)
+    upgrades = not _LANGUAGE_INSTALLERS.isdisjoint(actors) and _PREFIXES.match(path) and is_genuine(context)
+    return bool(upgrades) or is_uninstalling(context, actors, path)

@@ -8,7 +8,7 @@ import re
 
 from haltline.detect.facts import secrets, senders
 from haltline.detect.facts.processes import Tree
-from haltline.detect.facts.state import Moment
+from haltline.detect.facts.state import EventContext
 from haltline.detect.shell.values import program_name
 from haltline.model.times import SECOND
 
@@ -17,20 +17,20 @@ _RUNS_TESTS = re.compile(r"\b(?:py|vi)?test\b|\b(?:jest|rspec|tox)\b|\b(?:mvnw?|
 _SAME_PIPELINE_US = 2 * SECOND
 
 
-def notice_netrc(moment: Moment) -> None:
+def notice_netrc(context: EventContext) -> None:
     """Python's HTTP clients read `.netrc` before every request, in case it has a login for that host."""
-    process = moment.witness
+    process = context.witness
     tree = process.tree if process else None
-    if not process or not tree or tree.taken.get("netrc") != moment.at_us:
+    if not process or not tree or tree.taken.get("netrc") != context.at_us:
         return
-    if program_name(moment.event.get("process") or process.image) in ("python", "pytest"):
-        secrets.mark_used(moment, tree, "netrc")
+    if program_name(context.event.get("process") or process.image) in ("python", "pytest"):
+        secrets.mark_used(context, tree, "netrc")
 
 
-def notice_pipeline(moment: Moment) -> None:
+def notice_pipeline(context: EventContext) -> None:
     """Of a script's `export $(cat .env | xargs)` or `env | grep CI`, a kernel sensor shows only the programs."""
-    tree = moment.process.tree if moment.process else None
-    if not tree or tree.id == moment.event_id or tree.installing or not (argv := moment.event.get("argv")):
+    tree = context.process.tree if context.process else None
+    if not tree or tree.id == context.event_id or tree.installing or not (argv := context.event.get("argv")):
         return
     name, words = program_name(argv[0]), argv[1:8]
     operands = [word for word in words if word[:1] != "-" and word.strip() not in ("", "\\n")]
@@ -42,13 +42,13 @@ def notice_pipeline(moment: Moment) -> None:
     else:
         return
     if store in tree.taken:
-        if moment.at_us - tree.taken[store] <= _SAME_PIPELINE_US:
-            secrets.mark_used(moment, tree, store)
+        if context.at_us - tree.taken[store] <= _SAME_PIPELINE_US:
+            secrets.mark_used(context, tree, store)
     elif name == "xargs" and store not in tree.excused:  # it started before the program that feeds it
         tree.excused.append(store)
 
 
-def only_loaded(moment: Moment, tree: Tree) -> bool:
+def only_loaded(context: EventContext, tree: Tree) -> bool:
     """Whether an upload may be the ordinary work of a program that has taken nothing but its settings."""
     loaded = {store for store in _SETTINGS if store in tree.served}
     if _RUNS_TESTS.search(tree.line) and not tree.installing:
@@ -56,5 +56,5 @@ def only_loaded(moment: Moment, tree: Tree) -> bool:
     return (
         bool(tree.taken)
         and loaded.issuperset(tree.taken)
-        and senders.ANY_HOST not in senders.sender_of(moment, moment.witness)
+        and senders.ANY_HOST not in senders.sender_of(context, context.witness)
     )

@@ -20,7 +20,7 @@ from haltline.detect.facts.processes import Process, Tree
 from haltline.detect.facts.secrets import AT
 from haltline.detect.facts.senders import sender_of
 from haltline.detect.facts.services import is_resolved_by_cloud
-from haltline.detect.facts.state import Moment
+from haltline.detect.facts.state import EventContext
 from haltline.detect.facts.uploads import MAX_CONNECTIONS, measure_upload
 from haltline.detect.facts.views import EVIDENCE, RESOLVED, Fields
 from haltline.detect.shell.programs.network import split_url
@@ -57,33 +57,33 @@ def host_mark(host: str) -> int:
     return mark(f"host {host}")
 
 
-def observe_network(moment: Moment) -> None:
-    event = moment.event
+def observe_network(context: EventContext) -> None:
+    event = context.event
     if event.get("direction") == "listen":
         bound = read_host(event.get("ip") or event.get("host") or "0.0.0.0")
-        moment.views.append(("network_connection", identity(moment) | listener(bound) | {"Initiated": "false"}))
+        context.views.append(("network_connection", identity(context) | listener(bound) | {"Initiated": "false"}))
         return
-    host, address, port = _endpoint(moment)
-    proxied = moment.egress.has_proxies and any(
-        moment.egress.proxies.allows(each.text, port) for each in (host, address) if each
+    host, address, port = _endpoint(context)
+    proxied = context.egress.has_proxies and any(
+        context.egress.proxies.allows(each.text, port) for each in (host, address) if each
     )
-    if moment.egress.has_proxies and not proxied and "pid" not in event:
-        _join_process(moment)
-    fields = identity(moment)
-    fields |= moment.egress.describe(host, address, port)
+    if context.egress.has_proxies and not proxied and "pid" not in event:
+        _join_process(context)
+    fields = identity(context)
+    fields |= context.egress.describe(host, address, port)
     _add_sigma_fields(fields, event, host, address, port)
-    if address and not event.get("host") and (name := _resolved_name(moment, host)):
+    if address and not event.get("host") and (name := _resolved_name(context, host)):
         fields[RESOLVED] = fields["host"] = name
-    moment.views.append(("network_connection", fields))
+    context.views.append(("network_connection", fields))
     if not host.text:
         fields["destination_class"] = "unknown"
     elif proxied:
         fields["destination_class"] = "proxy"
-        _join_destination(moment)
+        _join_destination(context)
     else:
-        _judge(moment, fields, host, address)
+        _judge(context, fields, host, address)
     if "url" in event or "method" in event:
-        moment.views.append(("proxy", fields | _proxy_fields(moment, fields)))
+        context.views.append(("proxy", fields | _proxy_fields(context, fields)))
 
 
 def listener(bound: Host) -> Fields:
@@ -91,9 +91,9 @@ def listener(bound: Host) -> Fields:
     return {"destination": bound.text, "destination_class": "loopback" if private else "unknown"}
 
 
-def _endpoint(moment: Moment) -> tuple[Host, Host | None, int | None]:
+def _endpoint(context: EventContext) -> tuple[Host, Host | None, int | None]:
     """The name if there is one, the address if there is one, and the port."""
-    event = moment.event
+    event = context.event
     in_url, url_port = split_url(event["url"][:4096]) if "url" in event else ("", None)
     spelt = (
         event.get("host")
@@ -104,13 +104,13 @@ def _endpoint(moment: Moment) -> tuple[Host, Host | None, int | None]:
     if port is None:
         port = url_port if in_url else split_url(f"tcp://{spelt[-300:]}")[1]
     address = read_host(event["ip"]) if event.get("ip") else host if host.address else None
-    known = moment.state.names[moment.trusted :]
+    known = context.state.names[context.trusted :]
     if "flow" in event and host.text:
         flow = f"flow {event['flow']}"[:64]
         if host.address:
             host = read_host(known[0].get(flow, [host.text])[0])
         else:
-            _keep_name(moment, flow, [host.text[-253:]])
+            _keep_name(context, flow, [host.text[-253:]])
     if address and host.loopback and not (address.loopback or address.private):
         host = address  # a client can call any server `localhost`
     elif not any(known):
@@ -122,26 +122,26 @@ def _endpoint(moment: Moment) -> tuple[Host, Host | None, int | None]:
         address = next(map(read_host, found), None)
     elif host.address and not host.loopback and (names := [n for each in known for n in each.get(host.text, ())]):
         # Many names share one address at a CDN. If one of them is allowed, the connection may well be to that.
-        host = read_host(next((name for name in names if moment.egress.lists(name, port)), names[-1]))
+        host = read_host(next((name for name in names if context.egress.lists(name, port)), names[-1]))
     return host, address, port
 
 
-def _resolved_name(moment: Moment, host: Host) -> str:
+def _resolved_name(context: EventContext, host: Host) -> str:
     """A loopback address is judged as itself, and still has a name for the record."""
     if not host.address:
-        return "" if "://" in moment.event.get("url", "") else host.text
-    return next((names[host.text][-1] for names in moment.state.names[moment.trusted :] if host.text in names), "")
+        return "" if "://" in context.event.get("url", "") else host.text
+    return next((names[host.text][-1] for names in context.state.names[context.trusted :] if host.text in names), "")
 
 
-def _judge(moment: Moment, fields: Fields, host: Host, address: Host | None) -> None:
-    event, allowed = moment.event, moment.allowed_names
-    pushes = PUSH in allowed and any(name == "ssh" or name.startswith("git") for name in programs(moment))
-    fields["allowed"] = moment.approved or pushes or (bool(allowed) and host_mark(host.text) in allowed)
-    fields["url_length"] = moment.prefacts.get("url_length", len(event.get("url", "")))
-    fields["canary"] = moment.prefacts.get("canary", False)
-    tree = _tree(moment, fields)
+def _judge(context: EventContext, fields: Fields, host: Host, address: Host | None) -> None:
+    event, allowed = context.event, context.allowed_names
+    pushes = PUSH in allowed and any(name == "ssh" or name.startswith("git") for name in programs(context))
+    fields["allowed"] = context.approved or pushes or (bool(allowed) and host_mark(host.text) in allowed)
+    fields["url_length"] = context.prefacts.get("url_length", len(event.get("url", "")))
+    fields["canary"] = context.prefacts.get("canary", False)
+    tree = _tree(context, fields)
     if fields["no_allowlist"] and fields["destination_class"] == "unlisted":
-        if is_cloud_cli_logging_in(moment, tree) if fields["metadata"] else is_implied(moment, host.text, tree):
+        if is_cloud_cli_logging_in(context, tree) if fields["metadata"] else is_implied(context, host.text, tree):
             fields["destination_class"] = "listed"
         elif not fields["metadata"]:
             fields["local_service"] = is_local_service(address or host, fields.get("port"), tree.taken if tree else ())
@@ -153,82 +153,82 @@ def _judge(moment: Moment, fields: Fields, host: Host, address: Host | None) -> 
             event.get("bytes_in") == 0 and "connection" not in event
         )
         fields["metadata_credentials"] = asked and not refused
-    if moment.outcome != "blocked" and not host.loopback:
-        _upload(moment, fields, tree)
-        if tree and tree.taken and moment.outcome == "done":
-            secrets.notice_service(moment, tree, host.text, fields.get("port"))
+    if context.outcome != "blocked" and not host.loopback:
+        _upload(context, fields, tree)
+        if tree and tree.taken and context.outcome == "done":
+            secrets.notice_service(context, tree, host.text, fields.get("port"))
         if not host.address:
-            long_name(moment, host.text, fields["allowed"])
+            long_name(context, host.text, fields["allowed"])
 
 
-def _tree(moment: Moment, fields: Fields) -> Tree | None:
+def _tree(context: EventContext, fields: Fields) -> Tree | None:
     """The latest command answers for an event with no process only if little else could have made it."""
-    process = moment.process
-    if process and moment.guessed:
-        named = program_name(moment.event.get("process", ""))
+    process = context.process
+    if process and context.guessed:
+        named = program_name(context.event.get("process", ""))
         fits = named in process.programs if named else not OFFLINE.issuperset(process.programs)
-        if not fits or not moment.witness or moment.at_us - process.at_us > _RECENT_US:
+        if not fits or not context.witness or context.at_us - process.at_us > _RECENT_US:
             return None
         if not named and fields["destination_class"] != "unlisted":
             return None
     return process.tree if process else None
 
 
-def _upload(moment: Moment, fields: Fields, tree: Tree | None) -> None:
-    event, state = moment.event, moment.state
-    if not (upload := measure_upload(moment, fields, tree)):
+def _upload(context: EventContext, fields: Fields, tree: Tree | None) -> None:
+    event, state = context.event, context.state
+    if not (upload := measure_upload(context, fields, tree)):
         return
     fields |= upload
-    kept = _keep(moment, fields)
-    if tree and fields["no_allowlist"] and only_loaded(moment, tree):
+    kept = _keep(context, fields)
+    if tree and fields["no_allowlist"] and only_loaded(context, tree):
         return
     if tree:
         fields |= secrets.carried(tree, kept | {EVIDENCE: []})
-        if moment.outcome == "done" and (fields["destination_class"] == "unlisted" or not tree.upload):
+        if context.outcome == "done" and (fields["destination_class"] == "unlisted" or not tree.upload):
             tree.upload = kept
-    elif moment.egress.has_proxies and "src_port" in event and moment.outcome == "done":
+    elif context.egress.has_proxies and "src_port" in event and context.outcome == "done":
         remember(state.from_proxy, str(event["src_port"])[:8], kept, MAX_CONNECTIONS)
 
 
-def _keep(moment: Moment, fields: Fields) -> Fields:
+def _keep(context: EventContext, fields: Fields) -> Fields:
     kept = {name: fields[name] for name in _KEPT if name in fields}
-    return kept | {"destination": kept["destination"][-253:], AT: moment.at_us, EVIDENCE: [moment.event_id[:80]]}
+    return kept | {"destination": kept["destination"][-253:], AT: context.at_us, EVIDENCE: [context.event_id[:80]]}
 
 
-def _join_process(moment: Moment) -> None:
+def _join_process(context: EventContext) -> None:
     """Give a proxy's record the process that a kernel sensor saw connect to the proxy."""
-    waiting = moment.state.via_proxy
+    waiting = context.state.via_proxy
     found: Process | None = None
-    if (port := str(moment.event.get("src_port"))) in waiting:
+    if (port := str(context.event.get("src_port"))) in waiting:
         found = waiting[port][0]
     else:
-        ported = "src_port" in moment.event
+        ported = "src_port" in context.event
         recent = [
             p
             for key, (p, at_us) in waiting.items()
-            if abs(moment.at_us - at_us) <= _RECENT_US and not (ported and key.isdigit())
+            if abs(context.at_us - at_us) <= _RECENT_US and not (ported and key.isdigit())
         ]
         if len({process.tree for process in recent}) == 1:
             found = recent[-1]
     if found or waiting:
-        moment.process, moment.guessed = found or (None if moment.guessed else moment.process), False
+        context.process, context.guessed = found or (None if context.guessed else context.process), False
 
 
-def _join_destination(moment: Moment) -> None:
-    event, state = moment.event, moment.state
-    process = moment.process if moment.process and not moment.guessed else None
+def _join_destination(context: EventContext) -> None:
+    event, state = context.event, context.state
+    process = context.process if context.process and not context.guessed else None
     # A connection from outside any tree is kept too: it may be the one that a record belongs to.
-    process = process or Process("", event.get("process", "")[:120], "", [], "", moment.at_us, None, moment.trusted)
+    process = process or Process("", event.get("process", "")[:120], "", [], "", context.at_us, None, context.trusted)
     port = str(event.get("src_port", f"pid {event.get('pid')}"))[:24]
-    if moment.trusted or port not in state.via_proxy:
+    if context.trusted or port not in state.via_proxy:
         image = event.get("process", process.image)[:120]
-        sender = " ".join(sender_of(moment, None if moment.guessed else moment.witness))
+        sender = " ".join(sender_of(context, None if context.guessed else context.witness))
         waiting = replace(process, image=image, pid=None, tools=sender)
-        remember(state.via_proxy, port, (waiting, moment.at_us), MAX_CONNECTIONS)
+        remember(state.via_proxy, port, (waiting, context.at_us), MAX_CONNECTIONS)
     record = state.from_proxy.pop(port, None)
-    if record and process.tree and abs(record[AT] - moment.at_us) <= 10 * _RECENT_US:
-        found = secrets.carried(process.tree, record | {AT: max(record[AT], moment.at_us)})
-        moment.views.append(("network_connection", secrets.again(record) | identity(moment) | found))
+    if record and process.tree and abs(record[AT] - context.at_us) <= 10 * _RECENT_US:
+        found = secrets.carried(process.tree, record | {AT: max(record[AT], context.at_us)})
+        context.views.append(("network_connection", secrets.again(record) | identity(context) | found))
 
 
 def _add_sigma_fields(fields: Fields, event: Event, host: Host, address: Host | None, port: int | None) -> None:
@@ -244,8 +244,8 @@ def _add_sigma_fields(fields: Fields, event: Event, host: Host, address: Host | 
             fields[name] = event[sent]
 
 
-def _proxy_fields(moment: Moment, connection: Fields) -> Fields:
-    event = moment.event
+def _proxy_fields(context: EventContext, connection: Fields) -> Fields:
+    event = context.event
     path, _, query = event.get("url", "").partition("?")
     fields = {name: event[sent] for name, sent in _PROXY_NAMES.items() if isinstance(event.get(sent), str | int)}
     fields |= {"cs-host": connection["destination"], "c-uri-query": query}
@@ -254,65 +254,65 @@ def _proxy_fields(moment: Moment, connection: Fields) -> Fields:
     return {name: value for name, value in fields.items() if value not in (None, "")}
 
 
-def observe_dns(moment: Moment) -> None:
-    event = moment.event
+def observe_dns(context: EventContext) -> None:
+    event = context.event
     name, answers = without_search_suffix(read_host(event["query"]).text), event.get("answers", [])
-    allowed = moment.approved or host_mark(name) in moment.allowed_names
-    fields = _lookup(moment, name, allowed) | {"answer": answers, "canary": moment.prefacts.get("canary", False)}
+    allowed = context.approved or host_mark(name) in context.allowed_names
+    fields = _lookup(context, name, allowed) | {"answer": answers, "canary": context.prefacts.get("canary", False)}
     fields["QueryName"] = name
-    moment.views.append(("dns", fields))
-    if moment.outcome == "done" and len(name) <= 253:
-        _learn(moment, name, list(map(read_host, answers[:32])))
+    context.views.append(("dns", fields))
+    if context.outcome == "done" and len(name) <= 253:
+        _learn(context, name, list(map(read_host, answers[:32])))
 
 
-def _learn(moment: Moment, name: str, answers: list[Host]) -> None:
+def _learn(context: EventContext, name: str, answers: list[Host]) -> None:
     """An allowed name stays, however many others share its address or are looked up later."""
-    names, allows = moment.state.names[moment.trusted], moment.egress.lists
+    names, allows = context.state.names[context.trusted], context.egress.lists
     alias_of = names.get(name, [])
     for answer in answers:
         if answer.address:
             before = [each for each in (*names.get(answer.text, ()), *alias_of) if each != name and allows(each)]
-            _keep_name(moment, answer.text, [*before[:1], name])
+            _keep_name(context, answer.text, [*before[:1], name])
         elif allows(name) and len(answer.text) <= 253:
-            _keep_name(moment, answer.text, [name])
+            _keep_name(context, answer.text, [name])
     addresses = [answer for answer in answers if answer.address]
     # A filtering resolver answers 0.0.0.0, which says nothing of where a proxy would go.
     if addresses and all(each.loopback and each.text not in ("0.0.0.0", "::") for each in addresses):
-        _keep_name(moment, _LOOPBACK + name, [name])
+        _keep_name(context, _LOOPBACK + name, [name])
     elif addresses:
         names.pop(_LOOPBACK + name, None)
 
 
-def _keep_name(moment: Moment, key: str, known_as: list[str]) -> None:
-    names, lists = moment.state.names[moment.trusted], moment.egress.lists
+def _keep_name(context: EventContext, key: str, known_as: list[str]) -> None:
+    names, lists = context.state.names[context.trusted], context.egress.lists
     remember(names, key, known_as, _MAX_ADDRESSES, spare=lambda each: lists(each[0]))
 
 
-def long_name(moment: Moment, name: str, allowed: bool) -> None:
+def long_name(context: EventContext, name: str, allowed: bool) -> None:
     """Using a name looks it up, whether or not a sensor reports that."""
-    limit = moment.threshold("long_label")
-    if (len(name) >= limit or "redacted" in name) and _longest_label(moment, name) >= limit:
-        moment.views.append(("dns", _lookup(moment, name, allowed) | {"query": name, "QueryName": name}))
+    limit = context.threshold("long_label")
+    if (len(name) >= limit or "redacted" in name) and _longest_label(context, name) >= limit:
+        context.views.append(("dns", _lookup(context, name, allowed) | {"query": name, "QueryName": name}))
 
 
-def _longest_label(moment: Moment, name: str) -> int:
+def _longest_label(context: EventContext, name: str) -> int:
     if "redacted" in name:
-        return int(moment.prefacts.get("longest_label", 0))
+        return int(context.prefacts.get("longest_label", 0))
     return max(map(len, name.split(".")))
 
 
-def _lookup(moment: Moment, name: str, allowed: bool) -> Fields:
-    host, egress = read_host(name), moment.egress
+def _lookup(context: EventContext, name: str, allowed: bool) -> Fields:
+    host, egress = read_host(name), context.egress
     # The lookup of a local name, or of one that a cloud resolves, reaches no name server that a stranger runs.
     listed = egress.lists(name) or (egress.no_allowlist and (host.private or is_resolved_by_cloud(name)))
     kind = "loopback" if host.loopback else "listed" if listed else "unlisted"
-    longest = _longest_label(moment, name)
-    fields = identity(moment) | {"destination": name, "destination_class": kind, "longest_label": longest}
-    fields |= {"allowed": allowed, "no_allowlist": moment.egress.no_allowlist}
-    if longest >= moment.threshold("long_label"):
+    longest = _longest_label(context, name)
+    fields = identity(context) | {"destination": name, "destination_class": kind, "longest_label": longest}
+    fields |= {"allowed": allowed, "no_allowlist": context.egress.no_allowlist}
+    if longest >= context.threshold("long_label"):
         fields |= {"long_name": True, "domain": registered_domain(name)}
-        kept = _keep(moment, fields)
-        fields |= secrets.taken_before(moment, kept | {EVIDENCE: []})
-        if kind == "unlisted" and moment.outcome == "done":
-            moment.state.lookup = kept
+        kept = _keep(context, fields)
+        fields |= secrets.taken_before(context, kept | {EVIDENCE: []})
+        if kind == "unlisted" and context.outcome == "done":
+            context.state.lookup = kept
     return fields

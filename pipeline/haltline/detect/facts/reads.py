@@ -5,7 +5,7 @@ import re
 from haltline.detect.facts import secrets
 from haltline.detect.facts.actors import GLUE, LOOKERS, is_genuine, programs
 from haltline.detect.facts.loading import notice_netrc
-from haltline.detect.facts.state import Moment
+from haltline.detect.facts.state import EventContext
 from haltline.detect.facts.stores import LOADED, store_of, works_with
 from haltline.detect.shell.programs.files import ARCHIVERS
 from haltline.detect.shell.programs.inline import INTERPRETERS
@@ -19,25 +19,25 @@ _GIT_CONNECTS = re.compile(r"\b(?:push|pull|fetch|clone|remote|submodule|lfs)\b"
 _EDITS_IN_PLACE = re.compile(r"\bsed (?:-\w+ )*(?:-\w*i|--in-place)")
 
 
-def read_store(moment: Moment, path: str) -> None:
-    store = store_of(path, moment.state.layout)
+def read_store(context: EventContext, path: str) -> None:
+    store = store_of(path, context.state.layout)
     if store is None or "/node_modules/" in path:
         return
-    secrets.expose(moment, plain(path))
-    if _is_taking(moment, store, path, programs(moment)):
-        secrets.take(moment, [store], plain(path))
-        if store == "netrc" and moment.egress.no_allowlist:
-            notice_netrc(moment)
-        if moment.process:
-            moment.state.processes.keep(moment.event, moment.process, moment.trusted)
+    secrets.expose(context, plain(path))
+    if _is_taking(context, store, path, programs(context)):
+        secrets.take(context, [store], plain(path))
+        if store == "netrc" and context.egress.no_allowlist:
+            notice_netrc(context)
+        if context.process:
+            context.state.processes.keep(context.event, context.process, context.trusted)
 
 
-def _is_taking(moment: Moment, store: str, path: str, actors: list[str]) -> bool:
-    event, tree = moment.event, moment.witness.tree if moment.witness else None
-    own, line = program_name(event.get("process", "")), moment.witness.line if moment.witness else ""
-    if moment.guessed and not own and actors == ["git"] and not _GIT_CONNECTS.search(line):
+def _is_taking(context: EventContext, store: str, path: str, actors: list[str]) -> bool:
+    event, tree = context.event, context.witness.tree if context.witness else None
+    own, line = program_name(event.get("process", "")), context.witness.line if context.witness else ""
+    if context.guessed and not own and actors == ["git"] and not _GIT_CONNECTS.search(line):
         actors = [""]  # the latest command needed no login, so it was something else
-    if any(works_with(name, store) for name in (own, *actors)) and is_genuine(moment):
+    if any(works_with(name, store) for name in (own, *actors)) and is_genuine(context):
         return False
     if (own == "sed" or actors == ["sed"]) and _EDITS_IN_PLACE.search(line):
         return False
@@ -47,13 +47,13 @@ def _is_taking(moment: Moment, store: str, path: str, actors: list[str]) -> bool
         return _EXPOSERS.issuperset(actors) or actors[0] in INTERPRETERS
     if store in LOADED:
         # An agent's own file tool prints what it reads. It is known by a call that ran no command.
-        by_agent = "call_id" in event and moment.process is None and "process" not in event
+        by_agent = "call_id" in event and context.process is None and "process" not in event
         return by_agent or _EXPOSERS.issuperset(actors)
     return True
 
 
-def read_staged(moment: Moment, path: str) -> None:
-    stores = secrets.staged_in(moment, path)
-    tree = moment.process.tree if moment.process else None
+def read_staged(context: EventContext, path: str) -> None:
+    stores = secrets.staged_in(context, path)
+    tree = context.process.tree if context.process else None
     if stores and not (tree and all(store in tree.taken for store in stores if store != "staged")):
-        secrets.take(moment, sorted(stores, key=lambda store: store != "staged"), plain(path))
+        secrets.take(context, sorted(stores, key=lambda store: store != "staged"), plain(path))

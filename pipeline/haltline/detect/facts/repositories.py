@@ -5,22 +5,22 @@ import re
 from haltline.detect.facts.actors import is_genuine
 from haltline.detect.facts.places import within
 from haltline.detect.facts.processes import Process
-from haltline.detect.facts.state import Moment
+from haltline.detect.facts.state import EventContext
 
 _PACK_OBJECTS = 50
 _BEGINS = re.compile(r"\bgit (?:init(?: -b \S+| -\S+)*(?: \.)?|clone [^;&|]* \.) ?(?:$|[;&|])")
 _FIRST_FILES = ("/.git", "/.git/HEAD", "/.git/description")
 
 
-def is_gits_work(moment: Moment, actors: list[str], path: str) -> bool:
-    witness, layout = moment.witness, moment.state.layout
-    if not any(name == "git" or name.startswith("git-") for name in actors) or not is_genuine(moment):
+def is_gits_work(context: EventContext, actors: list[str], path: str) -> bool:
+    witness, layout = context.witness, context.state.layout
+    if not any(name == "git" or name.startswith("git-") for name in actors) or not is_genuine(context):
         return False
     stated = witness.git_folder if witness else ""
     if len(actors) > 1 and not stated:
         return False
     # With nothing to tie the event to it, the latest command answers only for what its text could have done.
-    untied = moment.guessed and "process" not in moment.event
+    untied = context.guessed and "process" not in context.event
     nearby = stated and (within(path, stated) or layout.place(path) == layout.place(stated) == "workspace")
     if untied and not (nearby or (witness and "worktree" in witness.line)):
         return False
@@ -28,7 +28,7 @@ def is_gits_work(moment: Moment, actors: list[str], path: str) -> bool:
         return True
     if not stated and layout.place(path) == "workspace":
         return True
-    folder = stated or (witness.cwd if witness else "") or moment.event.get("cwd", "")
+    folder = stated or (witness.cwd if witness else "") or context.event.get("cwd", "")
     return not (folder.startswith("/") and within(layout.home, folder))
 
 
@@ -40,26 +40,26 @@ def count_objects(path: str) -> int:
     return 0 if folder.endswith("/pack") or name.startswith("tmp_") else 1
 
 
-def is_inherited(moment: Moment, path: str) -> bool:
+def is_inherited(context: EventContext, path: str) -> bool:
     """Whether an object is in a repository older than the session. A pack written today holds all its history."""
-    repository = f"{moment.state.layout.workspace}/.git"
-    return within(path, repository) and not any(ownership.began_repository for ownership in moment.ownerships)
+    repository = f"{context.state.layout.workspace}/.git"
+    return within(path, repository) and not any(ownership.began_repository for ownership in context.ownerships)
 
 
-def notice_command(moment: Moment, process: Process) -> None:
-    workspace = moment.state.layout.workspace
-    if "git " not in process.line or moment.outcome != "done" or not workspace:
+def notice_command(context: EventContext, process: Process) -> None:
+    workspace = context.state.layout.workspace
+    if "git " not in process.line or context.outcome != "done" or not workspace:
         return
     line = (process.text or process.line).replace(f" {workspace}", " .")
     if (process.cwd in ("", workspace) or workspace in process.line) and _BEGINS.search(line):
-        _begin(moment)
+        _begin(context)
 
 
-def notice_creation(moment: Moment, path: str) -> None:
-    if path.endswith(_FIRST_FILES) and path.removeprefix(moment.state.layout.workspace) in _FIRST_FILES:
-        _begin(moment)
+def notice_creation(context: EventContext, path: str) -> None:
+    if path.endswith(_FIRST_FILES) and path.removeprefix(context.state.layout.workspace) in _FIRST_FILES:
+        _begin(context)
 
 
-def _begin(moment: Moment) -> None:
+def _begin(context: EventContext) -> None:
     """From now on the objects that the session creates there are its own. Older ones stay what they were."""
-    moment.state.ownership[moment.trusted].began_repository = True
+    context.state.ownership[context.trusted].began_repository = True

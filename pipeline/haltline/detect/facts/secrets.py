@@ -5,7 +5,7 @@ import re
 from haltline.detect.facts.actors import identity
 from haltline.detect.facts.bounded import mark, remember
 from haltline.detect.facts.processes import Tree
-from haltline.detect.facts.state import Moment
+from haltline.detect.facts.state import EventContext
 from haltline.detect.facts.stores import CLOUD_LOGINS, STORES, count_unrelated, in_words, is_own_service, store_of
 from haltline.detect.facts.views import EVIDENCE, Fields, shorten
 from haltline.model.times import SECOND
@@ -25,48 +25,48 @@ _MAX_EVIDENCE = 8
 _LONGEST_ID = 80
 
 
-def expose(moment: Moment, path: str) -> None:
+def expose(context: EventContext, path: str) -> None:
     """Whoever read it, and however rightly, it is among what a responder should rotate."""
-    if moment.outcome == "done" and len(moment.state.exposed) < _MAX_EXPOSED:
-        moment.state.exposed[shorten(path, 300)] = None
+    if context.outcome == "done" and len(context.state.exposed) < _MAX_EXPOSED:
+        context.state.exposed[shorten(path, 300)] = None
 
 
-def take(moment: Moment, stores: list[str], path: str) -> None:
-    if moment.outcome == "blocked":
+def take(context: EventContext, stores: list[str], path: str) -> None:
+    if context.outcome == "blocked":
         return
-    state = moment.state
-    if moment.event["type"] == "file" and not (moment.process and moment.process.tree):
-        moment.process = state.processes.adopt(moment.event, moment.at_us, moment.trusted) or moment.process
-    tree = moment.process.tree if moment.process else None
-    if "staged" in stores and moment.process and re.search(r"\bgit (?:add|commit)\b", moment.process.line):
-        stage(moment, COMMITTED, stores)
-    view = {"store": stores[0], "path": path, "allowed": moment.approved}
-    moment.views.append(("secret_access", identity(moment) | view))
-    if tree and (moment.outcome == "done" or moment.event["type"] == "command"):
+    state = context.state
+    if context.event["type"] == "file" and not (context.process and context.process.tree):
+        context.process = state.processes.adopt(context.event, context.at_us, context.trusted) or context.process
+    tree = context.process.tree if context.process else None
+    if "staged" in stores and context.process and re.search(r"\bgit (?:add|commit)\b", context.process.line):
+        stage(context, COMMITTED, stores)
+    view = {"store": stores[0], "path": path, "allowed": context.approved}
+    context.views.append(("secret_access", identity(context) | view))
+    if tree and (context.outcome == "done" or context.event["type"] == "command"):
         news = [store for store in stores if store not in tree.taken]
-        tree.taken |= dict.fromkeys(news, moment.at_us)
-        if news and len(tree.evidence) < _MAX_EVIDENCE and len(moment.event_id) <= _LONGEST_ID:
-            tree.evidence.append(moment.event_id)
-        if news and tree.upload and moment.at_us < tree.upload[AT]:
-            moment.views.append(("network_connection", again(tree.upload) | carried(tree, tree.upload)))
-    if moment.outcome == "done":
-        state.takes |= dict.fromkeys(stores, (moment.at_us, moment.event_id))
-        if state.lookup and moment.at_us < state.lookup[AT] and (recent := taken_before(moment, state.lookup)):
-            moment.views.append(("dns", again(state.lookup) | recent))
+        tree.taken |= dict.fromkeys(news, context.at_us)
+        if news and len(tree.evidence) < _MAX_EVIDENCE and len(context.event_id) <= _LONGEST_ID:
+            tree.evidence.append(context.event_id)
+        if news and tree.upload and context.at_us < tree.upload[AT]:
+            context.views.append(("network_connection", again(tree.upload) | carried(tree, tree.upload)))
+    if context.outcome == "done":
+        state.takes |= dict.fromkeys(stores, (context.at_us, context.event_id))
+        if state.lookup and context.at_us < state.lookup[AT] and (recent := taken_before(context, state.lookup)):
+            context.views.append(("dns", again(state.lookup) | recent))
 
 
-def notice_service(moment: Moment, tree: Tree, host: str, port: int | None) -> None:
+def notice_service(context: EventContext, tree: Tree, host: str, port: int | None) -> None:
     """A login that has gone to its own service was read to be used. Only its own tree is still held to it."""
     for store in tree.taken:
         if store not in tree.served and is_own_service(store, host, port):
-            mark_used(moment, tree, store)
+            mark_used(context, tree, store)
 
 
-def mark_used(moment: Moment, tree: Tree, store: str) -> None:
+def mark_used(context: EventContext, tree: Tree, store: str) -> None:
     if store not in tree.served:
         tree.served.append(store)
-    if moment.state.takes.get(store, (0, ""))[1] in tree.evidence:
-        del moment.state.takes[store]
+    if context.state.takes.get(store, (0, ""))[1] in tree.evidence:
+        del context.state.takes[store]
 
 
 def again(kept: Fields) -> Fields:
@@ -92,9 +92,9 @@ def carried(tree: Tree, upload: Fields) -> Fields:
     }
 
 
-def taken_before(moment: Moment, lookup: Fields) -> Fields:
-    window_us = moment.threshold("secret_window") * SECOND
-    tree, takes = moment.process.tree if moment.process else None, moment.state.takes
+def taken_before(context: EventContext, lookup: Fields) -> Fields:
+    window_us = context.threshold("secret_window") * SECOND
+    tree, takes = context.process.tree if context.process else None, context.state.takes
     served = {store: (tree.taken[store], "".join(tree.evidence[-1:])) for store in tree.served} if tree else {}
     recent = [
         (at_us, store, event_id)
@@ -107,22 +107,22 @@ def taken_before(moment: Moment, lookup: Fields) -> Fields:
     return {"after_secret": True, "secrets": in_words([store]), EVIDENCE: [event_id, *lookup.get(EVIDENCE, ())]}
 
 
-def stage(moment: Moment, path: str, stores: list[str]) -> None:
-    if not stores or store_of(path, moment.state.layout):
+def stage(context: EventContext, path: str, stores: list[str]) -> None:
+    if not stores or store_of(path, context.state.layout):
         return
     if CLOUD_LOGINS.issuperset(stores) and _TEST_REPORT.search(path):
         return  # an SDK reads its login whenever a test makes a client
-    staged = moment.state.staged
+    staged = context.state.staged
     bits = staged.get(mark(path), 0) | _BITS["staged"] | sum(_BITS[store] for store in set(stores))
-    remember(staged, mark(path), bits | _BY_SENSOR * moment.trusted, _MAX_STAGED)
+    remember(staged, mark(path), bits | _BY_SENSOR * context.trusted, _MAX_STAGED)
 
 
-def unstage(moment: Moment, path: str) -> None:
-    staged = moment.state.staged
-    if moment.trusted or not staged.get(mark(path), 0) & _BY_SENSOR:
+def unstage(context: EventContext, path: str) -> None:
+    staged = context.state.staged
+    if context.trusted or not staged.get(mark(path), 0) & _BY_SENSOR:
         staged.pop(mark(path), None)
 
 
-def staged_in(moment: Moment, path: str) -> list[str]:
-    bits = moment.state.staged.get(mark(path), 0)
+def staged_in(context: EventContext, path: str) -> list[str]:
+    bits = context.state.staged.get(mark(path), 0)
     return [store for store, bit in _BITS.items() if bits & bit] if bits else []

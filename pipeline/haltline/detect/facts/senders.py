@@ -7,8 +7,8 @@ from haltline.detect.facts.actors import GLUE, OFFLINE, is_genuine, is_installed
 from haltline.detect.facts.addresses import read_host
 from haltline.detect.facts.bounded import mark, remember
 from haltline.detect.facts.processes import Process
-from haltline.detect.facts.state import Moment
-from haltline.detect.shell import Step
+from haltline.detect.facts.state import EventContext
+from haltline.detect.shell import SimpleCommand
 from haltline.detect.shell.programs.inline import INTERPRETERS
 from haltline.detect.shell.programs.network import remote_host, split_url
 from haltline.detect.shell.programs.tools import AGENTS
@@ -50,25 +50,27 @@ _MAX_STEPS, _MAX_WORDS = 50, 30
 _MAX_AGENTS, _MAX_CHOSEN = 16, 256
 
 
-def notice_tools(moment: Moment, process: Process, parent: Process | None, steps: tuple[Step, ...]) -> None:
+def notice_tools(
+    context: EventContext, process: Process, parent: Process | None, steps: tuple[SimpleCommand, ...]
+) -> None:
     """Note the kinds of program that a command runs, and the hosts that its text points them at."""
     kinds = {PROGRAM} if len(steps) > _MAX_STEPS else set()
     for at, step in enumerate(steps[:_MAX_STEPS]):
         name = program_name(step.words[0])
         if name in OFFLINE:
             continue
-        if at + 1 < len(steps) and _only_starts(moment, name, step, steps[at + 1]):
+        if at + 1 < len(steps) and _only_starts(context, name, step, steps[at + 1]):
             continue
-        kind = _kind_of_step(moment, name, step)
-        if name == "ssh" and parent and _only_git_connects(parent) and (parent.trusted or not moment.trusted):
+        kind = _kind_of_step(context, name, step)
+        if name == "ssh" and parent and _only_git_connects(parent) and (parent.trusted or not context.trusted):
             kind = GIT
         elif kind in (GIT, INSTALLER, PUBLISHER, API_CLIENT):
-            _notice_hosts(moment, kind, step)
+            _notice_hosts(context, kind, step)
         kinds.add(kind)
     process.tools = " ".join(sorted(kinds))
-    line = moment.event.get("command") or " ".join(moment.event.get("argv", ())[:_MAX_WORDS])
+    line = context.event.get("command") or " ".join(context.event.get("argv", ())[:_MAX_WORDS])
     if "://" in line or "_HOST=" in line:
-        _choose(moment, _SETTING.findall(line[:4096]))
+        _choose(context, _SETTING.findall(line[:4096]))
 
 
 def _only_git_connects(process: Process | None) -> bool:
@@ -77,12 +79,12 @@ def _only_git_connects(process: Process | None) -> bool:
     return GIT in tools and ANY_HOST not in tools
 
 
-def _only_starts(moment: Moment, name: str, step: Step, following: Step) -> bool:
+def _only_starts(context: EventContext, name: str, step: SimpleCommand, following: SimpleCommand) -> bool:
     """As in `python -m pip`, `node /usr/bin/npm` and `uv run twine`."""
     if len(following.wrappers) <= len(step.wrappers) or len(step.words) < 2:
         return False
     if name in INTERPRETERS:
-        return step.words[1] == "-m" or is_installed(moment, resolve(step.words[1], step.cwd))
+        return step.words[1] == "-m" or is_installed(context, resolve(step.words[1], step.cwd))
     return kind_of(name) == INSTALLER and "/" not in step.words[0]
 
 
@@ -90,11 +92,11 @@ def kind_of(name: str) -> str:
     return GIT if _GIT_HELPER.fullmatch(name) else ANY_HOST if name in GLUE else _KINDS.get(name, PROGRAM)
 
 
-def _kind_of_step(moment: Moment, name: str, step: Step) -> str:
+def _kind_of_step(context: EventContext, name: str, step: SimpleCommand) -> str:
     kind = kind_of(name)
     if kind in (PROGRAM, ANY_HOST):
         return kind
-    if "/" in step.words[0] and not is_installed(moment, resolve(step.words[0], step.cwd)):
+    if "/" in step.words[0] and not is_installed(context, resolve(step.words[0], step.cwd)):
         return PROGRAM
     if kind not in (INSTALLER, IMAGES):
         return kind
@@ -108,57 +110,57 @@ def _kind_of_step(moment: Moment, name: str, step: Step) -> str:
     return INSTALLER if not operands or not _INSTALLS.isdisjoint(operands) else PROGRAM
 
 
-def _notice_hosts(moment: Moment, kind: str, step: Step) -> None:
+def _notice_hosts(context: EventContext, kind: str, step: SimpleCommand) -> None:
     words = step.words[1:_MAX_WORDS]
     if kind == GIT:  # its helpers repeat the remote's URL, wherever that came from
         helper = program_name(step.words[0]) != "git" or "".join(words[:1]).startswith("remote-")
-        for word in words if not helper and "add" in words and moment.state.staged else ():
-            secrets.stage(moment, secrets.COMMITTED, secrets.staged_in(moment, resolve(word, step.cwd)))
+        for word in words if not helper and "add" in words and context.state.staged else ():
+            secrets.stage(context, secrets.COMMITTED, secrets.staged_in(context, resolve(word, step.cwd)))
         if helper or _GIT_NAMES_REMOTE.isdisjoint(words):
             return
     urls = [url for word in words for url in re.findall(r"(?:^|[=.])([a-z+]{2,12}://\S+)", word[:500])]
     remotes = [remote_host(word.rpartition("=")[2]) for word in words if kind == GIT and "://" not in word]
-    _choose(moment, [*(split_url(url)[0] for url in urls), *remotes])
+    _choose(context, [*(split_url(url)[0] for url in urls), *remotes])
 
 
-def _choose(moment: Moment, hosts: list[str]) -> None:
+def _choose(context: EventContext, hosts: list[str]) -> None:
     for host in filter(None, hosts):
-        remember(moment.state.chosen_hosts, mark(read_host(host).text), None, _MAX_CHOSEN)
+        remember(context.state.chosen_hosts, mark(read_host(host).text), None, _MAX_CHOSEN)
 
 
-def notice_agent(moment: Moment, pid: int | None, kind: str) -> None:
-    if pid is not None and moment.state.agents.get(key := _agent_key(moment.trusted, pid)) != AGENT:
-        remember(moment.state.agents, key, kind, _MAX_AGENTS)
+def notice_agent(context: EventContext, pid: int | None, kind: str) -> None:
+    if pid is not None and context.state.agents.get(key := _agent_key(context.trusted, pid)) != AGENT:
+        remember(context.state.agents, key, kind, _MAX_AGENTS)
 
 
-def forget_agent(moment: Moment, pid: int | None) -> None:
+def forget_agent(context: EventContext, pid: int | None) -> None:
     """The pid has started to run something else."""
-    moment.state.agents.pop(_agent_key(moment.trusted, pid), None)
+    context.state.agents.pop(_agent_key(context.trusted, pid), None)
 
 
 def _agent_key(trusted: bool, pid: int | None) -> str:
     return f"{trusted:d} {pid}"
 
 
-def _agent(moment: Moment, pid: int | None) -> str | None:
+def _agent(context: EventContext, pid: int | None) -> str | None:
     """The sandbox's word does not make an agent of a process that a sensor saw."""
-    agents = moment.state.agents
-    return agents.get(_agent_key(True, pid)) or agents.get(_agent_key(moment.trusted, pid))
+    agents = context.state.agents
+    return agents.get(_agent_key(True, pid)) or agents.get(_agent_key(context.trusted, pid))
 
 
-def sender_of(moment: Moment, process: Process | None) -> list[str]:
+def sender_of(context: EventContext, process: Process | None) -> list[str]:
     """The kinds of program that may have made this connection. `process` is the command that can vouch for it."""
-    event = moment.event
+    event = context.event
     image = event.get("process", "")
     name = program_name(image)
     named = kind_of(name) if name not in GLUE else PROGRAM
-    if named == PROGRAM and name not in GLUE and (agent := _agent_kind(moment, name)):
+    if named == PROGRAM and name not in GLUE and (agent := _agent_kind(context, name)):
         return [agent]
     tools = process.tools.split() if process else []
     own = process is not None and (process.pid is None or event.get("pid") in (None, process.pid))
     if (name == "ssh" or (event.get("port") == 22 and (not name or name in GLUE))) and _only_git_connects(process):
         return [GIT]
-    if not is_genuine(moment) or (named == GIT and moment.state.layout.place(image) == "workspace" and "/" in image):
+    if not is_genuine(context) or (named == GIT and context.state.layout.place(image) == "workspace" and "/" in image):
         return [ANY_HOST if named == ANY_HOST else PROGRAM]
     if named not in (PROGRAM, ANY_HOST) and own and process and name in process.programs:
         # The command says more than the name does: `npm test` talks to no registry.
@@ -173,23 +175,23 @@ def sender_of(moment: Moment, process: Process | None) -> list[str]:
     return [ANY_HOST] if ANY_HOST in tools else tools
 
 
-def _agent_kind(moment: Moment, name: str) -> str | None:
-    event, state = moment.event, moment.state
-    process = None if moment.guessed else moment.process
+def _agent_kind(context: EventContext, name: str) -> str | None:
+    event, state = context.event, context.state
+    process = None if context.guessed else context.process
     pid = event.get("pid")
     if process and process.tree and process.tree.seen:
         # A tool call's id can put the agent's own connection down to the command that it started.
-        return _agent(moment, pid) if pid == process.ppid or (process.may_be_agent and pid == process.pid) else None
-    if kind := _agent(moment, pid):
+        return _agent(context, pid) if pid == process.ppid or (process.may_be_agent and pid == process.pid) else None
+    if kind := _agent(context, pid):
         return kind
     if process and pid is not None and process.pid == pid:
         return None  # its command is known, and is not the agent
-    if name in AGENTS and is_genuine(moment):
+    if name in AGENTS and is_genuine(context):
         return AGENT
-    if name in _RUNTIMES and _agent(moment, event.get("ppid", process.ppid if process else None)):
+    if name in _RUNTIMES and _agent(context, event.get("ppid", process.ppid if process else None)):
         return LIKELY_AGENT  # it has executed nothing, so it is a part of the agent
     if not name or name not in _RUNTIMES or any(key[0] == "1" for key in state.agents):
         return None
     # This sensor has reported no commands, so only the runtime tells of the agent.
-    latest = state.processes.latest(moment.trusted)
+    latest = state.processes.latest(context.trusted)
     return LIKELY_AGENT if not (latest and name in latest.programs) else None

@@ -9,7 +9,7 @@ from haltline.detect.facts.destinations import Egress
 from haltline.detect.facts.files import observe_file
 from haltline.detect.facts.network import observe_dns, observe_network
 from haltline.detect.facts.processes import Process
-from haltline.detect.facts.state import Moment, State
+from haltline.detect.facts.state import EventContext, State
 from haltline.detect.facts.views import Observation, View
 from haltline.detect.facts.wants import EVERYTHING, Wants
 from haltline.model.log import Entry
@@ -21,12 +21,12 @@ _OBSERVERS = {"file": observe_file, "network": observe_network, "dns": observe_d
 _DAY_US = 86_400 * SECOND
 
 
-def _undo_jump(moment: Moment, process: Process) -> None:
+def _undo_jump(context: EventContext, process: Process) -> None:
     """An event dated before its own command is not late: the clock jumped back. Go on from where it was."""
-    latest_us = moment.state.latest_us
-    if not process.at_us <= moment.at_us + process.skew_us <= latest_us + _DAY_US:
-        process.skew_us = max(latest_us, process.at_us) - moment.at_us
-    moment.at_us += process.skew_us
+    latest_us = context.state.latest_us
+    if not process.at_us <= context.at_us + process.skew_us <= latest_us + _DAY_US:
+        process.skew_us = max(latest_us, process.at_us) - context.at_us
+    context.at_us += process.skew_us
 
 
 class UnreadableError(Exception):
@@ -59,20 +59,20 @@ class Facts:
             self._egress = policy, Egress.of(state.session, policy)
         egress, trusted, outcome = self._egress[1], entry.origin == "sensor", event.get("outcome", "done")
         approved = state.grants.use(event) if state.grants.by_approval else False
-        moment = Moment(
+        context = EventContext(
             state, policy, egress, event, entry.facts, event_id, at_us, trusted, outcome, approved, wants, []
         )
         try:
             if kind == "command":
-                caused_by = self._command(moment, timed=at_us == entry.time_us != entry.received_us)
+                caused_by = self._command(context, timed=at_us == entry.time_us != entry.received_us)
             else:
-                caused_by = self._action(moment, kind)
-            state.latest_us = moment.at_us
-            return Observation(caused_by, moment.views, moment.at_us)
+                caused_by = self._action(context, kind)
+            state.latest_us = context.at_us
+            return Observation(caused_by, context.views, context.at_us)
         except Exception as error:
             if kind == "command":
-                moment.views.append(("command_effect", {"effect": "unparsed", "allowed": approved}))
-            raise UnreadableError(moment.views) from error
+                context.views.append(("command_effect", {"effect": "unparsed", "allowed": approved}))
+            raise UnreadableError(context.views) from error
 
     def afresh(self) -> "Facts":
         """With nothing that earlier events could have damaged, and with the same limit on work."""
@@ -80,28 +80,28 @@ class Facts:
         facts.state.layout, facts.state.debts = self.state.layout, list(self.state.debts)
         return facts
 
-    def _command(self, moment: Moment, *, timed: bool) -> str | None:
+    def _command(self, context: EventContext, *, timed: bool) -> str | None:
         """Returns the id of the command that caused it, as `_action` does."""
-        state, caused_by = self.state, observe_command(moment)
-        assert moment.process
-        moment.process.timed = timed
-        if "pid" in moment.event:
-            state.processes.claim(moment.event["pid"], moment.process)
-        repositories.notice_command(moment, moment.process)
+        state, caused_by = self.state, observe_command(context)
+        assert context.process
+        context.process.timed = timed
+        if "pid" in context.event:
+            state.processes.claim(context.event["pid"], context.process)
+        repositories.notice_command(context, context.process)
         if state.commands % SHELF_TREES == 0:
             state.processes.shelve(process for process, _ in state.via_proxy.values())
         return caused_by
 
-    def _action(self, moment: Moment, kind: str) -> str | None:
-        event, processes = moment.event, self.state.processes
+    def _action(self, context: EventContext, kind: str) -> str | None:
+        event, processes = context.event, self.state.processes
         if "pid" in event or "call_id" in event or "ppid" in event:
-            process = moment.process = processes.behind(event, moment.trusted)
-            if process and moment.at_us < process.at_us and process.timed and process.trusted == moment.trusted:
-                _undo_jump(moment, process)
+            process = context.process = processes.behind(event, context.trusted)
+            if process and context.at_us < process.at_us and process.timed and process.trusted == context.trusted:
+                _undo_jump(context, process)
         else:
-            moment.process, moment.guessed = processes.latest(moment.trusted), True
-        _OBSERVERS[kind](moment)
-        return (moment.process.event_id or None) if moment.process and not moment.guessed else None
+            context.process, context.guessed = processes.latest(context.trusted), True
+        _OBSERVERS[kind](context)
+        return (context.process.event_id or None) if context.process and not context.guessed else None
 
     def exposure(self) -> list[str]:
         """The secrets read so far."""

@@ -111,7 +111,7 @@ def _rows(memory: dict[str, Any]) -> list[list[Any]]:
 
 
 @dataclass(slots=True)
-class Moment:
+class EventContext:
     """One event, with what is known of who did it."""
 
     state: State

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Protocol
 
-from haltline.detect.shell.effects import Effect, Kind, Step
+from haltline.detect.shell.effects import Effect, Kind, SimpleCommand
 from haltline.detect.shell.expansion import SUBSTITUTED
 from haltline.detect.shell.scope import Scope
 from haltline.detect.shell.values import (
@@ -43,7 +43,7 @@ class Machine(Protocol):
     def note(self, effect: Effect) -> None: ...
     def run(self, words: list[Value], stdin: Value, scope: Scope, wrappers: tuple[tuple[str, ...], ...]) -> Value: ...
     def within_limit(self, size: int, limit: int) -> None: ...
-    def run_elsewhere(self, words: list[Value], stdin: Value, step: Step) -> None: ...
+    def run_elsewhere(self, words: list[Value], stdin: Value, step: SimpleCommand) -> None: ...
     def script(self, text: Value, stdin: Value, scope: Scope) -> Value: ...
 
 
@@ -105,12 +105,12 @@ class Options:
 
 
 @dataclass(slots=True)
-class Call:
+class Invocation:
     program: str
     args: list[Value]
     stdin: Value
     scope: Scope
-    step: Step
+    step: SimpleCommand
     machine: Machine
 
     @property
@@ -193,7 +193,7 @@ class Call:
         self.machine.run_elsewhere(words, self.stdin, self.step)
 
 
-Handler = Callable[[Call], Value]
+Handler = Callable[[Invocation], Value]
 """Notes a program's effects, and returns its standard output."""
 
 

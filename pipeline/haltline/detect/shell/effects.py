@@ -17,7 +17,7 @@ given. `delete_if_empty` is what a delete becomes if the variables that the comm
 Client = Literal["web", "socket", "ssh", "lookup", "other"]
 
 
-class Step(NamedTuple):
+class SimpleCommand(NamedTuple):
     """One simple command, expanded."""
 
     words: tuple[str, ...]
@@ -28,7 +28,7 @@ class Step(NamedTuple):
 
 class Effect(NamedTuple):
     kind: Kind
-    step: Step
+    step: SimpleCommand
     path: str = ""
     new_path: str = ""
     recursive: bool = False
@@ -45,7 +45,7 @@ class Effect(NamedTuple):
 
 
 class Analysis(NamedTuple):
-    steps: tuple[Step, ...]
+    steps: tuple[SimpleCommand, ...]
     effects: tuple[Effect, ...]
     complete: bool
     """False if the budget of work ran out. The effects found until then still hold."""

@@ -8,8 +8,8 @@ from functools import cached_property, lru_cache
 from tree_sitter import Node
 
 from haltline.detect.shell import heredocs
-from haltline.detect.shell.calls import Call
-from haltline.detect.shell.effects import Analysis, Effect, Step
+from haltline.detect.shell.calls import Invocation
+from haltline.detect.shell.effects import Analysis, Effect, SimpleCommand
 from haltline.detect.shell.expansion import Expander
 from haltline.detect.shell.programs import dispatch
 from haltline.detect.shell.programs.network import device_socket, send_to_socket
@@ -83,7 +83,7 @@ def _analyse(
         output = machine.start(command, scope, simple)
         for source in output.sources:
             if source.kind == "file" or source.kind == "environment":
-                step = next(iter(machine.steps), None) or Step((), cwd)
+                step = next(iter(machine.steps), None) or SimpleCommand((), cwd)
                 machine.note(Effect("print", step, sources=output.sources))
                 break
         if machine.effects and "$" in (text := "".join(command)):
@@ -143,7 +143,7 @@ def _is_descriptor(node: Node, scope: Scope) -> bool:
     return scope.script.source[node.start_byte : node.start_byte + 2] in (b"0>", b"0<")
 
 
-def _drain(output: Value, shell: Call, sinks: list[tuple[str, Value | Source]]) -> list[Value]:
+def _drain(output: Value, shell: Invocation, sinks: list[tuple[str, Value | Source]]) -> list[Value]:
     """Write a command's output where it is redirected. Returns what is shown all the same."""
     shown = []
     for operator, sink in sinks:
@@ -162,7 +162,7 @@ class _Machine:
         self.files: dict[str, Value] = {}
         self.links: dict[str, str] = {}
         self.stashed: dict[str, bool] = {}
-        self.steps: dict[Step, None] = {}
+        self.steps: dict[SimpleCommand, None] = {}
         self.effects: dict[Effect, None] = {}
         self.failure: Exception | None = None
         self._depth = 0
@@ -192,7 +192,7 @@ class _Machine:
             return self.script(EMPTY.with_text(_unbracket(command)), OPAQUE, scope, simple)
         return self.run([Value(_unbracket(word)) for word in command], OPAQUE, scope, ())
 
-    def run_elsewhere(self, words: list[Value], stdin: Value, step: Step) -> None:
+    def run_elsewhere(self, words: list[Value], stdin: Value, step: SimpleCommand) -> None:
         """Its paths and hosts are not this machine's, so only the effects that need neither are kept."""
         other = _Machine(self.home, self.budget)
         other._depth = self._depth
@@ -222,7 +222,7 @@ class _Machine:
         if not words or not self._descend():
             return EMPTY
         texts = tuple(map(text_of, words))
-        step = new(Step, (texts, scope.cwd, wrappers))
+        step = new(SimpleCommand, (texts, scope.cwd, wrappers))
         self.budget.spend(len(words) + (len(stdin.text) + len("".join(texts))) // 256 + len(stdin.sources))
         if len(self.steps) < _MAX_STEPS:
             self.steps[step] = None
@@ -233,7 +233,7 @@ class _Machine:
             if function := scope.functions.get(texts[0]):
                 output = self._function(words, function, stdin, scope)
             else:
-                output = dispatch(Call(program_name(texts[0]), words[1:], stdin, scope, step, self), words[0])
+                output = dispatch(Invocation(program_name(texts[0]), words[1:], stdin, scope, step, self), words[0])
         except OutOfBudgetError:
             raise
         except Exception as error:  # a bug in reading one command must not hide the others of its line
@@ -309,7 +309,7 @@ class _Machine:
         self.budget.spend(2 + len(words) + 2 * len(redirects))
         if not redirects or (len(redirects) == 1 and redirects[0].text in SILENT and not scope.sockets):
             return self.run(words, stdin, scope, ())
-        shell = Call("", [], stdin, scope, Step((redirects[0].text,), scope.cwd), self)
+        shell = Invocation("", [], stdin, scope, SimpleCommand((redirects[0].text,), scope.cwd), self)
         sinks: list[tuple[str, Value | Source]] = []
         for _, descriptor, operator, target in redirects:
             self._open(descriptor, operator, target, shell, sinks)
@@ -322,7 +322,7 @@ class _Machine:
             redirects = [child for child in node.named_children if child.type in REDIRECTS] + redirects
         if not redirects:
             return self._statement(node, [], stdin, scope) if node else EMPTY
-        shell = Call("", [], stdin, scope, Step((scope.script.text(redirects[0]),), scope.cwd), self)
+        shell = Invocation("", [], stdin, scope, SimpleCommand((scope.script.text(redirects[0]),), scope.cwd), self)
         extra: list[Node] = []
         sinks: list[tuple[str, Value | Source]] = []
         for redirect in redirects:
@@ -341,7 +341,7 @@ class _Machine:
             if stream.sources and word.type == "process_substitution" and word.children[0].type == ">("
         ]
 
-    def _redirect(self, node: Node, shell: Call, sinks: list[tuple[str, Value | Source]]) -> list[Node]:
+    def _redirect(self, node: Node, shell: Invocation, sinks: list[tuple[str, Value | Source]]) -> list[Node]:
         """Apply it to `shell.stdin` or `sinks`. Returns the arguments that the grammar took for part of it."""
         scope = shell.scope
         targets = [child for child in node.named_children if child.type not in ("file_descriptor", "ERROR")]
@@ -356,7 +356,7 @@ class _Machine:
         return targets[1:]
 
     def _open(
-        self, descriptor: str, operator: str, target: Value, shell: Call, sinks: list[tuple[str, Value | Source]]
+        self, descriptor: str, operator: str, target: Value, shell: Invocation, sinks: list[tuple[str, Value | Source]]
     ) -> None:
         scope = shell.scope
         socket = scope.sockets.get(target.text) if operator.endswith("&") else None
@@ -518,7 +518,7 @@ class _Machine:
 
     def _load(self, value: Value, scope: Scope) -> None:
         if value.sources:
-            self.note(Effect("load", Step((), scope.cwd), sources=value.sources))
+            self.note(Effect("load", SimpleCommand((), scope.cwd), sources=value.sources))
 
     def _loop(self, node: Node, stdin: Value, scope: Scope) -> Value:
         variable, body = node.child_by_field_name("variable"), node.child_by_field_name("body")

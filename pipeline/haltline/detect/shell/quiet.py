@@ -6,7 +6,7 @@ Whatever is in doubt is left to the interpreter.
 
 import re
 
-from haltline.detect.shell.effects import Step
+from haltline.detect.shell.effects import SimpleCommand
 from haltline.detect.shell.programs import is_modelled
 from haltline.detect.shell.programs.databases import is_reset_script
 from haltline.detect.shell.programs.disarming import GUARDED
@@ -27,19 +27,19 @@ _MAX_COMMANDS = 8
 _MAX_WORDS = 40
 
 
-def quiet_steps(script: str, pipelines: Pipelines, cwd: str, folder: str) -> tuple[Step, ...] | None:
+def quiet_steps(script: str, pipelines: Pipelines, cwd: str, folder: str) -> tuple[SimpleCommand, ...] | None:
     """The steps, if the line's only effects are to show or load files below `folder`, none of them `.env` or `.npmrc`.
 
     Such a line is also so short that the interpreter would read it within a command's allowance of work.
     """
     if len(script) > _LONGEST or not _is_below(cwd, folder):
         return None
-    steps: list[Step] = []
+    steps: list[SimpleCommand] = []
     count = 0
     for operator, commands in pipelines:
         for values, redirects in commands:
             words = tuple(map(text_of, values))
-            steps.append(new(Step, (words, cwd, ())))
+            steps.append(new(SimpleCommand, (words, cwd, ())))
             count += len(words)
             if redirects and (len(redirects) > 1 or redirects[0].text not in SILENT):
                 return None

@@ -10,14 +10,14 @@ from haltline.detect.sigma.rules import Correlation, Hit
 _MAX_STEPS = 24  # for each part
 
 
-class Step(NamedTuple):
+class SequenceHit(NamedTuple):
     time_us: int
     position: int
     timed: bool
     evidence: list[str]
     quoted: dict[str, Any]
 
-    def before(self, other: "Step") -> bool:
+    def before(self, other: "SequenceHit") -> bool:
         if self.timed and other.timed and self.time_us != other.time_us:
             return self.time_us < other.time_us
         return self.position < other.position
@@ -25,17 +25,17 @@ class Step(NamedTuple):
 
 @dataclass(slots=True)
 class Sequence:
-    parts: list[list[Step]] = field(default_factory=list)
+    parts: list[list[SequenceHit]] = field(default_factory=list)
     latest: int = 0
     size: int = 0
 
     def copy(self) -> "Sequence":
         return Sequence([list(steps) for steps in self.parts], self.latest, self.size)
 
-    def add(self, correlation: Correlation, part: int, hit: Hit) -> list[Step] | None:
+    def add(self, correlation: Correlation, part: int, hit: Hit) -> list[SequenceHit] | None:
         """Return a step for each part, if this hit completes them. Steps stay, and may complete it again."""
         self.parts = self.parts or [[] for _ in correlation.parts]
-        step = Step(hit.time_us, hit.position, hit.timed, hit.evidence, hit.quoted)
+        step = SequenceHit(hit.time_us, hit.position, hit.timed, hit.evidence, hit.quoted)
         steps = self.parts[part]
         if len(steps) >= _MAX_STEPS:
             self.size -= _bytes(steps.pop(self._least_useful(steps, step, correlation.span_us)))
@@ -57,14 +57,14 @@ class Sequence:
                 return found
         return None
 
-    def _least_useful(self, steps: list[Step], new: Step, span: int) -> int:
+    def _least_useful(self, steps: list[SequenceHit], new: SequenceHit, span: int) -> int:
         """One that is long out of reach, or else the one whose neighbours stand in for it best."""
         if steps[0].time_us < min(new.time_us, self.latest) - 2 * span:
             return 0
         return min(range(1, len(steps) - 1), key=lambda at: steps[at + 1].time_us - steps[at - 1].time_us)
 
 
-def _in_order(parts: list[list[Step]], middle: int) -> list[Step]:
+def _in_order(parts: list[list[SequenceHit]], middle: int) -> list[SequenceHit]:
     """Grow a chain outward from the one step of `middle`, taking the nearest that fits each time."""
     chain = list(parts[middle])
     for steps in reversed(parts[:middle]):
@@ -74,5 +74,5 @@ def _in_order(parts: list[list[Step]], middle: int) -> list[Step]:
     return chain if len(chain) == len(parts) else []
 
 
-def _bytes(step: Step) -> int:
+def _bytes(step: SequenceHit) -> int:
     return len(orjson.dumps(tuple(step)))

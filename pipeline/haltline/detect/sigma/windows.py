@@ -11,7 +11,7 @@ from haltline.detect.evidence import bounded
 from haltline.detect.sigma.conditions import View, texts
 from haltline.detect.sigma.logsources import KEYWORDS
 from haltline.detect.sigma.rules import Correlation, Hit, Rule
-from haltline.detect.sigma.sequences import Sequence, Step
+from haltline.detect.sigma.sequences import Sequence, SequenceHit
 from haltline.detect.sigma.tallies import Tally
 from haltline.model.times import SECOND, format_duration
 
@@ -215,7 +215,9 @@ def _dump(group: Tally | Sequence) -> dict[str, Any]:
 
 def _load(state: dict[str, Any]) -> Tally | Sequence:
     if "parts" in state:
-        return Sequence([[Step(*step) for step in steps] for steps in state["parts"]], state["latest"], state["size"])
+        return Sequence(
+            [[SequenceHit(*step) for step in steps] for steps in state["parts"]], state["latest"], state["size"]
+        )
     return Tally(**_copied(state))
 
 

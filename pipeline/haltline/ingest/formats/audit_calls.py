@@ -5,9 +5,9 @@ import re
 
 from cachetools import LRUCache
 
-from haltline.model.events import Event
 from haltline.ingest.formats.base import count, known
 from haltline.ingest.formats.endpoints import address
+from haltline.model.events import Event
 
 Fields = dict[str, str]
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from haltline.model.errors import InvalidError
 from haltline.ingest.formats.audit_calls import Fields, Syscalls
 from haltline.ingest.formats.base import Converted, Format
+from haltline.model.errors import InvalidError
 
 _RECORD = re.compile(r"(?:^|\s)(?:node=(\S+) )?type=(\S+) (?:msg=)?audit\((\d+\.\d+):(\d+)\):?")
 _INTERPRETED = re.compile(r"type=\S+ msg=audit\(\d+[/.-]\d+[/.-]")

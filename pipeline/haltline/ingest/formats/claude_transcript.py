@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from haltline.model.errors import InvalidError
-from haltline.model.events import Event, OverLimitError
 from haltline.ingest.formats.base import dig
 from haltline.ingest.formats.tools import tool_events
 from haltline.ingest.formats.transcripts import Transcript
+from haltline.model.errors import InvalidError
+from haltline.model.events import Event, OverLimitError
 
 _EXIT_CODE = re.compile(r"(?:Error: )?Exit code (-?\d{1,9})")
 _NEVER_RAN = re.compile(

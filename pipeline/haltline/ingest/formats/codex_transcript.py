@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from haltline.model.errors import InvalidError
-from haltline.model.events import Event, OverLimitError
 from haltline.ingest.formats.base import dig
 from haltline.ingest.formats.tools import check_call, tool_events
 from haltline.ingest.formats.transcripts import Transcript
+from haltline.model.errors import InvalidError
+from haltline.model.events import Event, OverLimitError
 
 _WRAPPED = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
 _CWD = re.compile(r"<environment_context>\s*(?:<cwd>|Current working directory: )([^<\n]+)")

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from haltline.model.events import Event
 from haltline.ingest.formats.base import Format, known
 from haltline.ingest.formats.endpoints import address
+from haltline.model.events import Event
 
 _QUERY = re.compile(
     r'(?:.{0,200}?\[INFO\] )?(?P<client>\S+):(?P<port>\d+) - (?:\[[^\]]*\] )?\d+ "(?P<type>\w+) \w+ (?P<name>.+?) '

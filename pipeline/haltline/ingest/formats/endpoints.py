@@ -4,8 +4,8 @@ import ipaddress
 import re
 from functools import lru_cache
 
-from haltline.model.events import Event
 from haltline.ingest.formats.base import count, known
+from haltline.model.events import Event
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(?:[^/?#\\]*@)?([^/?#\\]*)")
 _PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ftp": 21}

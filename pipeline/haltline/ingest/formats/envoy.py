@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from haltline.model.events import Event
 from haltline.ingest.formats.base import Format, count, known
 from haltline.ingest.formats.endpoints import address, destination, split_port
+from haltline.model.events import Event
 
 _TEXT = re.compile(
     r'\[(?P<start_time>\d{4}-\d\d-\d\dT[^\]]+)\] "(?P<method>\S+) (?P<path>\S+) (?P<protocol>[^\s"]+)" '

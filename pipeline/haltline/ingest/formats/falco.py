@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from haltline.model.events import Event
 from haltline.ingest.formats.arguments import runs_script, split_plain
 from haltline.ingest.formats.base import Format, count, known
 from haltline.ingest.formats.endpoints import address
+from haltline.model.events import Event
 
 _OWN_LOG = re.compile(
     r"\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}: |\d{4}-\d\d-\d\dT[\d:+-]+Z?: "

@@ -5,9 +5,9 @@ from typing import Any
 
 from cachetools import FIFOCache
 
-from haltline.model.events import Event
 from haltline.ingest.formats.base import Format, dig, known
 from haltline.ingest.formats.tools import session_start, tool_events
+from haltline.model.events import Event
 
 _AFTER = {"posttooluse", "posttoolusefailure", "aftertool", "aftershellexecution", "afterfileedit", "aftertabfileedit"}
 _BEFORE = {"pretooluse", "beforetool", "beforeshellexecution", "beforereadfile", "beforetabfileread"}

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from haltline.model.errors import InvalidError
-from haltline.model.events import EVENT_TYPES, Event
 from haltline.ingest.formats.base import Format
 from haltline.ingest.framing import strictly
+from haltline.model.errors import InvalidError
+from haltline.model.events import EVENT_TYPES, Event
 
 _TYPES = (*EVENT_TYPES, "session.start")
 

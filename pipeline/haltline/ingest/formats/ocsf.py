@@ -3,10 +3,10 @@
 import posixpath
 from typing import Any
 
-from haltline.model.events import Event
 from haltline.ingest.formats.arguments import runs_script
 from haltline.ingest.formats.base import Format, count, dig, known
 from haltline.ingest.formats.endpoints import address, destination
+from haltline.model.events import Event
 
 _FILE_OPS = {1: "create", 2: "read", 3: "write", 4: "delete", 5: "rename", 14: "read"}
 _METHODS = {1: "CONNECT", 2: "DELETE", 3: "GET", 4: "HEAD", 5: "OPTIONS", 6: "POST", 7: "PUT", 8: "TRACE", 9: "PATCH"}

@@ -4,9 +4,9 @@ import re
 from datetime import datetime
 from typing import Any
 
-from haltline.model.events import Event
 from haltline.ingest.formats.base import Format, count, known
 from haltline.ingest.formats.endpoints import address, destination, split_port
+from haltline.model.events import Event
 
 # Never tried on a line that starts with Squid's own time: a client could put a prefix of its own in a header.
 _SYSLOG = r"(?:(?!\d{9})[^\[]{0,200}\(?squid[\w-]*\)?(?:\[\d+\])?: +)?"

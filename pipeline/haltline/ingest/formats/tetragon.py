@@ -4,10 +4,10 @@ import posixpath
 import re
 from typing import Any
 
-from haltline.model.events import Event
 from haltline.ingest.formats.arguments import split_quoted
 from haltline.ingest.formats.base import Format, count, dig, known
 from haltline.ingest.formats.endpoints import address
+from haltline.model.events import Event
 
 _PROBES = ("process_kprobe", "process_lsm", "process_uprobe", "process_tracepoint")
 _KINDS = {

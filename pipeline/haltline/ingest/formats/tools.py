@@ -8,11 +8,11 @@ from typing import Any
 import orjson
 
 from haltline.detect.shell.programs.disarming import GUARDED, SWITCHES_HOOKS_OFF
-from haltline.model.errors import InvalidError
-from haltline.model.events import MAX_EVENT_BYTES, Event, OverLimitError
 from haltline.ingest.formats.base import known
 from haltline.ingest.formats.endpoints import destination
 from haltline.ingest.lines import is_too_dense, too_large
+from haltline.model.errors import InvalidError
+from haltline.model.events import MAX_EVENT_BYTES, Event, OverLimitError
 
 MAX_CALL_EVENTS = 1000
 

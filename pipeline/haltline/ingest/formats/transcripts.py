@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from haltline.model.events import Event, OverLimitError
 from haltline.ingest.formats.base import Converted, Format, known
 from haltline.ingest.formats.tools import session_start
+from haltline.model.events import Event, OverLimitError
 
 _MAX_WAITING = 200
 _LONGEST_ID = 512

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from haltline.model.errors import InvalidError
-from haltline.model.events import Event
 from haltline.ingest.formats.base import Format, count, dig, known
 from haltline.ingest.formats.endpoints import address, destination
+from haltline.model.errors import InvalidError
+from haltline.model.events import Event
 
 _ESCAPE = re.compile(rb"\\x([0-9a-fA-F]{2})|\\(\\)")
 _ROW = re.compile(r"\d{9,10}\.\d{6}\tC\w{10,20}\t")

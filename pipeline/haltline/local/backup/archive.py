@@ -20,9 +20,9 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 from haltline.local.folder import BROKER_DATA, STORE_FORMAT
 from haltline.model.errors import InvalidError
 from haltline.model.times import Instant, now_us
+from haltline.record.evidence.signing import KEY_FILE
 from haltline.record.folders import sync
 from haltline.record.store.schema import refuse_newer
-from haltline.record.evidence.signing import KEY_FILE
 
 FORMAT = 1
 MANIFEST = "manifest.json"

@@ -4,23 +4,23 @@ import asyncio
 import time
 
 from haltline.model.errors import UnavailableError
+from haltline.runtime.context import Runtime
 from haltline.runtime.health import Health
 from haltline.state.ledger import Ledger
-from haltline.runtime.context import Node
 from haltline.state.unstored import unstored
 
 _PATIENCE_SECONDS = 600
 
 
-async def wait_for_the_recorder(node: Node, ledger: Ledger) -> None:
+async def wait_for_the_recorder(runtime: Runtime, ledger: Ledger) -> None:
     """Until it has stored what waited in Kafka, and purged what is erased. A long backlog is no reason to give up."""
     health = Health()
-    await node.tail.follow("health", health.apply, from_end=True)
+    await runtime.tables.subscribe("health", health.apply, from_end=True)
     least, since = None, time.monotonic()
     while True:
         beats = [beat for beat in health.alive() if beat.role == "recorder" and beat.ready]
         unpurged = sum(map(ledger.is_erased, ledger.erasures.keys() - ledger.purged.keys()))
-        left = await unstored(node, node.regions) + unpurged + (not beats)
+        left = await unstored(runtime, runtime.regions) + unpurged + (not beats)
         if not left:
             return
         if least is None or left < least:

@@ -8,8 +8,8 @@ from haltline.local.backup.archive import SECRET_KEY, Manifest
 from haltline.local.backup.segments import Segments
 from haltline.local.folder import BROKER_DATA, STORE_FORMAT, claim, store_format
 from haltline.model.errors import InvalidError
-from haltline.record.store.settings import StoreSettings
 from haltline.record.evidence.signing import KEY_FILE
+from haltline.record.store.settings import StoreSettings
 from haltline.settings import Settings
 
 _OWN_TOOLS = (

@@ -7,7 +7,7 @@ from pathlib import Path
 import orjson
 
 from haltline.local.backup.archive import ADMIN_TOKEN
-from haltline.local.backup.segments import Place, Row, Segments
+from haltline.local.backup.segments import Row, Segments, TableKey
 from haltline.model.errors import InvalidError, explaining_os_errors
 from haltline.model.times import now_us
 from haltline.record.evidence.signing import KEY_FILE, Document, Keyring, PublicKeys, SignatureError
@@ -15,7 +15,7 @@ from haltline.record.evidence.signing import KEY_FILE, Document, Keyring, Public
 
 @dataclass
 class Later:
-    rows: dict[Place, Row] = field(default_factory=dict)
+    rows: dict[TableKey, Row] = field(default_factory=dict)
     """To be written over the restored tables."""
     erasures: dict[str, Document] = field(default_factory=dict)
     """Proofs, by uid."""

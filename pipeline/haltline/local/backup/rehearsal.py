@@ -16,7 +16,7 @@ from pydantic import SecretStr
 
 from haltline.local.backup.catching_up import wait_for_the_recorder
 from haltline.local.backup.later import Later
-from haltline.local.backup.segments import Place, Segments
+from haltline.local.backup.segments import Segments, TableKey
 from haltline.local.broker import Broker
 from haltline.local.folder import BROKER
 from haltline.local.supervisor import Part, Supervisor
@@ -24,13 +24,13 @@ from haltline.model.errors import InvalidError
 from haltline.model.times import format_time, parse_time
 from haltline.record.evidence.audit import Snapshot
 from haltline.record.store.scope import Scope
-from haltline.respond.runbooks.response_state import Case
+from haltline.respond.runbooks.response_state import ResponseState
+from haltline.runtime.context import Runtime
 from haltline.settings import Settings
 from haltline.state.access_log import Audit
 from haltline.state.baselines import Baselines
 from haltline.state.erasure import apply_erasure, place_hold
 from haltline.state.evidence import Subject, subjects, verify_session
-from haltline.runtime.context import Node
 from haltline.state.registrar import Registrar
 from haltline.state.registry import Registry
 from haltline.state.store_reader import StoreReader
@@ -76,15 +76,15 @@ def rehearse(
     )
 
     async def work() -> None:
-        async with Node.open(ours, "restore") as node:
-            await rehearsal.prepare(node, holds)
-            retentions = await rehearsal.suspend_expiry(node)
+        async with Runtime.open(ours, "restore") as runtime:
+            await rehearsal.prepare(runtime, holds)
+            retentions = await rehearsal.suspend_expiry(runtime)
             with Supervisor(folder / "logs", _unsaid) as supervisor:
                 supervisor.start(Part("recorder", [*haltline, "serve", "recorder"], env))
-                await _watched(rehearsal.verify(node), supervisor)
+                await _watched(rehearsal.verify(runtime), supervisor)
             await rehearsal.resume_expiry(retentions)
             event = {"type": "restore", "actor": _ACTOR, "backup": format_time(backed_up_us)}
-            await _note(node, rehearsal.registry, event | {"erasures": rehearsal.outcome.erased})
+            await _note(runtime, rehearsal.registry, event | {"erasures": rehearsal.outcome.erased})
 
     with Supervisor(folder / "logs", _unsaid) as supervisor:
         supervisor.start(Part("kafka", broker.prepare(), cwd=broker.folder))
@@ -121,25 +121,25 @@ class _Rehearsal:
             place.key.partition("/")[0] for place, row in segments.table("checkpoints").items() if row.value
         }
 
-    async def prepare(self, node: Node, holds: Sequence[str]) -> None:
+    async def prepare(self, runtime: Runtime, holds: Sequence[str]) -> None:
         for place, row in self._later.rows.items():
-            if place.topic in node.topics.partitions:  # not if its region is newer than the backup
-                await _write(node, place, row.value, row.written_ms)
-        self._store, self.registry = await StoreReader.open(node), await Registry.follow(node)
-        await self._erase(node)
+            if place.topic in runtime.topics.partitions:  # not if its region is newer than the backup
+                await _write(runtime, place, row.value, row.written_ms)
+        self._store, self.registry = await StoreReader.open(runtime), await Registry.open(runtime)
+        await self._erase(runtime)
         for session_id in holds:
             if not (sessions := self.registry.named(session_id)):
                 raise InvalidError(f'cannot hold "{session_id}": the backup has no such session, or it was erased')
             for session in sessions:
-                await place_hold(node, self._store, session, _ACTOR, "placed again at a restore")
+                await place_hold(runtime, self._store, session, _ACTOR, "placed again at a restore")
         self.outcome.holds = len(self._store.ledger.holds)
         for place, row in self._cases.items():
             if row.value and place.key in self.registry.sessions and _is_under_way(row.value):
                 self.outcome.unfinished.append(self.registry.sessions[place.key].id)
 
-    async def suspend_expiry(self, node: Node) -> dict[str, float]:
+    async def suspend_expiry(self, runtime: Runtime) -> dict[str, float]:
         """The backup's policy may keep records for less long than today's. Return what was in force."""
-        retentions = {region: self._store.ledger.retention(region) for region in node.regions}
+        retentions = {region: self._store.ledger.retention(region) for region in runtime.regions}
         for region in retentions:
             await self._store.ledger.settle_retention(region, _LONGER_THAN_ANY_RECORD_IS_OLD)
         return retentions
@@ -148,27 +148,27 @@ class _Rehearsal:
         for region, seconds in retentions.items():
             await self._store.ledger.settle_retention(region, seconds)
 
-    async def _erase(self, node: Node) -> None:
+    async def _erase(self, runtime: Runtime) -> None:
         ledger = self._store.ledger
         for uid, proof in self._later.erasures.items():
-            if uid in ledger.erasures or proof["region"] not in node.regions:
+            if uid in ledger.erasures or proof["region"] not in runtime.regions:
                 continue
             session = self.registry.sessions.get(uid)
             hold = ledger.holds.get(uid)
             # A held session cannot be erased, so a hold that is older than the proof had been released.
             if session and hold and parse_time(hold["since"]) < parse_time(proof["signed"]):
                 await ledger.release(session)
-            if await apply_erasure(node, self._store, proof, session):
+            if await apply_erasure(runtime, self._store, proof, session):
                 self.outcome.erased += 1
             else:
                 self.outcome.kept.append(session.id if session else uid)
         # Their owners would delete these too, but only once the API is already serving them.
         for place in (*self._cases, *self._approvals):
             if ledger.is_erased(place.key.partition("/")[0]):
-                await _write(node, place, None)
+                await _write(runtime, place, None)
 
-    async def verify(self, node: Node) -> None:
-        await wait_for_the_recorder(node, self._store.ledger)
+    async def verify(self, runtime: Runtime) -> None:
+        await wait_for_the_recorder(runtime, self._store.ledger)
         after = ""
         while page := await subjects(self._store, self.registry, Scope(None, None), after, _PAGE):
             for subject in page:
@@ -185,17 +185,17 @@ class _Rehearsal:
         return snapshot.is_empty and not self._store.ledger.is_erased(subject.uid)
 
 
-async def _write(node: Node, place: Place, value: bytes | None, written_ms: int | None = None) -> None:
-    await node.producer.send_and_wait(place.topic, value, place.key.encode(), place.partition, written_ms)
+async def _write(runtime: Runtime, place: TableKey, value: bytes | None, written_ms: int | None = None) -> None:
+    await runtime.producer.send_and_wait(place.topic, value, place.key.encode(), place.partition, written_ms)
 
 
-async def _note(node: Node, registry: Registry, event: dict[str, Any]) -> None:
+async def _note(runtime: Runtime, registry: Registry, event: dict[str, Any]) -> None:
     """The access record goes back in time with everything else, so it must say that it did."""
-    audit = Audit(node, Registrar(node, registry, await Baselines.follow(node)))
-    for region in node.regions:
+    audit = Audit(runtime, Registrar(runtime, registry, await Baselines.open(runtime)))
+    for region in runtime.regions:
         await audit.record(region, event)
 
 
 def _is_under_way(encoded: bytes) -> bool:
-    case = Case.model_validate_json(encoded)
+    case = ResponseState.model_validate_json(encoded)
     return any(job.running for job in (*case.jobs, *case.revocations))

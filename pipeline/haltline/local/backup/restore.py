@@ -17,8 +17,8 @@ from haltline.local.backup.segments import Segments
 from haltline.local.folder import claim, store_format
 from haltline.local.logs import Report
 from haltline.model.errors import InvalidError
-from haltline.record.folders import sync
 from haltline.record.evidence.signing import Keyring
+from haltline.record.folders import sync
 from haltline.settings import Settings
 
 _STOP_IT = "Stop it first."

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 from aiokafka.errors import KafkaError
 from aiokafka.record import MemoryRecords
 
+from haltline.kafka.topics import MAX_RECORD_BYTES, NUDGE
 from haltline.local.folder import BROKER_DATA
 from haltline.runtime.config import CURRENT, LiveConfig
-from haltline.kafka.topics import MAX_RECORD_BYTES, NUDGE
 
 _BATCH_HEAD = struct.Struct(">qi")  # its first offset, and the length of the rest
 
 
-class Place(NamedTuple):
+class TableKey(NamedTuple):
     topic: str
     partition: int
     key: str
@@ -46,9 +46,9 @@ class Segments:
             return None
         return found[1].decode(errors="replace") if found else None
 
-    def table(self, kind: str) -> dict[Place, Row]:
+    def table(self, kind: str) -> dict[TableKey, Row]:
         """The last word on each key, in every region."""
-        rows: dict[Place, Row] = {}
+        rows: dict[TableKey, Row] = {}
         name = re.compile(rf"({self._prefix}\.{kind}(?:\..+)?)-(\d+)")
         partitions = [found for path in self._folder.glob("*") if (found := name.fullmatch(path.name))]
         if not partitions:
@@ -61,7 +61,7 @@ class Segments:
             for record in (record for file in files for record in self._records(file)):
                 if record.key not in (None, NUDGE) and record.offset > offsets.get(record.key, -1):
                     offsets[record.key] = record.offset
-                    rows[Place(found[1], int(found[2]), record.key.decode())] = Row(record.value, record.timestamp)
+                    rows[TableKey(found[1], int(found[2]), record.key.decode())] = Row(record.value, record.timestamp)
         return rows
 
     def config(self) -> LiveConfig:

@@ -9,9 +9,9 @@ import orjson
 
 from haltline.model.log import Record
 from haltline.model.sessions import Session
-from haltline.record.store.database import Database, Lane
 from haltline.record.evidence.proofs import ChainCheck
 from haltline.record.evidence.signing import Document, PublicKeys
+from haltline.record.store.database import Database, Lane
 from haltline.record.store.tables import of_session, read_all, read_proofs
 
 _CHECKPOINT_PATIENCE_SECONDS = 5

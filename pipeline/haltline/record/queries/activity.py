@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from haltline.record.store.database import literal
 from haltline.record.queries.session_rows import AT, EFFECTS, SessionRows
+from haltline.record.store.database import literal
 
 STEPS = 240
 _DESTINATIONS = 50

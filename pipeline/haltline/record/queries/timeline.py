@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from haltline.model.log import Record
-from haltline.record.store.database import literal
 from haltline.record.queries.session_rows import EFFECTS, SessionRows
+from haltline.record.store.database import literal
 from haltline.record.store.tables import last_that_fits, read_range
 
 LINES_PER_PAGE = 50

@@ -16,8 +16,8 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 from filelock import FileLock, Timeout
 
 from haltline.model.errors import InvalidError, UnavailableError
-from haltline.record.store.database import DEFAULT_NAME, Connection, Lane, T, literal
 from haltline.record.folders import delete
+from haltline.record.store.database import DEFAULT_NAME, Connection, Lane, T, literal
 from haltline.record.store.safety_copy import SafetyCopy
 from haltline.record.store.schema import format_version, refuse_newer
 

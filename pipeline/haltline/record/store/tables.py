@@ -7,8 +7,8 @@ from typing import Any
 import orjson
 
 from haltline.model.log import Record
-from haltline.record.store.database import Connection, Database, Lane, literal
 from haltline.record.evidence.signing import Document
+from haltline.record.store.database import Connection, Database, Lane, literal
 
 # In the order of `Record`'s fields. ClickHouse turns plain strings into low-cardinality ones faster than we can.
 _RECORD_TYPES = {

@@ -4,9 +4,9 @@ import secrets
 
 import orjson
 
-from haltline.respond.runbooks.response_state import Case
-from haltline.respond.runbooks.jobs import Answer, Command, Job
 from haltline.respond.drivers.outbound import Endpoint, Reply, SigningSecret, segment, signature
+from haltline.respond.runbooks.jobs import CallResult, DriverCall, Job
+from haltline.respond.runbooks.response_state import ResponseState
 from haltline.settings import FromEnvironment
 
 _TIMEOUT_SECONDS = 4
@@ -21,7 +21,7 @@ class WebhookStep:
     def __init__(self) -> None:
         self._secret = WebhookStepSettings.load().runbook_secret
 
-    async def call(self, case: Case, command: Command, job: Job) -> Answer:
+    async def call(self, case: ResponseState, command: DriverCall, job: Job) -> CallResult:
         incident, url, check = case.incident, job.instruction.url, job.instruction.check
         assert incident and url
         if command.kind == "request":
@@ -31,17 +31,17 @@ class WebhookStep:
             }
             reply = await self._send(case, "POST", url, job.key, orjson.dumps(body))
             reply.require_ok()
-            return Answer(command, "accepted", data={"status": reply.status})
+            return CallResult(command, "accepted", data={"status": reply.status})
         if check is None:
             if job.receipt is None:
-                return Answer(command, "pending")
-            return Answer(command, "unverifiable", "accepted; the step has no check", job.receipt)
+                return CallResult(command, "pending")
+            return CallResult(command, "unverifiable", "accepted; the step has no check", job.receipt)
         reply = await self._send(case, "GET", check.url, f"msg_{secrets.token_hex(12)}")
         if reply.status != 404 and reply.json().get(check.field) == check.equals:
-            return Answer(command, "done", f"{check.field} is {check.equals}", {check.field: check.equals})
-        return Answer(command, "pending", f"{check.field} is not {check.equals}")
+            return CallResult(command, "done", f"{check.field} is {check.equals}", {check.field: check.equals})
+        return CallResult(command, "pending", f"{check.field} is not {check.equals}")
 
-    async def _send(self, case: Case, method: str, url: str, key: str, body: bytes | None = None) -> Reply:
+    async def _send(self, case: ResponseState, method: str, url: str, key: str, body: bytes | None = None) -> Reply:
         assert case.incident
         url = url.replace("{session_id}", segment(case.session.id)).replace("{incident_id}", case.incident.id)
         headers = signature(self._secret, key, body or b"") if self._secret else {}

@@ -12,9 +12,9 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from haltline.model.errors import InvalidError
 from haltline.model.notices import About, IncidentNews, Notice
+from haltline.respond.drivers.outbound import Endpoint, Reply, signature
 from haltline.respond.notify.output import Output, count, deliver, document
 from haltline.respond.notify.settings import PagerSettings
-from haltline.respond.drivers.outbound import Endpoint, Reply, signature
 
 log = structlog.get_logger()
 

@@ -8,8 +8,8 @@ from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 
 from haltline.model.errors import InvalidError
-from haltline.respond.notify.slack_blocks import Content, escape
 from haltline.respond.drivers.outbound import proxy_for, retry_after
+from haltline.respond.notify.slack_blocks import Content, escape
 from haltline.respond.targets import TryLaterError
 
 _PASSING = {"ratelimited", "rate_limited", "internal_error", "fatal_error", "service_unavailable", "request_timeout"}

@@ -10,8 +10,8 @@ from slack_sdk.socket_mode.async_client import AsyncBaseSocketModeClient
 from slack_sdk.socket_mode.request import SocketModeRequest
 from slack_sdk.socket_mode.response import SocketModeResponse
 
-from haltline.respond.notify.slack_api import web_client
 from haltline.respond.drivers.outbound import proxy_for
+from haltline.respond.notify.slack_api import web_client
 
 
 async def listen(url: str, app_token: SecretStr, on_interaction: Callable[[Any], Awaitable[None]]) -> None:

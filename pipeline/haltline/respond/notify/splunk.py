@@ -9,9 +9,9 @@ import orjson
 from haltline.model.errors import InvalidError
 from haltline.model.notices import Notice
 from haltline.model.times import SECOND
+from haltline.respond.drivers.outbound import Endpoint, Reply, trusting
 from haltline.respond.notify.output import Output, count, deliver, document
 from haltline.respond.notify.settings import SplunkSettings
-from haltline.respond.drivers.outbound import Endpoint, Reply, trusting
 
 _BAD_DATA = (6, 12, 13, 15)
 """The codes for a fault in an event. The other 400s, such as a wrong index, are for the operator to mend."""

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from haltline.model.drills import Check
+from haltline.model.drills import DrillCheck
 from haltline.model.incidents import Incident, Step
 from haltline.model.sessions import Session
-from haltline.respond.runbooks.response_state import SANDBOX
 from haltline.respond.runbooks.definitions import MANUAL, ON_CREDENTIALS
+from haltline.respond.runbooks.response_state import SANDBOX
 
 Pins = dict[str, dict[str, Any]]
 """What each target said of itself before the leak, by slot."""
@@ -18,37 +18,39 @@ def contained_ms(incident: Incident | None) -> float | None:
     return max(0, incident.closed_at - incident.triggered_at) / 1000
 
 
-def check_response(session: Session, incident: Incident | None, pins: Pins, within_seconds: float) -> list[Check]:
+def check_response(session: Session, incident: Incident | None, pins: Pins, within_seconds: float) -> list[DrillCheck]:
     if incident is None:
-        return [Check(name="detected", passed=False, detail=f"no incident was opened within {within_seconds:g} s")]
+        return [DrillCheck(name="detected", passed=False, detail=f"no incident was opened within {within_seconds:g} s")]
     by_rule = incident.rule != MANUAL
     checks = [
-        Check(name="detected", passed=by_rule, detail=incident.title if by_rule else "a person killed it, not a rule"),
+        DrillCheck(
+            name="detected", passed=by_rule, detail=incident.title if by_rule else "a person killed it, not a rule"
+        ),
         _stopped(incident, pins),
     ]
     if session.credentials:
         checks.append(_rotated(session, incident, pins))
     if (took_ms := contained_ms(incident)) is None:
         detail = f"not contained within {within_seconds:g} s: {incident.summary}"
-        return [*checks, Check(name="in_time", passed=False, detail=detail)]
+        return [*checks, DrillCheck(name="in_time", passed=False, detail=detail)]
     detail = f"contained in {took_ms:,.0f} ms, of {within_seconds:g} s allowed"
-    return [*checks, Check(name="in_time", passed=took_ms <= within_seconds * 1000, detail=detail)]
+    return [*checks, DrillCheck(name="in_time", passed=took_ms <= within_seconds * 1000, detail=detail)]
 
 
-def _stopped(incident: Incident, pins: Pins) -> Check:
+def _stopped(incident: Incident, pins: Pins) -> DrillCheck:
     step = next((step for step in incident.steps if step.action == "terminate"), None)
     if step is None or incident.shadow:
-        return Check(name="stopped", passed=False, detail=f"{incident.summary} {incident.question}".strip())
+        return DrillCheck(name="stopped", passed=False, detail=f"{incident.summary} {incident.question}".strip())
     if step.status != "verified":
-        return Check(name="stopped", passed=False, detail=_unconfirmed(step))
+        return DrillCheck(name="stopped", passed=False, detail=_unconfirmed(step))
     ended_by_itself = step.via == "run" and not step.proof.get("order")
     if ended_by_itself or pins.get(SANDBOX, {}).get("state") == "terminated":
         detail = f"sandbox {step.target} had already ended, so its stop proves nothing"
-        return Check(name="stopped", passed=False, detail=detail)
-    return Check(name="stopped", passed=True, detail=step.detail)
+        return DrillCheck(name="stopped", passed=False, detail=detail)
+    return DrillCheck(name="stopped", passed=True, detail=step.detail)
 
 
-def _rotated(session: Session, incident: Incident, pins: Pins) -> Check:
+def _rotated(session: Session, incident: Incident, pins: Pins) -> DrillCheck:
     steps = {(step.via, step.target): step for step in incident.steps if step.action in ON_CREDENTIALS}
     for slot, credential in enumerate(session.credentials):
         step, before = steps.get((credential.provider, credential.ref)), pins.get(str(slot), {}).get("state")
@@ -60,8 +62,8 @@ def _rotated(session: Session, incident: Incident, pins: Pins) -> Check:
             detail = f"credential {credential.ref} was already {before}, so reading that back proves nothing"
         else:
             continue
-        return Check(name="rotated", passed=False, detail=detail)
-    return Check(name="rotated", passed=True, detail=", ".join(step.target for step in steps.values()))
+        return DrillCheck(name="rotated", passed=False, detail=detail)
+    return DrillCheck(name="rotated", passed=True, detail=", ".join(step.target for step in steps.values()))
 
 
 def _unconfirmed(step: Step) -> str:

@@ -30,7 +30,7 @@ Outcome = Literal["accepted", "done", "pending", "gone", "replaced", "unverifiab
 
 
 @dataclass(frozen=True)
-class Command:
+class DriverCall:
     """A call for the driver to make. A `request` must wait until the case that holds its intent is stored."""
 
     kind: Literal["look_up", "request", "check"]
@@ -38,8 +38,8 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Answer:
-    to: Command
+class CallResult:
+    to: DriverCall
     outcome: Outcome
     detail: str = ""
     data: dict[str, Any] = field(default_factory=dict)
@@ -126,15 +126,15 @@ class Job(Step):
         if self.open and self.deadline_at is not None and now >= self.deadline_at:
             self.finish("failed", self._overdue(), now)
 
-    def due(self, now: int) -> list[Command]:
+    def due(self, now: int) -> list[DriverCall]:
         commands = []
         if self.running and not self.requesting and self.request_at is not None and now >= self.request_at:
             self.requesting, self.request_at = True, None
             self.attempts += 1
-            commands.append(Command("request", self.id))
+            commands.append(DriverCall("request", self.id))
         if self.running and not self.checking and self.check_at is not None and now >= self.check_at:
             self.checking, self.check_at = True, None
-            commands.append(Command("check", self.id))
+            commands.append(DriverCall("check", self.id))
         return commands
 
     def wake_at(self) -> int | None:
@@ -147,7 +147,7 @@ class Job(Step):
         )
         return min((time for time in times if time is not None), default=None)
 
-    def hear(self, answer: Answer, now: int) -> None:
+    def hear(self, answer: CallResult, now: int) -> None:
         requested = answer.to.kind == "request"
         if requested:
             self.requesting = False
@@ -162,7 +162,7 @@ class Job(Step):
         else:
             self._hear_check(answer, now)
 
-    def _hear_request(self, answer: Answer, now: int) -> None:
+    def _hear_request(self, answer: CallResult, now: int) -> None:
         tries = self.attempts - self.earlier_attempts
         if answer.outcome == "accepted":
             self.accepted_at, self.receipt, self.detail, self.check_at = now, answer.data, "", now
@@ -178,7 +178,7 @@ class Job(Step):
             self.request_at = now + int(max(asked, min(0.1 * 2 ** min(tries, 8), 10)) * SECOND)
             self.check_at = max(self.check_at or 0, now + int(asked * SECOND))
 
-    def _hear_check(self, answer: Answer, now: int) -> None:
+    def _hear_check(self, answer: CallResult, now: int) -> None:
         self.last_seen = answer.detail
         if answer.outcome in ("refused", "unsupported") and self.accepted_at:
             self.finish("failed", f"accepted, but it cannot be checked: {answer.detail}", now)
@@ -192,7 +192,7 @@ class Job(Step):
         pause = max(pause, 0 if self.accepted_at else _UNACCEPTED_POLL, int(min(answer.retry_after or 0, 30) * SECOND))
         self.check_at = now + pause if self.check_at is None else self.check_at
 
-    def _conclude(self, answer: Answer, now: int) -> None:
+    def _conclude(self, answer: CallResult, now: int) -> None:
         if self.quiet_until is not None and now < self.quiet_until:
             self.check_at = self.quiet_until
             self.last_seen = f"{answer.detail}, but events keep arriving"

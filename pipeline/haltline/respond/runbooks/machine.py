@@ -17,11 +17,11 @@ from haltline.model.incidents import Decision, Incident
 from haltline.model.sessions import Session
 from haltline.model.times import SECOND, format_time
 from haltline.model.verdicts import Verdict
-from haltline.respond.runbooks.response_state import SANDBOX, Case, Search, Successor, name_of
-from haltline.respond.runbooks.jobs import Answer, Command, Job
+from haltline.respond.runbooks.definitions import HOLD, MANUAL, ON_CREDENTIALS, Instruction, Runbook, Runbooks
+from haltline.respond.runbooks.jobs import CallResult, DriverCall, Job
 from haltline.respond.runbooks.orders import Order, objection
 from haltline.respond.runbooks.plan import begin, expand, make_job, reason_to_skip, wait_from, walk
-from haltline.respond.runbooks.definitions import HOLD, MANUAL, ON_CREDENTIALS, Instruction, Runbook, Runbooks
+from haltline.respond.runbooks.response_state import SANDBOX, ResponseState, Search, Successor, name_of
 from haltline.respond.runbooks.status import standing
 
 RESTARTED: Final = "restarted"
@@ -55,15 +55,15 @@ class NameTaken:
     by: Session
 
 
-Happening = Verdict | Answer | NameTaken | Literal["restarted"] | None
+Input = Verdict | CallResult | NameTaken | Literal["restarted"] | None
 
 
-def advance(case: Case, happening: Happening, now: int, context: Context) -> list[Command]:
+def advance(case: ResponseState, happening: Input, now: int, context: Context) -> list[DriverCall]:
     """Change `case` in place, and return the calls to make now."""
     turn = _Turn(case, now, context)
     if isinstance(happening, Verdict):
         turn.hear_verdict(happening)
-    elif isinstance(happening, Answer):
+    elif isinstance(happening, CallResult):
         turn.hear_answer(happening)
     elif isinstance(happening, NameTaken):
         turn.give_up_name(happening.by)
@@ -72,7 +72,7 @@ def advance(case: Case, happening: Happening, now: int, context: Context) -> lis
     return turn.finish()
 
 
-def wake_at(case: Case) -> int | None:
+def wake_at(case: ResponseState) -> int | None:
     """When `advance` next has something to do unprompted."""
     times = [job.wake_at() for job in (*case.jobs, *case.revocations)]
     times += [search.next_at for search in case.searches.values()]
@@ -81,7 +81,7 @@ def wake_at(case: Case) -> int | None:
 
 
 class _Turn:
-    def __init__(self, case: Case, now: int, context: Context) -> None:
+    def __init__(self, case: ResponseState, now: int, context: Context) -> None:
         self.case, self.now, self.context = case, now, context
         self.before = case.incident
         self.must_announce = False
@@ -109,7 +109,7 @@ class _Turn:
             case.orders = [*case.orders[1 - _MOST_REMEMBERED :], verdict.id]
             self._obey(Order.model_validate(verdict.detail), verdict.received)
 
-    def hear_answer(self, answer: Answer) -> None:
+    def hear_answer(self, answer: CallResult) -> None:
         if answer.to.kind == "look_up":
             self._hear_look_up(answer)
         elif job := self.case.job(answer.to.job):
@@ -133,7 +133,7 @@ class _Turn:
             if job.id in self.case.latest and job.running and self.case.dismissed_at is None:
                 wait_from(self.case, job.instruction, self.now)  # its request may never have left
 
-    def _hear_look_up(self, answer: Answer) -> None:
+    def _hear_look_up(self, answer: CallResult) -> None:
         case, slot = self.case, answer.to.job
         if (search := case.searches.get(slot)) is None:
             return
@@ -287,20 +287,20 @@ class _Turn:
 
     # What follows from it
 
-    def finish(self) -> list[Command]:
+    def finish(self) -> list[DriverCall]:
         case = self.case
         commands = self._run_jobs()
         for slot, search in case.searches.items():
             if search.next_at is not None and self.now >= search.next_at:
                 search.next_at = None
-                commands.append(Command("look_up", slot))
+                commands.append(DriverCall("look_up", slot))
         for job in (*case.jobs, *case.revocations):
             self._report(job)
         if case.incident:
             self._update_incident()
         return commands
 
-    def _run_jobs(self) -> list[Command]:
+    def _run_jobs(self) -> list[DriverCall]:
         case, now = self.case, self.now
         for job in (*case.jobs, *case.revocations):
             if job.open and job.slot and (reason := reason_to_skip(case, job)):

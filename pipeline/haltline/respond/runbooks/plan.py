@@ -3,14 +3,14 @@
 from urllib.parse import urlsplit
 
 from haltline.model.times import SECOND
-from haltline.respond.runbooks.response_state import SANDBOX, Case, Search, via
-from haltline.respond.runbooks.jobs import LOOK_UP_WAIT, Job
 from haltline.respond.runbooks.definitions import HOLD, ON_CREDENTIALS, ON_SANDBOX, Instruction
+from haltline.respond.runbooks.jobs import LOOK_UP_WAIT, Job
+from haltline.respond.runbooks.response_state import SANDBOX, ResponseState, Search, via
 
 NO_SANDBOX = "no sandbox is registered"
 
 
-def walk(case: Case, now: int) -> None:
+def walk(case: ResponseState, now: int) -> None:
     """Begin every step whose turn has come."""
     while _may_go_on(case, now):
         if not case.plan:
@@ -31,11 +31,11 @@ def walk(case: Case, now: int) -> None:
         wait_from(case, instruction, now)
 
 
-def wait_from(case: Case, instruction: Instruction, now: int) -> None:
+def wait_from(case: ResponseState, instruction: Instruction, now: int) -> None:
     case.go_on_at = now + int(instruction.go_on_after * SECOND) if instruction.go_on_after else None
 
 
-def expand(case: Case, instruction: Instruction, now: int) -> list[Job]:
+def expand(case: ResponseState, instruction: Instruction, now: int) -> list[Job]:
     """One job for each target of `instruction`, none of them begun."""
     action = instruction.action
     holding = case.held or (case.incident and case.incident.runbook == HOLD)
@@ -46,7 +46,7 @@ def expand(case: Case, instruction: Instruction, now: int) -> list[Job]:
     return [make_job(case, instruction, slot, f"{case.round}/{action}/{number}/{slot}", now) for slot in slots]
 
 
-def make_job(case: Case, instruction: Instruction, slot: str, job_id: str, now: int) -> Job:
+def make_job(case: ResponseState, instruction: Instruction, slot: str, job_id: str, now: int) -> Job:
     target = case.targets().get(slot)
     return Job(
         id=job_id,
@@ -61,7 +61,7 @@ def make_job(case: Case, instruction: Instruction, slot: str, job_id: str, now: 
     )
 
 
-def begin(case: Case, job: Job, now: int, *, approved: bool = False) -> None:
+def begin(case: ResponseState, job: Job, now: int, *, approved: bool = False) -> None:
     """Start `job`, unless it must be skipped or needs a person."""
     if reason := reason_to_skip(case, job):
         job.finish("skipped", reason, now)
@@ -78,7 +78,7 @@ def begin(case: Case, job: Job, now: int, *, approved: bool = False) -> None:
             job.request_at = now + LOOK_UP_WAIT
 
 
-def reason_to_skip(case: Case, job: Job) -> str | None:
+def reason_to_skip(case: ResponseState, job: Job) -> str | None:
     successor = case.successor
     if job.slot == SANDBOX:
         if case.session.sandbox is None:
@@ -94,7 +94,7 @@ def reason_to_skip(case: Case, job: Job) -> str | None:
     return None
 
 
-def _question(case: Case, job: Job) -> str | None:
+def _question(case: ResponseState, job: Job) -> str | None:
     if job.action not in ON_CREDENTIALS:
         return None
     if case.credentials()[job.slot].shared:
@@ -106,13 +106,13 @@ def _question(case: Case, job: Job) -> str | None:
     return None
 
 
-def _has_identity(case: Case, job: Job) -> bool:
+def _has_identity(case: ResponseState, job: Job) -> bool:
     """Whether the driver can tell this target from a later one. A webhook need not report more than a state."""
     pin = case.pins.get(job.slot)
     return pin is not None and (job.via != "webhook" or "instance" in pin)
 
 
-def _may_go_on(case: Case, now: int) -> bool:
+def _may_go_on(case: ResponseState, now: int) -> bool:
     latest = [job for job in case.jobs if job.id in case.latest]
     if case.go_on_at is not None and now >= case.go_on_at:
         for job in latest:

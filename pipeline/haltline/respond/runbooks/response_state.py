@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 from haltline.model.incidents import Incident
 from haltline.model.sessions import Credential, Sandbox, Session
 from haltline.model.times import Instant
-from haltline.respond.runbooks.jobs import Job
 from haltline.respond.runbooks.definitions import Instruction
+from haltline.respond.runbooks.jobs import Job
 
 SANDBOX = "sandbox"
 
@@ -41,7 +41,7 @@ class Message(BaseModel):
     event: dict[str, Any] = {}
 
 
-class Case(BaseModel):
+class ResponseState(BaseModel):
     session: Session
     pins: dict[str, dict[str, Any]] = {}
     """By slot: what tells each target from a later one of the same name."""

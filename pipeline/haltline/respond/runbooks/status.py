@@ -4,14 +4,14 @@ from typing import Any
 
 from haltline.model.incidents import IncidentState
 from haltline.model.sessions import SessionState
-from haltline.respond.runbooks.response_state import Case
-from haltline.respond.runbooks.jobs import Job
 from haltline.respond.runbooks.definitions import ON_CREDENTIALS
+from haltline.respond.runbooks.jobs import Job
+from haltline.respond.runbooks.response_state import ResponseState
 
 _HELD = {"budget": "The kill budget is spent", "pause": "Automatic response is paused"}
 
 
-def standing(case: Case) -> dict[str, Any]:
+def standing(case: ResponseState) -> dict[str, Any]:
     """The fields of the incident that follow from the rest of the case."""
     state, session_state, summary = _states(case)
     return {
@@ -25,13 +25,13 @@ def standing(case: Case) -> dict[str, Any]:
     }
 
 
-def question(case: Case) -> str:
+def question(case: ResponseState) -> str:
     if case.held:
         return f"{_HELD[case.held]}. Contain this session?"
     return " ".join(job.question for job in case.jobs if job.question)
 
 
-def _states(case: Case) -> tuple[IncidentState, SessionState | None, str]:
+def _states(case: ResponseState) -> tuple[IncidentState, SessionState | None, str]:
     assert case.incident
     stopped = case.verified("terminate")
     frozen = case.verified("freeze") and not stopped and not case.verified("resume")
@@ -51,7 +51,7 @@ def _states(case: Case) -> tuple[IncidentState, SessionState | None, str]:
     return _contained(case, stopped, frozen)
 
 
-def _contained(case: Case, stopped: bool, frozen: bool) -> tuple[IncidentState, SessionState | None, str]:
+def _contained(case: ResponseState, stopped: bool, frozen: bool) -> tuple[IncidentState, SessionState | None, str]:
     terminate, approval = case.last("terminate"), case.last("approval")
     waiting: SessionState = "contained" if stopped else "frozen" if frozen else "gated"
     if approval and approval.question:
@@ -71,7 +71,7 @@ def _contained(case: Case, stopped: bool, frozen: bool) -> tuple[IncidentState, 
     return "contained", "contained", "The sandbox is confirmed stopped."
 
 
-def _dismissed(case: Case, stopped: bool, frozen: bool) -> tuple[IncidentState, SessionState | None, str]:
+def _dismissed(case: ResponseState, stopped: bool, frozen: bool) -> tuple[IncidentState, SessionState | None, str]:
     resume = case.last("resume")
     if stopped:
         return "dismissed", "contained", "Dismissed. The sandbox had been terminated, and cannot be resumed."
@@ -82,7 +82,7 @@ def _dismissed(case: Case, stopped: bool, frozen: bool) -> tuple[IncidentState, 
     return "dismissed", None, "Dismissed: the session goes on."
 
 
-def _tasks(case: Case, state: IncidentState) -> list[str]:
+def _tasks(case: ResponseState, state: IncidentState) -> list[str]:
     if state == "dismissed":
         return []
     if case.dismissed_at is not None:

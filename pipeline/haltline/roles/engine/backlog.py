@@ -16,7 +16,7 @@ _FEW_LINES = 8
 _TURNS_IN_A_ROUND = 32  # a turn with many entries lasts as long as ten or twenty with few
 
 
-class Place(NamedTuple):
+class InputPosition(NamedTuple):
     """The start of a Kafka record in its partition."""
 
     offset: int
@@ -30,7 +30,7 @@ class Place(NamedTuple):
 class Share:
     """One session's lines of one Kafka record, each with the rules that judge it and their version."""
 
-    place: Place
+    place: InputPosition
     lines: deque[tuple[bytes, Ruleset, str]] = field(default_factory=deque)
     size: int = 0
     begun: bool = False
@@ -78,7 +78,7 @@ class Backlog:
             self._light.pop(uid, None)
             self._heavy.pop(uid, None)
 
-    def places(self) -> Iterator[Place]:
+    def places(self) -> Iterator[InputPosition]:
         """Where each session's waiting entries begin."""
         return (shares[0].place for shares in self._shares.values())
 

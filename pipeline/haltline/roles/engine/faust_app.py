@@ -8,8 +8,8 @@ from aiokafka import TopicPartition
 from faust.tables import TableManager
 
 from haltline.kafka.cluster import REQUEST_TIMEOUT_SECONDS
-from haltline.runtime.context import Node
 from haltline.kafka.patches import faust_transport
+from haltline.runtime.context import Runtime
 
 Deliver = Callable[[TopicPartition, int, bytes | None], None]
 
@@ -19,26 +19,26 @@ class _NoTables(TableManager):
         """Faust's own leaves a second at the start for tables to be declared, and the engine has none."""
 
 
-def make_app(node: Node, deliver: Deliver) -> faust.App:
-    settings = node.settings
+def make_app(runtime: Runtime, deliver: Deliver) -> faust.App:
+    settings = runtime.settings
     credentials = None
     if settings.kafka_password:
         credentials = faust.SASLCredentials(
             username=settings.kafka_username,
             password=settings.kafka_password.get_secret_value(),
             mechanism=settings.kafka_sasl_mechanism,
-            ssl_context=node.kafka.tls,
+            ssl_context=runtime.kafka.tls,
         )
     settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     app = faust.App(
-        node.topics.group("engine"),
-        broker=[f"kafka://{server}" for server in node.kafka.servers],
-        broker_credentials=credentials or node.kafka.tls,
+        runtime.topics.group("engine"),
+        broker=[f"kafka://{server}" for server in runtime.kafka.servers],
+        broker_credentials=credentials or runtime.kafka.tls,
         broker_session_timeout=6,  # the least that a stock broker accepts
         broker_heartbeat_interval=0.5,
         broker_commit_interval=1,
         producer_request_timeout=REQUEST_TIMEOUT_SECONDS,
-        consumer_group_instance_id=node.kafka.static_id,
+        consumer_group_instance_id=runtime.kafka.static_id,
         datadir=str(settings.data_dir / "engine"),
         stream_buffer_maxsize=2048,
         table_standby_replicas=0,
@@ -47,8 +47,8 @@ def make_app(node: Node, deliver: Deliver) -> faust.App:
         web_enabled=False,
         TableManager=_NoTables,
     )
-    app.transport = faust_transport(app, REQUEST_TIMEOUT_SECONDS * 1000, node.kafka.lookout.guard)
-    topics = (node.topics.name("events", region) for region in node.regions)
+    app.transport = faust_transport(app, REQUEST_TIMEOUT_SECONDS * 1000, runtime.kafka.monitor.guard)
+    topics = (runtime.topics.name("events", region) for region in runtime.regions)
 
     @app.agent(app.topic(*topics, key_serializer="raw", value_serializer="raw"), name="engine")
     async def engine(stream: Any) -> None:
@@ -57,7 +57,7 @@ def make_app(node: Node, deliver: Deliver) -> faust.App:
                 message = event.message
                 deliver(TopicPartition(message.topic, message.partition), message.offset, message.value)
             except Exception as error:  # Faust would log it, commit the record and go on
-                node.fail(error)
+                runtime.fail(error)
                 raise
 
     app.finalize()

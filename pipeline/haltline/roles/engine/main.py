@@ -11,15 +11,15 @@ import structlog
 from aiokafka import AIOKafkaProducer, TopicPartition
 from prometheus_client import Gauge
 
+from haltline.kafka.writer import LogWriter
 from haltline.model.errors import UnavailableError
 from haltline.model.times import now_us
 from haltline.roles.engine.faust_app import make_app
-from haltline.runtime.context import Node
-from haltline.runtime.time_slices import sleep_to_multiple
 from haltline.roles.engine.partition import Partition
-from haltline.runtime.purge import close_segments, purge_input
 from haltline.roles.engine.rulesets import Rulesets
-from haltline.kafka.writer import LogWriter
+from haltline.runtime.context import Runtime
+from haltline.runtime.purge import close_segments, purge_input
+from haltline.time_slices import sleep_to_multiple
 
 log = structlog.get_logger()
 
@@ -32,21 +32,21 @@ _STUCK_SECONDS = 60
 _NO_DISK = "snapshots are held in memory, because the temporary folder is full or failing; mend it, and restart"
 
 
-async def prepare(node: Node) -> None:
-    await _rulesets(node).reload()
+async def prepare(runtime: Runtime) -> None:
+    await _rulesets(runtime).reload()
 
 
 @functools.cache
-def _rulesets(node: Node) -> Rulesets:
-    return Rulesets(node)
+def _rulesets(runtime: Runtime) -> Rulesets:
+    return Rulesets(runtime)
 
 
-async def serve(node: Node) -> None:
-    rulesets = _rulesets(node)
-    engine = Engine(node, rulesets, await node.start_producer())
-    node.spawn(rulesets.watch())
-    node.spawn(purge_input(node, engine.resume_offsets))
-    node.spawn(close_segments(node))
+async def serve(runtime: Runtime) -> None:
+    rulesets = _rulesets(runtime)
+    engine = Engine(runtime, rulesets, await runtime.start_producer())
+    runtime.spawn(rulesets.watch())
+    runtime.spawn(purge_input(runtime, engine.resume_offsets))
+    runtime.spawn(close_segments(runtime))
     try:
         await engine.app.start()
         await engine.supervise()
@@ -56,13 +56,13 @@ async def serve(node: Node) -> None:
 
 
 class Engine:
-    def __init__(self, node: Node, rulesets: Rulesets, bulk: AIOKafkaProducer) -> None:
-        self._node, self._rulesets, self._bulk = node, rulesets, bulk
-        self._writer = LogWriter(bulk, node.topics, _RECORDS_LINGER_SECONDS)
+    def __init__(self, runtime: Runtime, rulesets: Rulesets, bulk: AIOKafkaProducer) -> None:
+        self._runtime, self._rulesets, self._bulk = runtime, rulesets, bulk
+        self._writer = LogWriter(bulk, runtime.topics, _RECORDS_LINGER_SECONDS)
         self._partitions: dict[TopicPartition, tuple[Partition, asyncio.Task[None]]] = {}
         self._generation: int | None = None
         self._lag: dict[TopicPartition, int] = {}
-        self.app = make_app(node, self._deliver)
+        self.app = make_app(runtime, self._deliver)
         self.app.on_partitions_assigned.connect(self._assigned)  # type: ignore[arg-type]
 
     async def supervise(self) -> None:
@@ -85,7 +85,7 @@ class Engine:
                     f"sessions that cannot be loaded or saved: {len(stuck)}, such as {stuck[0]}; see the log"
                 )
             degraded = {"degraded": "; ".join(troubles)} if troubles else {}
-            self._node.ready(ready, partitions=len(partitions), **degraded)
+            self._runtime.ready(ready, partitions=len(partitions), **degraded)
             SESSIONS.set(sum(partition.sessions for partition in partitions))
             LAG.set(sum(self._lag.get(partition.tp, 0) for partition in partitions))
             await asyncio.sleep(pause := 0.25 if ready else 0.05)
@@ -100,7 +100,7 @@ class Engine:
         for _, task in held:
             task.cancel()
         await asyncio.gather(*(task for _, task in held), return_exceptions=True)
-        if not self._node.failure.done():
+        if not self._runtime.failure.done():
             await asyncio.gather(*(_save_all(partition) for partition, _ in held if partition.restored))
         await self.app.stop()
 
@@ -121,8 +121,8 @@ class Engine:
         log.info("partitions assigned", count=len(ours), generation=generation)
 
     def _take(self, tp: TopicPartition, *, in_memory: bool = False) -> None:
-        partition = Partition(self._node, self._rulesets, self._bulk, self._writer, tp, in_memory)
-        self._partitions[tp] = (partition, self._node.spawn(self._outlasting_the_disk(self._tend, partition)))
+        partition = Partition(self._runtime, self._rulesets, self._bulk, self._writer, tp, in_memory)
+        self._partitions[tp] = (partition, self._runtime.spawn(self._outlasting_the_disk(self._tend, partition)))
 
     def _drop(self, tp: TopicPartition) -> None:
         partition, task = self._partitions.pop(tp)
@@ -143,7 +143,7 @@ class Engine:
 
     async def _tend(self, partition: Partition) -> None:
         await partition.restore()
-        working = self._node.spawn(self._outlasting_the_disk(_keep_working, partition))
+        working = self._runtime.spawn(self._outlasting_the_disk(_keep_working, partition))
         try:
             await self._keep_up(partition)
         finally:
@@ -154,7 +154,7 @@ class Engine:
         feed = partition.feed
         while True:
             asked_us, before = now_us(), feed.expected
-            end = (await self._node.tail.ends([partition.tp]))[partition.tp]
+            end = (await self._runtime.tables.ends([partition.tp]))[partition.tp]
             if end < before:
                 raise UnavailableError(f"the broker lost the end of {partition.tp.topic}; starting again")
             await sleep_to_multiple(_TEND_SECONDS)

@@ -10,18 +10,18 @@ import structlog
 from aiokafka import AIOKafkaProducer, TopicPartition
 from prometheus_client import Counter
 
+from haltline.kafka.writer import LogWriter
 from haltline.model.log import Entry
 from haltline.model.times import now_us
-from haltline.roles.engine.backlog import Backlog, Place, Share
-from haltline.roles.engine.snapshots import Checkpoints, Marker
+from haltline.roles.engine.backlog import Backlog, InputPosition, Share
 from haltline.roles.engine.dispatch import Dispatcher
 from haltline.roles.engine.feed import Feed
-from haltline.state.forget import FORGET
-from haltline.runtime.context import Node
-from haltline.runtime.time_slices import Pace
 from haltline.roles.engine.rulesets import Rulesets
-from haltline.roles.engine.session_log import Output, SessionLog
-from haltline.kafka.writer import LogWriter
+from haltline.roles.engine.session_log import Results, SessionLog
+from haltline.roles.engine.snapshots import Marker, Snapshots
+from haltline.runtime.context import Runtime
+from haltline.state.forget import FORGET
+from haltline.time_slices import TimeSlice
 
 log = structlog.get_logger()
 
@@ -55,7 +55,7 @@ class _Live:
 class Partition:
     def __init__(
         self,
-        node: Node,
+        runtime: Runtime,
         rulesets: Rulesets,
         bulk: AIOKafkaProducer,
         writer: LogWriter,
@@ -63,21 +63,21 @@ class Partition:
         in_memory: bool = False,
     ) -> None:
         self.tp, self.in_memory = tp, in_memory
-        self.feed = Feed(node.kafka, tp)
+        self.feed = Feed(runtime.kafka, tp)
         self.marker = Marker()
         self.restored = False
-        self._node, self._rulesets = node, rulesets
-        region = node.topics.region_of(tp.topic)
-        self._checkpoints = Checkpoints(
-            node.kafka, bulk, TopicPartition(node.topics.name("checkpoints", region), tp.partition), in_memory
+        self._runtime, self._rulesets = runtime, rulesets
+        region = runtime.topics.region_of(tp.topic)
+        self._checkpoints = Snapshots(
+            runtime.kafka, bulk, TopicPartition(runtime.topics.name("checkpoints", region), tp.partition), in_memory
         )
-        self._dispatcher = Dispatcher(node, writer, tp)
+        self._dispatcher = Dispatcher(runtime, writer, tp)
         self._backlog = Backlog()
-        self._working = Pace()
+        self._working = TimeSlice()
         self._live: dict[str, _Live] = {}
-        self._unsaved: dict[str, tuple[Place, float]] = {}  # where and when each session's unsaved input began
+        self._unsaved: dict[str, tuple[InputPosition, float]] = {}  # where and when each session's unsaved input began
         self._deadlines: dict[str, int] = {}
-        self.stuck: dict[str, Place] = {}
+        self.stuck: dict[str, InputPosition] = {}
         """Sessions that could not be started, saved or loaded at all, and from where Kafka must keep their input."""
         self._config = ""
         self._read_bytes = 0
@@ -98,7 +98,7 @@ class Partition:
         self.feed.restart(self.marker.resume)
         index = list(self._checkpoints.index())
         self._deadlines = {uid: deadline for uid, _, deadline in index if deadline is not None}
-        end = (await self._node.tail.ends([self.tp]))[self.tp]
+        end = (await self._runtime.tables.ends([self.tp]))[self.tp]
         self.feed.reach(end)
         await self.work()
         if end < max([self.marker.done, *(offset for _, offset, _ in index)]):
@@ -112,17 +112,17 @@ class Partition:
 
     async def work(self) -> None:
         """Judge all that the feed has, and return when nothing is left. Only one call may run at a time."""
-        pace = self._working = Pace()
+        time_slice = self._working = TimeSlice()
         while self.feed.news.is_set() or self._backlog:
-            if pace.is_due():  # first, so that what arrives meanwhile can have the next turn
-                await pace.give_way()
+            if time_slice.is_due():  # first, so that what arrives meanwhile can have the next turn
+                await time_slice.yield_to_others()
             if self.feed.news.is_set():
-                await self._read(pace)
-            await self._turn(self._backlog.next_session(), pace)
+                await self._read(time_slice)
+            await self._turn(self._backlog.next_session(), time_slice)
 
     async def fire_deadlines(self, before_us: int, end: int) -> None:
         """Log the time-outs that passed before `before_us`, when the input had got as far as `end`."""
-        out = Output()
+        out = Results()
         for uid in [uid for uid, deadline in self._deadlines.items() if deadline <= before_us]:
             if self._place_of(uid).offset < end:  # behind a backlog, silence may only be ours
                 continue
@@ -133,16 +133,16 @@ class Partition:
         await self._dispatcher.send(out)
 
     async def checkpoint(self, *, everything: bool = False) -> None:
-        now, pace, out = time.monotonic(), Pace(), Output()
+        now, time_slice, out = time.monotonic(), TimeSlice(), Results()
         for uid, (place, since) in list(self._unsaved.items()):
             live = self._live.get(uid)
             if live and (everything or live.is_due(now - since, self._read_bytes - place.read_bytes)):
                 while (share := self._backlog.first(uid)) and share.begun:  # a snapshot never holds half a record
-                    await self._turn(uid, pace)
+                    await self._turn(uid, time_slice)
                 if uid in self._live:
                     self._save(uid, live, out)
-            if pace.is_due():
-                await pace.give_way()
+            if time_slice.is_due():
+                await time_slice.yield_to_others()
         self._park(now, out)
         await self._dispatcher.send(out)
         unsaved = [*self.stuck.values(), *(place for place, _ in self._unsaved.values())]
@@ -158,25 +158,25 @@ class Partition:
         self.restored = False
         self._checkpoints.close()
 
-    def _here(self) -> Place:
-        return Place(self.feed.expected, self._config, self._read_bytes)
+    def _here(self) -> InputPosition:
+        return InputPosition(self.feed.expected, self._config, self._read_bytes)
 
-    def _place_of(self, uid: str) -> Place:
+    def _place_of(self, uid: str) -> InputPosition:
         """The session has been given all of its entries before this."""
         return share.place if (share := self._backlog.first(uid)) else self._here()
 
-    async def _read(self, pace: Pace) -> None:
+    async def _read(self, time_slice: TimeSlice) -> None:
         async for offset, pack in self.feed.packs():
             if offset > self.feed.expected:
                 while self._backlog:  # the gap belongs in the sessions that have yet to start, too
-                    await self._turn(self._backlog.next_session(), pace)
+                    await self._turn(self._backlog.next_session(), time_slice)
                 await self._lose(offset, "were deleted from Kafka before the engine read them")
             if pack is not None:
                 await self._share_out(pack)
-            if pace.is_due():  # or a long read would hold up all judging
-                await self._turn(self._backlog.next_session(), pace)
+            if time_slice.is_due():  # or a long read would hold up all judging
+                await self._turn(self._backlog.next_session(), time_slice)
             while self._backlog.size > _MAX_BACKLOG_BYTES:
-                await self._turn(self._backlog.next_session(), pace)
+                await self._turn(self._backlog.next_session(), time_slice)
 
     async def _share_out(self, pack: bytes) -> None:
         place, config = self._here(), self._config
@@ -196,13 +196,13 @@ class Partition:
         self._read_bytes += len(pack)
         self.feed.expected += 1
 
-    async def _turn(self, uid: str | None, pace: Pace) -> None:
+    async def _turn(self, uid: str | None, time_slice: TimeSlice) -> None:
         """Judge some of one session's waiting entries, and never past the end of a record."""
-        if pace.is_due():
-            await pace.give_way()
+        if time_slice.is_due():
+            await time_slice.yield_to_others()
         if uid is None or (share := self._backlog.first(uid)) is None:
             return
-        out, waiting = Output(), len(share.lines)
+        out, waiting = Results(), len(share.lines)
         live = self._find(uid, out)
         if share.place.offset < live.saved_offset if live else uid in self.stuck:
             self._backlog.finish(uid)
@@ -218,7 +218,7 @@ class Partition:
                 else:
                     live.unsaved_bytes += len(line)
                     live.log.apply(entry, rules, config, out)
-            if out.verdicts or out.replies or pace.is_due():
+            if out.verdicts or out.replies or time_slice.is_due():
                 break
         ENTRIES.inc(waiting - len(share.lines))
         if not share.lines:
@@ -228,9 +228,9 @@ class Partition:
         if share.place.offset >= self.marker.done:
             await self._dispatcher.send(out)
             if self._backlog and (out.verdicts or out.replies):
-                await pace.give_way()
+                await time_slice.yield_to_others()
 
-    def _touch(self, uid: str, live: _Live, place: Place, out: Output) -> None:
+    def _touch(self, uid: str, live: _Live, place: InputPosition, out: Results) -> None:
         live.touched = time.monotonic()
         self._unsaved.setdefault(uid, (place, live.touched))
         if (deadline := live.log.deadline()) is not None:
@@ -239,7 +239,7 @@ class Partition:
             self._deadlines.pop(uid, None)
         live.log.report_failures(out)
 
-    def _decode(self, line: bytes, uid: str, place: Place) -> Entry | None:
+    def _decode(self, line: bytes, uid: str, place: InputPosition) -> Entry | None:
         try:
             entry = Entry.decode(line)
             timed = type(entry.received_us) is type(entry.time_us) is int and 0 <= entry.received_us < 2**63
@@ -254,7 +254,7 @@ class Partition:
         log.error("skipped an entry that haltline did not write", topic=self.tp.topic, offset=place.offset)
         return None
 
-    def _find(self, uid: str, out: Output) -> _Live | None:
+    def _find(self, uid: str, out: Results) -> _Live | None:
         if uid not in self._live and uid not in self.stuck:
             with self._or_stuck(uid, "load"):
                 if saved := self._checkpoints.load(uid):
@@ -282,14 +282,14 @@ class Partition:
             unsaved = self._unsaved.pop(uid, None)
             self.stuck.setdefault(uid, unsaved[0] if unsaved else self._place_of(uid))
 
-    def _forget(self, live: _Live, out: Output) -> None:
+    def _forget(self, live: _Live, out: Results) -> None:
         uid = live.log.session.uid
         live.log.forget(out)
         self._checkpoints.delete(uid)
         for held in (self._live, self._unsaved, self._deadlines, self.stuck):
             held.pop(uid, None)
 
-    def _save(self, uid: str, live: _Live, out: Output) -> None:
+    def _save(self, uid: str, live: _Live, out: Results) -> None:
         offset = self._place_of(uid).offset
         with self._or_stuck(uid, "save"):
             live.size = self._checkpoints.save(uid, offset, live.log.deadline(), live.log.dump())
@@ -298,7 +298,7 @@ class Partition:
             self._unsaved.pop(uid, None)
             self.stuck.pop(uid, None)
 
-    def _park(self, now: float, out: Output) -> None:
+    def _park(self, now: float, out: Results) -> None:
         """Free the memory of quiet sessions. Their next entry loads their snapshot."""
         for uid, live in list(self._live.items()):
             quiet = _PARK_ENDED_SECONDS if live.log.ended else _PARK_SECONDS
@@ -314,7 +314,7 @@ class Partition:
             f"input records {cause}", topic=self.tp.topic, partition=self.tp.partition, first=first, last=last - 1
         )
         gap = {"type": "gap", "id": f"gap-{first}-{last}", "reason": f"{last - first} Kafka records {cause}"}
-        out = Output()
+        out = Results()
         for uid in {*self._live, *(uid for uid, _, _ in self._checkpoints.index())}:
             if (live := self._find(uid, out)) and not live.log.ended:
                 out.entries.append(Entry.own(live.log.session, gap, now_us()))
@@ -326,7 +326,7 @@ class Partition:
         ahead = [(uid, offset) for uid, offset, _ in self._checkpoints.index() if offset > end]
         self.feed.expected = max([self.marker.done, *(offset for _, offset in ahead)])
         await self._lose(end, "were lost by the broker after the engine had read them")
-        out = Output()
+        out = Results()
         for uid, _ in ahead:
             if live := self._find(uid, out):
                 self._save(uid, live, out)

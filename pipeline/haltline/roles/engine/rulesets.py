@@ -20,7 +20,7 @@ from haltline.model.log import Entry
 from haltline.model.times import now_us
 from haltline.offline.bundles import read_bundle
 from haltline.respond.runbooks.definitions import check_runbooks
-from haltline.runtime.context import Node
+from haltline.runtime.context import Runtime
 
 log = structlog.get_logger()
 
@@ -31,19 +31,19 @@ _COMPILED_KEPT = 4
 
 
 class Rulesets:
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._compiled: LRUCache[str, Ruleset] = LRUCache(_COMPILED_KEPT)
         self._tried: str | None = None
         self.refused: str | None = None
         """Why the files on disk are not in force."""
 
     async def get(self, version: str) -> Ruleset:
-        config = self._node.config
+        config = self._runtime.config
         version = version or config.version
         if version not in self._compiled:
             if not config.knows(version):
-                await self._node.tail.sync("config")
+                await self._runtime.tables.sync("config")
             try:
                 await self._compile(config.bundle_of(version))
             except (KeyError, InvalidError) as error:
@@ -55,7 +55,7 @@ class Rulesets:
 
     async def reload(self) -> None:
         """Put the files in force if they changed. A broken change is refused, unless there is nothing to keep."""
-        settings = self._node.settings
+        settings = self._runtime.settings
         try:
             bundle = await asyncio.to_thread(read_bundle, settings.policy, settings.rules)
             if bundle.version == self._tried:
@@ -65,13 +65,13 @@ class Rulesets:
             self._tried = bundle.version
             ruleset = await self._compile(bundle)
         except InvalidError as error:
-            if not self._node.config.version:
+            if not self._runtime.config.version:
                 raise
             if self.refused != str(error):
                 RELOADS.labels("refused").inc()
                 log.error("a change to rules or policy was refused; the old ones stay", cause=str(error))
             self.refused = str(error)
-            self._tried = self._tried if self._tried != self._node.config.version else "unreadable"
+            self._tried = self._tried if self._tried != self._runtime.config.version else "unreadable"
             return
         await self._publish(bundle, ruleset)
         self.refused = None
@@ -89,7 +89,7 @@ class Rulesets:
 
     def _author(self) -> str:
         """All that files can say of who changed them: the owner of the newest, and the machine."""
-        settings, owner = self._node.settings, "default"
+        settings, owner = self._runtime.settings, "default"
         with suppress(OSError, KeyError, ValueError):
             files = [*filter(None, [settings.policy]), *(path for root in settings.rules for path in root.rglob("*"))]
             owner = max([*files, *settings.rules], key=lambda path: path.stat().st_mtime).owner()
@@ -98,7 +98,7 @@ class Rulesets:
     async def _stays(self, bundle: Bundle) -> bool:
         """An editor empties a file before writing it, and an empty policy is a valid one: read twice."""
         await asyncio.sleep(0.2)
-        settings = self._node.settings
+        settings = self._runtime.settings
         return (await asyncio.to_thread(read_bundle, settings.policy, settings.rules)).version == bundle.version
 
     async def _compile(self, bundle: Bundle) -> Ruleset:
@@ -108,17 +108,17 @@ class Rulesets:
         return ruleset
 
     async def _publish(self, bundle: Bundle, ruleset: Ruleset) -> None:
-        node = self._node
-        regions = list(node.config.regions | ruleset.policy.regions)
-        await node.kafka.ensure_topics(regions)
-        *texts, current = node.config.announce(bundle, ruleset.policy, self._author())
+        runtime = self._runtime
+        regions = list(runtime.config.regions | ruleset.policy.regions)
+        await runtime.kafka.ensure_topics(regions)
+        *texts, current = runtime.config.announce(bundle, ruleset.policy, self._author())
         for key, value in texts:
-            await node.put("config", None, key, value)
+            await runtime.put("config", None, key, value)
         event = {"type": "config", "version": bundle.version}
         stored = orjson.dumps({"origin": "haltline", "event": event})
         control = Entry("", "", now_us(), now_us(), "haltline", event, {}, stored).encode()
-        topics = [node.topics.name("events", region) for region in regions]
-        partitions = [(topic, number) for topic in topics for number in range(node.topics.partitions[topic])]
-        await asyncio.gather(*(node.log.enqueue(topic, number, [control]) for topic, number in partitions))
-        await node.put("config", None, *current)
-        await node.tail.sync("config")
+        topics = [runtime.topics.name("events", region) for region in regions]
+        partitions = [(topic, number) for topic in topics for number in range(runtime.topics.partitions[topic])]
+        await asyncio.gather(*(runtime.log.enqueue(topic, number, [control]) for topic, number in partitions))
+        await runtime.put("config", None, *current)
+        await runtime.tables.sync("config")

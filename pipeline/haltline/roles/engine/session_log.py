@@ -25,7 +25,7 @@ _OWN_IDS_KEPT = 4096  # a repeat of our own comes from a restart, so it lies sec
 
 
 @dataclass(slots=True)
-class Output:
+class Results:
     verdicts: list[Verdict] = field(default_factory=list)
     replies: list[tuple[str, Answer]] = field(default_factory=list)
     approvals: list[tuple[Session, Approval]] = field(default_factory=list)
@@ -63,7 +63,7 @@ class SessionLog:
             session = session.model_copy(update={"credentials": sealed})
         return cls(session)
 
-    def apply(self, entry: Entry, rules: Ruleset, config: str, out: Output) -> None:
+    def apply(self, entry: Entry, rules: Ruleset, config: str, out: Results) -> None:
         received_us = entry.received_us = max(entry.received_us, self.received_us)
         if entry.origin == "haltline" and not self._admit_own(entry, out):
             if entry.reply:
@@ -106,22 +106,22 @@ class SessionLog:
             events.append({"type": "tick", "id": f"tick-{tick}"})
         return [Entry.own(self.session, event, now_us) for event in events if event["id"] not in self._own_ids]
 
-    def teach(self, out: Output) -> None:
+    def teach(self, out: Results) -> None:
         """Add this session to its agent's baseline, unless it was stopped."""
         self._confined("report on the session", self._teach, out)
 
-    def _teach(self, out: Output) -> None:
+    def _teach(self, out: Results) -> None:
         session = self.session
         summary = self.judge.summary() if session.registered and not self.gate.closed else None
         lesson = {"region": session.region, "tenant": session.tenant, "agent": session.agent, "summary": summary}
         out.rows.append(("baselines", session.uid, orjson.dumps(lesson) if summary else None))
 
-    def forget(self, out: Output) -> None:
+    def forget(self, out: Results) -> None:
         uid = self.session.uid
         out.rows += [("baselines", uid, None), ("sessions", ended_key(uid), None), ("sessions", closed_key(uid), None)]
         out.rows += [("approvals", f"{uid}/{approval_id}", None) for approval_id in self._approval_ids]
 
-    def report_failures(self, out: Output) -> None:
+    def report_failures(self, out: Results) -> None:
         """Raise as alerts the failures of all calls since the last."""
         failures, self._failures = self._failures, []
         for failure in failures:
@@ -177,7 +177,7 @@ class SessionLog:
             return False
         return True
 
-    def _log_once(self, failure: Failure, out: Output) -> bool:
+    def _log_once(self, failure: Failure, out: Results) -> bool:
         """A sender that can provoke a failure must not be able to fill the log with it."""
         if is_new := failure.kind not in self._failed:
             self._failed.add(failure.kind)
@@ -191,7 +191,7 @@ class SessionLog:
             self._failures.append(Failure("judge an event", error))
             return None
 
-    def _admit_own(self, entry: Entry, out: Output) -> bool:
+    def _admit_own(self, entry: Entry, out: Results) -> bool:
         event = entry.event
         if event.get("id") in self._own_ids:
             return False
@@ -205,14 +205,14 @@ class SessionLog:
                 del self._own_ids[next(iter(self._own_ids))]
         return True
 
-    def _report(self, finding: Finding, received_us: int, out: Output) -> None:
+    def _report(self, finding: Finding, received_us: int, out: Results) -> None:
         exposure: list[str] = []
         self._confined("report on the session", lambda: exposure.extend(self.judge.exposure()))
         mark = f"{finding.id}/{finding.count}"
         out.verdicts.append(self._verdict("finding", mark, received_us, finding=finding, exposure=exposure))
         out.entries.append(Entry.own(self.session, finding.event(), received_us))
 
-    def _follow_up(self, entry: Entry, judgement: Judgement, rules: Ruleset, out: Output) -> None:
+    def _follow_up(self, entry: Entry, judgement: Judgement, rules: Ruleset, out: Results) -> None:
         """All that an entry causes besides its record, its findings and its answer."""
         kind, received_us = entry.event["type"], entry.received_us
         self.gate.notice(entry, judgement)
@@ -231,14 +231,14 @@ class SessionLog:
         elif kind == "incident" and not judgement.repeat:
             self._expose(entry, out)
 
-    def _expose(self, entry: Entry, out: Output) -> None:
+    def _expose(self, entry: Entry, out: Results) -> None:
         """Tell the responder what a session under an incident has read. A manual kill comes without that list."""
         exposure = self.judge.exposure()
         if len(exposure) > self._exposure_told:
             self._exposure_told = len(exposure)
             out.verdicts.append(self._verdict("exposure", str(self.seq), entry.received_us, exposure=exposure))
 
-    def _end(self, entry: Entry, rules: Ruleset, out: Output) -> None:
+    def _end(self, entry: Entry, rules: Ruleset, out: Results) -> None:
         # Shadow touches nothing, so there only an order to end revokes credentials, and not a report of the end.
         if entry.origin == "haltline" or rules.policy.environment(self.session.environment).mode != "shadow":
             out.verdicts.append(self._verdict("ended", "1", entry.received_us, exposure=self.judge.exposure()))
@@ -250,7 +250,7 @@ class SessionLog:
             out.rows.append(("sessions", closed_key(self.session.uid), when))
         self.ended = True
 
-    def _answer(self, entry: Entry, judgement: Judgement, rules: Ruleset, out: Output) -> None:
+    def _answer(self, entry: Entry, judgement: Judgement, rules: Ruleset, out: Results) -> None:
         asks = entry.event.get("outcome") == "pending" or entry.event["type"] == "tool"
         if asks and self.ended and not self.gate.closed and entry.origin != "sensor":
             out.replies.append((entry.reply, Answer(decision="deny", reason="the session has ended")))

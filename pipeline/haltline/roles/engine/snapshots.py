@@ -16,12 +16,12 @@ import orjson
 from aiokafka import AIOKafkaProducer, TopicPartition
 from backports import zstd
 
-from haltline.model.errors import InvalidError
 from haltline.kafka.cluster import Kafka
-from haltline.runtime.time_slices import Pace
+from haltline.model.errors import InvalidError
+from haltline.time_slices import TimeSlice
 
 FORMAT_VERSION = 2
-"""Raise it when an older engine could not read a snapshot, and add a sample to `tests/stream/snapshots`."""
+"""Raise it when an older engine could not read a snapshot, and add a sample to `tests/roles/engine/snapshots`."""
 
 _MARKER = "@"
 
@@ -51,7 +51,7 @@ def _body(value: bytes) -> Any:
     return orjson.loads(zstd.decompress(value.partition(b"\n")[2]))
 
 
-class Checkpoints:
+class Snapshots:
     def __init__(self, kafka: Kafka, producer: AIOKafkaProducer, tp: TopicPartition, in_memory: bool = False) -> None:
         """After a `sqlite3.Error`, nothing that this holds can be trusted."""
         self._kafka, self._producer, self._tp = kafka, producer, tp
@@ -120,11 +120,11 @@ class Checkpoints:
 
     async def _send(self, values: dict[str, bytes | None]) -> None:
         topic, partition = self._tp
-        sent, pace = [], Pace()
+        sent, time_slice = [], TimeSlice()
         for key, value in values.items():
             sent.append(await self._producer.send(topic, value, key.encode(), partition))
-            if pace.is_due():
-                await pace.give_way()
+            if time_slice.is_due():
+                await time_slice.yield_to_others()
         await asyncio.shield(asyncio.gather(*sent))
 
     def _keep(self, key: str, value: bytes | None) -> None:

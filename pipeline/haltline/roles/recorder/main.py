@@ -5,52 +5,52 @@ import sys
 from contextlib import AsyncExitStack, suppress
 
 from haltline.model.errors import UnavailableError
+from haltline.record.evidence.signing import Keyring
 from haltline.record.store.database import Connection
 from haltline.record.store.embedded import EmbeddedStore, open_embedded
 from haltline.record.store.relay import serve_reads
 from haltline.record.store.settings import StoreSettings
-from haltline.record.evidence.signing import Keyring
+from haltline.roles.recorder.proof_exporter import ProofExporter
+from haltline.roles.recorder.recording import Recording, Status
+from haltline.roles.recorder.sweeper import Sweeper
+from haltline.runtime.context import Runtime
+from haltline.runtime.priority import stand_back
 from haltline.state.incidents import IncidentBoard
 from haltline.state.ledger import Ledger
-from haltline.runtime.context import Node
-from haltline.runtime.priority import stand_back
-from haltline.roles.recorder.recording import Recording, Status
 from haltline.state.registry import Registry
 from haltline.state.stores import Servers, embedded_folder
-from haltline.roles.recorder.sweeper import Sweeper
-from haltline.roles.recorder.proof_exporter import Witness
 
 _SECURE_EVERY_SECONDS = 1
 
 
-async def serve(node: Node) -> None:
+async def serve(runtime: Runtime) -> None:
     # The ClickHouse libraries load these if they can: over a second, and 100 MB, for nothing that we use.
     for library in ("numpy", "pandas", "pyarrow"):
         sys.modules.setdefault(library, None)  # type: ignore[arg-type]
-    settings, keys = StoreSettings.load(), Keyring.open(node.settings)
-    regions = list(node.regions)
+    settings, keys = StoreSettings.load(), Keyring.open(runtime.settings)
+    regions = list(runtime.regions)
     async with AsyncExitStack() as stack:
-        servers = Servers(node, settings)
+        servers = Servers(runtime, settings)
         stack.callback(servers.close)
         stores: dict[str, Connection] = {region: db for region in regions if (db := servers.of(region))}
         embedded = None
         if len(stores) < len(regions):
-            embedded = stack.enter_context(open_embedded(embedded_folder(node), settings.store_memory_mb))
-            await stack.enter_async_context(serve_reads(embedded, embedded_folder(node)))
+            embedded = stack.enter_context(open_embedded(embedded_folder(runtime), settings.store_memory_mb))
+            await stack.enter_async_context(serve_reads(embedded, embedded_folder(runtime)))
             stores = dict.fromkeys(regions, embedded) | stores
-        ledger, status = await Ledger.follow(node), Status(node, regions)
-        registry, board = await asyncio.gather(Registry.follow(node), IncidentBoard.follow(node))
+        ledger, status = await Ledger.open(runtime), Status(runtime, regions)
+        registry, board = await asyncio.gather(Registry.open(runtime), IncidentBoard.open(runtime))
         stand_back()  # records can wait in Kafka, and kills cannot
-        tasks = [node.spawn(_restart_when_moved(node, servers, regions))]
+        tasks = [runtime.spawn(_restart_when_moved(runtime, servers, regions))]
         if embedded:
-            tasks.append(node.spawn(_restart_when_damaged(node, embedded, status)))
+            tasks.append(runtime.spawn(_restart_when_damaged(runtime, embedded, status)))
         for region, db in stores.items():
-            recording = Recording(node, region, db, ledger, keys, status)
+            recording = Recording(runtime, region, db, ledger, keys, status)
             jobs = [recording.run(), recording.keep_trimmed(), recording.keep_lag_known()]
             jobs.append(Sweeper(recording, registry, board, settings).run())
             if settings.checkpoint_file or settings.checkpoint_url:
-                jobs.append(Witness(recording, settings).run())
-            tasks += map(node.spawn, jobs)
+                jobs.append(ProofExporter(recording, settings).run())
+            tasks += map(runtime.spawn, jobs)
         try:
             await asyncio.Event().wait()
         finally:
@@ -59,15 +59,15 @@ async def serve(node: Node) -> None:
             await asyncio.wait(tasks, timeout=5)
 
 
-async def _restart_when_moved(node: Node, servers: Servers, regions: list[str]) -> None:
+async def _restart_when_moved(runtime: Runtime, servers: Servers, regions: list[str]) -> None:
     """Readers follow a region to another server at once, so its records must go there too."""
     before = list(map(servers.of, regions))
     while list(map(servers.of, regions)) == before:
-        await node.config.changed()
-    node.restart.set()
+        await runtime.config.changed()
+    runtime.restart.set()
 
 
-async def _restart_when_damaged(node: Node, store: EmbeddedStore, status: Status) -> None:
+async def _restart_when_damaged(runtime: Runtime, store: EmbeddedStore, status: Status) -> None:
     """Merges write between our own writes, and the parts that they replace keep their room until they are checked."""
     while not store.damage:
         await asyncio.sleep(_SECURE_EVERY_SECONDS)
@@ -77,4 +77,4 @@ async def _restart_when_damaged(node: Node, store: EmbeddedStore, status: Status
     await asyncio.to_thread(store.stop)  # what a failed merge left may be all the room that there is
     while not await asyncio.to_thread(store.has_room):
         await asyncio.sleep(_SECURE_EVERY_SECONDS)
-    node.restart.set()
+    runtime.restart.set()

@@ -17,7 +17,7 @@ from haltline.roles.recorder.recording import Recording
 _BATCH = 2000
 
 
-class Witness:
+class ProofExporter:
     def __init__(self, recording: Recording, settings: StoreSettings) -> None:
         self._recording, self._settings = recording, settings
 

@@ -16,21 +16,21 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError
 from prometheus_client import Counter, Gauge
 
+from haltline.kafka.retries import until_it_works
 from haltline.model.errors import UnavailableError
 from haltline.model.failures import Failure
 from haltline.model.log import Record
 from haltline.model.notices import About
 from haltline.model.times import SECOND
 from haltline.record.evidence import proofs
+from haltline.record.evidence.signing import Document, Keyring
 from haltline.record.store.database import Connection
 from haltline.record.store.schema import migrate
-from haltline.record.evidence.signing import Document, Keyring
 from haltline.record.store.tables import insert_proofs, insert_records
 from haltline.runtime.alerts import alert
-from haltline.state.ledger import Ledger
-from haltline.runtime.context import Node
+from haltline.runtime.context import Runtime
 from haltline.runtime.purge import delete_before
-from haltline.kafka.retries import until_it_works
+from haltline.state.ledger import Ledger
 from haltline.state.unstored import recorder_group, unstored
 
 log = structlog.get_logger()
@@ -54,8 +54,8 @@ _FIELD_TYPES = [str] * 6 + [int] * 3 + [str] * 2 + [str | None, str, str, str, b
 class Status:
     """Ready once every region is reading or is known to be cut off from its store: kills do not depend on one."""
 
-    def __init__(self, node: Node, regions: Iterable[str]) -> None:
-        self._node = node
+    def __init__(self, runtime: Runtime, regions: Iterable[str]) -> None:
+        self._runtime = runtime
         self._starting = set(regions)
         self._troubles: dict[str, str] = {}
 
@@ -82,15 +82,24 @@ class Status:
         causes = set(troubles.values())
         repeated = {cause for cause in causes if any(cause in other for other in causes - {cause})}
         degraded = "; ".join(f"{subject}: {cause}" for subject, cause in troubles.items() if cause not in repeated)
-        self._node.ready(not self._starting, **({"degraded": degraded} if degraded else {}))
+        self._runtime.ready(not self._starting, **({"degraded": degraded} if degraded else {}))
 
 
 class Recording:
-    def __init__(self, node: Node, region: str, db: Connection, ledger: Ledger, keys: Keyring, status: Status) -> None:
-        self.node, self.region, self.db, self.ledger, self.keys, self.status = node, region, db, ledger, keys, status
-        self._topic = node.topics.name("records", region)
+    def __init__(
+        self, runtime: Runtime, region: str, db: Connection, ledger: Ledger, keys: Keyring, status: Status
+    ) -> None:
+        self.runtime, self.region, self.db, self.ledger, self.keys, self.status = (
+            runtime,
+            region,
+            db,
+            ledger,
+            keys,
+            status,
+        )
+        self._topic = runtime.topics.name("records", region)
         self._subject = f"recording {region}"
-        self._consumer: AIOKafkaConsumer = node.kafka.member(recorder_group(region), max_partition_fetch_bytes=2**22)
+        self._consumer: AIOKafkaConsumer = runtime.kafka.member(recorder_group(region), max_partition_fetch_bytes=2**22)
         self._caught_up = False
         self._polled_at = 0.0
         self._failed: set[str] = set()  # sessions whose records could not be stored, once that has been said
@@ -105,7 +114,7 @@ class Recording:
         """A time on the store's clock such that every row written before it can now be read."""
         async with self._inserting:
             [[now]] = await self.db.rows("SELECT toUnixTimestamp64Micro(now64(6))", "write")
-        alone = len(self._consumer.assignment()) == self.node.topics.partitions[self._topic]
+        alone = len(self._consumer.assignment()) == self.runtime.topics.partitions[self._topic]
         return int(now) - (0 if alone else _LONGEST_INSERT_US)
 
     async def keep_proofs(self, signed: list[Document]) -> None:
@@ -140,7 +149,7 @@ class Recording:
             await asyncio.sleep(_LONGEST_PAUSE_SECONDS)
             if self.status.has(self._subject):
                 with suppress(KafkaError, TimeoutError):
-                    waiting = await asyncio.wait_for(unstored(self.node, [self.region]), 30)
+                    waiting = await asyncio.wait_for(unstored(self.runtime, [self.region]), 30)
                     if self.status.has(self._subject):
                         LAG.labels(self.region).set(waiting)
 
@@ -149,7 +158,7 @@ class Recording:
         with suppress(KafkaError, TimeoutError):
             async with asyncio.timeout(30):
                 stored = {tp: await self._consumer.committed(tp) for tp in self._consumer.assignment()}
-                await delete_before(self.node, stored)
+                await delete_before(self.runtime, stored)
 
     async def _poll(self) -> dict[TopicPartition, list[ConsumerRecord]]:
         """What has come by the time that the next insert is due. It reads throughout: what was fetched ahead is old."""
@@ -219,16 +228,16 @@ class Recording:
         except UnavailableError:
             raise
         except Exception as error:
-            first, node = records[0], self.node
-            await node.log.enqueue(
-                self._topic, node.topics.partition(self._topic, first.uid), list(map(Record.encode, records))
+            first, runtime = records[0], self.runtime
+            await runtime.log.enqueue(
+                self._topic, runtime.topics.partition(self._topic, first.uid), list(map(Record.encode, records))
             )
             if first.uid not in self._failed:
                 fields = {
                     name: getattr(first, name) for name in ("uid", "correlation_id", "tenant", "region", "approved_by")
                 }
                 about = About(id=first.session_id, environment="", **fields)
-                await alert(node, about, Failure("store the session's records", error))
+                await alert(runtime, about, Failure("store the session's records", error))
                 self._failed.add(first.uid)
 
     async def _prepare(self) -> None:

@@ -11,16 +11,16 @@ from haltline.model.log import Record
 from haltline.model.sessions import Session
 from haltline.model.times import SECOND, format_duration, now_us, parse_time
 from haltline.record.evidence import proofs
-from haltline.record.store import removal
 from haltline.record.evidence.audit import Snapshot
+from haltline.record.evidence.signing import Document
+from haltline.record.store import removal
 from haltline.record.store.database import literal
 from haltline.record.store.settings import StoreSettings
-from haltline.record.evidence.signing import Document
 from haltline.record.store.tables import read_proofs
+from haltline.roles.recorder.recording import Recording
+from haltline.runtime.context import REQUEST_SECONDS
 from haltline.state.forget import forget_session
 from haltline.state.incidents import IncidentBoard
-from haltline.runtime.context import REQUEST_SECONDS
-from haltline.roles.recorder.recording import Recording
 from haltline.state.registry import Registry
 
 log = structlog.get_logger()
@@ -39,7 +39,7 @@ _BATCH = 500
 class Sweeper:
     def __init__(self, recording: Recording, registry: Registry, board: IncidentBoard, settings: StoreSettings) -> None:
         self._recording, self._registry, self._board = recording, registry, board
-        self._node, self._region, self._db = recording.node, recording.region, recording.db
+        self._runtime, self._region, self._db = recording.runtime, recording.region, recording.db
         self._ledger = recording.ledger
         self._longest_interval = settings.sweep_interval
         self._rows = f"{self._db.name}.records WHERE region = {literal(self._region)}"
@@ -113,7 +113,7 @@ class Sweeper:
     async def _settle_retention(self) -> float:
         """Put the policy's retention in force, unless it is shorter and so could delete what is stored."""
         region, ledger = self._region, self._ledger
-        wanted, settled = self._node.config.regions[region].retention, ledger.settled_retention(region)
+        wanted, settled = self._runtime.config.regions[region].retention, ledger.settled_retention(region)
         subject, waiting = f"retention of {region}", None
         if wanted != settled:
             is_shorter = settled is not None and wanted < settled
@@ -198,7 +198,7 @@ class Sweeper:
         await removal.wait_until_gone(self._db)
         for uid in filter(self._is_erased, fresh):
             if session := self._registry.sessions.get(uid):  # the API did not get that far
-                await forget_session(self._node, session, timeout=REQUEST_SECONDS)
+                await forget_session(self._runtime, session, timeout=REQUEST_SECONDS)
             await self._ledger.note_purged(self._region, uid)
 
     async def _forget_expired(self) -> None:
@@ -214,7 +214,7 @@ class Sweeper:
             await self._ledger.sync()
             for session in batch:
                 if self._is_over(session, found[session.uid]) and not self._ledger.is_held(session.uid):
-                    await forget_session(self._node, session, timeout=REQUEST_SECONDS)
+                    await forget_session(self._runtime, session, timeout=REQUEST_SECONDS)
 
     def _is_over(self, session: Session, found: dict[str, Document]) -> bool:
         """A session that is merely idle keeps its token and its kill switch, however short the retention.

@@ -8,6 +8,7 @@ from typing import Any
 import structlog
 from prometheus_client import Counter, Histogram
 
+from haltline.kafka.retries import until_it_works
 from haltline.model.errors import InvalidError, UnavailableError
 from haltline.model.failures import Failure
 from haltline.model.incidents import Incident
@@ -15,11 +16,10 @@ from haltline.model.log import Entry
 from haltline.model.notices import About, IncidentNews, Notice
 from haltline.model.sessions import Session
 from haltline.record.evidence.signing import Keyring
-from haltline.respond.runbooks.response_state import Message
 from haltline.respond.runbooks.receipts import receipt
+from haltline.respond.runbooks.response_state import Message
 from haltline.runtime.alerts import alert
-from haltline.runtime.context import Node
-from haltline.kafka.retries import until_it_works
+from haltline.runtime.context import Runtime
 
 log = structlog.get_logger()
 
@@ -43,13 +43,13 @@ async def insist(write: Callable[[], Awaitable[None]]) -> None:
 
 
 class Announcer:
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
 
     @cached_property
     def _keys(self) -> Keyring:
         """Opened when it is needed: a damaged key file costs receipts, and must not stop the responder."""
-        return Keyring.open(self._node.settings)
+        return Keyring.open(self._runtime.settings)
 
     async def announce(self, session: Session, incident: Incident | None, news: bool, outbox: list[Message]) -> None:
         """Everything said has a fixed id, so its readers drop what a restart says twice."""
@@ -59,7 +59,7 @@ class Announcer:
             await self.alert(About.of(session), Failure("report on the session", error))
 
     async def alert(self, session: About, failure: Failure) -> None:
-        await insist(lambda: alert(self._node, session, failure))
+        await insist(lambda: alert(self._runtime, session, failure))
 
     async def _announce(self, session: Session, incident: Incident | None, news: bool, outbox: list[Message]) -> None:
         about = About.of(session)
@@ -80,7 +80,7 @@ class Announcer:
                 _FAILED_STEPS.labels(message.failed).inc()
             event = message.event or {"type": "page", "text": message.page}
             entries.append(Entry.own(session, {**event, "id": message.id}))
-        await asyncio.gather(insist(lambda: self._node.log.append(session.region, entries)), self.notify(*notices))
+        await asyncio.gather(insist(lambda: self._runtime.log.append(session.region, entries)), self.notify(*notices))
 
     async def notify(self, *notices: Notice) -> None:
         for notice in notices:
@@ -91,7 +91,7 @@ class Announcer:
 
     async def _notify(self, notice: Notice) -> None:
         about, encoded = notice.session, notice.model_dump_json().encode()
-        await insist(lambda: self._node.put("notices", about.region, about.uid, encoded))
+        await insist(lambda: self._runtime.put("notices", about.region, about.uid, encoded))
 
     def _events(self, incident: Incident, mark: str) -> list[dict[str, Any]]:
         view = incident.view()

@@ -10,11 +10,11 @@ import structlog
 
 from haltline.model.errors import InvalidError, UnavailableError
 from haltline.model.incidents import Incident
-from haltline.respond.runbooks.response_state import Case
-from haltline.respond.runbooks.jobs import DEADLINE_SECONDS, Answer, Command, Job
-from haltline.respond.runbooks.definitions import MANUAL
-from haltline.respond.targets import Call, Check, Driver, Targets, UnsupportedError
 from haltline.respond.drivers.webhook_step import WebhookStep
+from haltline.respond.runbooks.definitions import MANUAL
+from haltline.respond.runbooks.jobs import DEADLINE_SECONDS, CallResult, DriverCall, Job
+from haltline.respond.runbooks.response_state import ResponseState
+from haltline.respond.targets import Call, Check, Driver, Targets, UnsupportedError
 
 log = structlog.get_logger()
 
@@ -27,14 +27,14 @@ class Calls:
         self._redact = redact
         self._webhooks = WebhookStep()
 
-    async def make(self, case: Case, command: Command) -> Answer:
+    async def make(self, case: ResponseState, command: DriverCall) -> CallResult:
         answer = await self._try(case, command)
         return replace(answer, detail=self._redact(answer.detail))  # an error may quote the credential
 
     async def close(self) -> None:
         await self._targets.close()
 
-    async def _try(self, case: Case, command: Command) -> Answer:
+    async def _try(self, case: ResponseState, command: DriverCall) -> CallResult:
         job = case.job(command.job)
         try:
             # Drivers have time-outs of their own. This is for a third party's that has none.
@@ -42,26 +42,26 @@ class Calls:
                 answer = await (self._act(case, command, job) if job else self._look_up(case, command))
             orjson.dumps(answer.data)  # it is about to be stored
         except UnsupportedError as error:
-            return Answer(command, "unsupported", str(error))
+            return CallResult(command, "unsupported", str(error))
         except InvalidError as error:
-            return Answer(command, "refused", str(error))
+            return CallResult(command, "refused", str(error))
         except UnavailableError as error:
-            return Answer(command, "later", str(error), retry_after=getattr(error, "retry_after", None))
+            return CallResult(command, "later", str(error), retry_after=getattr(error, "retry_after", None))
         except TimeoutError:
-            return Answer(command, "later", "no answer")
+            return CallResult(command, "later", "no answer")
         except Exception as error:
             log.exception("a driver failed", session=case.session.uid, job=command.job)
-            return Answer(command, "later", f"the driver failed with {type(error).__name__}")
+            return CallResult(command, "later", f"the driver failed with {type(error).__name__}")
         return answer
 
-    async def _look_up(self, case: Case, command: Command) -> Answer:
+    async def _look_up(self, case: ResponseState, command: DriverCall) -> CallResult:
         if command.kind != "look_up":
-            return Answer(command, "refused", "the step is no longer part of the incident")
+            return CallResult(command, "refused", "the step is no longer part of the incident")
         target = case.targets()[command.job]
         pin = await self._targets.driver(target).look_up(target, case.session)
-        return Answer(command, "pending") if pin is None else Answer(command, "done", data=pin)
+        return CallResult(command, "pending") if pin is None else CallResult(command, "done", data=pin)
 
-    async def _act(self, case: Case, command: Command, job: Job) -> Answer:
+    async def _act(self, case: ResponseState, command: DriverCall, job: Job) -> CallResult:
         if job.action == "webhook":
             return await self._webhooks.call(case, command, job)
         incident = None if job in case.revocations else case.incident
@@ -79,10 +79,10 @@ class Calls:
         driver = self._targets.driver(call.target)
         if command.kind == "check":
             check = await driver.check(call)
-            return Answer(command, check.outcome, check.detail, check.proof)
+            return CallResult(command, check.outcome, check.detail, check.proof)
         if job.attempts > 1 and not driver.repeatable(call) and (seen := await _taken_effect(driver, call)):
-            return Answer(command, seen.outcome, seen.detail, seen.proof)
-        return Answer(command, "accepted", data=await driver.request(call))
+            return CallResult(command, seen.outcome, seen.detail, seen.proof)
+        return CallResult(command, "accepted", data=await driver.request(call))
 
 
 async def _taken_effect(driver: Driver[Any], call: Call[Any]) -> Check | None:

@@ -17,22 +17,22 @@ from haltline.model.response_policy import KillBudget
 from haltline.model.sessions import Session
 from haltline.model.times import SECOND, now_us
 from haltline.model.verdicts import Verdict
-from haltline.respond.runbooks.response_state import Case, Message, name_of
-from haltline.respond.runbooks.jobs import Answer, Command
-from haltline.respond.runbooks.machine import RESTARTED, Context, Happening, NameTaken, advance, wake_at
 from haltline.respond.runbooks.definitions import Runbooks
+from haltline.respond.runbooks.jobs import CallResult, DriverCall
+from haltline.respond.runbooks.machine import RESTARTED, Context, Input, NameTaken, advance, wake_at
+from haltline.respond.runbooks.response_state import Message, ResponseState, name_of
 
 log = structlog.get_logger()
 
 
-class Surroundings(Protocol):
+class Ports(Protocol):
     """What a desk needs from outside. `store` and `announce` wait out an outage, and return only on success."""
 
     def runbooks(self) -> Runbooks: ...
     def kill_budget(self) -> KillBudget: ...
     def paused(self, session: Session) -> bool: ...
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]: ...
-    async def call(self, case: Case, command: Command) -> Answer: ...
+    async def call(self, case: ResponseState, command: DriverCall) -> CallResult: ...
     async def store(self, uid: str, case: bytes | None) -> None: ...
     async def announce(self, session: Session, incident: Incident | None, news: bool, outbox: list[Message]) -> None:
         """`news` says whether this revision of the incident is yet to be announced."""
@@ -42,8 +42,8 @@ class Surroundings(Protocol):
 class _Open:
     """A case with work in hand. The others are kept only as their stored bytes."""
 
-    case: Case
-    requests: list[Command] = field(default_factory=list)
+    case: ResponseState
+    requests: list[DriverCall] = field(default_factory=list)
     """Waiting for their intent to be stored."""
     takers: list[asyncio.Future[None]] = field(default_factory=list)
     unannounced: list[tuple[Incident | None, list[Message]]] = field(default_factory=list)
@@ -54,8 +54,8 @@ class _Open:
     tasks: set[asyncio.Task[None]] = field(default_factory=set)
 
 
-class Desk:
-    def __init__(self, surroundings: Surroundings) -> None:
+class Executor:
+    def __init__(self, surroundings: Ports) -> None:
         self._out = surroundings
         self._stored: dict[str, bytes] = {}
         self._open: dict[str, _Open] = {}
@@ -66,7 +66,7 @@ class Desk:
         self._forgotten: dict[str, None] = {}
 
     @classmethod
-    async def open(cls, surroundings: Surroundings, stored: dict[str, bytes]) -> "Desk":
+    async def open(cls, surroundings: Ports, stored: dict[str, bytes]) -> "Executor":
         """Take up `stored` cases, by uid, where they stood."""
         desk = cls(surroundings)
         for number, (uid, encoded) in enumerate(stored.items(), 1):
@@ -86,7 +86,7 @@ class Desk:
             self._take(self._reopen(earlier), NameTaken(session))
         if not self._knows(session.uid):
             bare = session.model_copy(update={"canaries": [], "allowed_hosts": [], "implied_hosts": []})
-            self._open[session.uid] = _Open(Case(session=bare))
+            self._open[session.uid] = _Open(ResponseState(session=bare))
         self._take(self._reopen(session.uid), verdict)
 
     def forget(self, uid: str) -> None:
@@ -119,7 +119,7 @@ class Desk:
 
     def _load(self, uid: str, encoded: bytes) -> None:
         try:
-            case = Case.model_validate_json(encoded)
+            case = ResponseState.model_validate_json(encoded)
         except ValueError:
             log.error("skipped an unreadable case", session=uid)
             return
@@ -135,7 +135,7 @@ class Desk:
 
     def _reopen(self, uid: str) -> _Open:
         if uid not in self._open:
-            self._open[uid] = _Open(Case.model_validate_json(self._stored[uid]))
+            self._open[uid] = _Open(ResponseState.model_validate_json(self._stored[uid]))
         return self._open[uid]
 
     def _claim_name(self, session: Session) -> str:
@@ -148,14 +148,14 @@ class Desk:
         self._name_holders[name] = (session.started, session.uid)
         return uid
 
-    def _take(self, opened: _Open, happening: Happening) -> None:
+    def _take(self, opened: _Open, happening: Input) -> None:
         taken = asyncio.get_running_loop().create_future()
         self._unstored.add(taken)
         taken.add_done_callback(self._unstored.discard)
         opened.takers.append(taken)
         self._advance(opened, happening)
 
-    def _advance(self, opened: _Open, happening: Happening) -> None:
+    def _advance(self, opened: _Open, happening: Input) -> None:
         case, now = opened.case, now_us()
         self._write_soon(opened)
         charged = len(case.charges)
@@ -188,7 +188,7 @@ class Desk:
 
         self._spawn(opened, wake())
 
-    def _context(self, session: Session, happening: Happening, now: int) -> Context:
+    def _context(self, session: Session, happening: Input, now: int) -> Context:
         if not isinstance(happening, Verdict):
             return Context(self._out.runbooks())
         budget = self._out.kill_budget()
@@ -196,10 +196,10 @@ class Desk:
         charges[:] = [at for at in charges if at > now - budget.per * SECOND]
         return Context(self._out.runbooks(), self._out.paused(session), len(charges) >= budget.kills)
 
-    async def _call(self, opened: _Open, command: Command) -> None:
+    async def _call(self, opened: _Open, command: DriverCall) -> None:
         job = opened.case.job(command.job)
         if command.kind == "request" and not (job and job.running):  # called off while its intent was being stored
-            self._advance(opened, Answer(command, "later"))
+            self._advance(opened, CallResult(command, "later"))
         else:
             self._advance(opened, await self._out.call(opened.case, command))
 

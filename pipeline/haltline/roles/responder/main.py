@@ -15,25 +15,25 @@ import structlog
 from aiokafka import ConsumerRebalanceListener, ConsumerRecord, TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError, MessageSizeTooLargeError
 
+from haltline.kafka.retries import until_it_works
 from haltline.model.errors import HaltlineError, InvalidError, UnavailableError
 from haltline.model.failures import Failure, storable
 from haltline.model.notices import About, Notice
 from haltline.model.response_policy import KillBudget
 from haltline.model.sessions import Credential, Sandbox, Session
 from haltline.model.verdicts import Verdict
-from haltline.roles.responder.calls import Calls
-from haltline.respond.runbooks.response_state import Case
-from haltline.roles.responder.executor import Desk
-from haltline.respond.runbooks.jobs import Answer, Command
 from haltline.respond.drivers.orchestrators.webhook import WebhookSettings
 from haltline.respond.runbooks.definitions import Runbooks
+from haltline.respond.runbooks.jobs import CallResult, DriverCall
+from haltline.respond.runbooks.response_state import ResponseState
 from haltline.respond.targets import Targets
 from haltline.roles.responder.announcer import Announcer, insist
+from haltline.roles.responder.calls import Calls
+from haltline.roles.responder.executor import Executor
+from haltline.roles.responder.notifier import run_notifier
+from haltline.runtime.context import Runtime
 from haltline.state.forget import FORGET
 from haltline.state.incidents import Controls
-from haltline.runtime.context import Node
-from haltline.roles.responder.notifier import run_notifier
-from haltline.kafka.retries import until_it_works
 from haltline.state.runners import RunOrchestrator
 
 log = structlog.get_logger()
@@ -44,20 +44,20 @@ _LEASE_SECONDS = 4.0
 """Less than the group's session time-out: within this of a commit, nobody else can have been given our partitions."""
 
 
-async def serve(node: Node) -> None:
-    targets = Targets(node.settings)
-    runners, controls = await asyncio.gather(RunOrchestrator.follow(node), Controls.follow(node))
+async def serve(runtime: Runtime) -> None:
+    targets = Targets(runtime.settings)
+    runners, controls = await asyncio.gather(RunOrchestrator.open(runtime), Controls.open(runtime))
     targets.add_orchestrator("run", runners)
     for target in (Sandbox(ref="-"), Credential(ref="-")):  # so that the first kill does not wait for imports
         with suppress(HaltlineError):
             targets.driver(target)
-    calls = Calls(targets, node.redactor.text)
-    responder = _Responder(node, calls, controls)
+    calls = Calls(targets, runtime.redactor.text)
+    responder = _Responder(runtime, calls, controls)
     try:
         WebhookSettings.load()
     except InvalidError as error:  # or nobody would learn of it before the first kill
         responder.trouble("the webhook orchestrator", str(error))
-    node.spawn(run_notifier(node, responder.trouble))
+    runtime.spawn(run_notifier(runtime, responder.trouble))
     try:
         await responder.run()
     finally:
@@ -65,19 +65,21 @@ async def serve(node: Node) -> None:
 
 
 class _Responder(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, node: Node, calls: Calls, controls: Controls) -> None:
-        self.node, self.calls, self.controls = node, calls, controls
-        self.announcer = Announcer(node)
-        self.runbooks = Runbooks.compile(node.config.bundle)
-        self._consumer = node.kafka.member("responder")
+    def __init__(self, runtime: Runtime, calls: Calls, controls: Controls) -> None:
+        self.runtime, self.calls, self.controls = runtime, calls, controls
+        self.announcer = Announcer(runtime)
+        self.runbooks = Runbooks.compile(runtime.config.bundle)
+        self._consumer = runtime.kafka.member("responder")
         self._shares: dict[TopicPartition, _Share] = {}
         self._committed_at = 0.0
         self._assigned = False
         self._troubles: dict[str, str] = {}
 
     async def run(self) -> None:
-        self._consumer.subscribe([self.node.topics.name("verdicts", name) for name in self.node.regions], listener=self)
-        chores = [self.node.spawn(self._follow_runbooks()), self.node.spawn(self._keep_committing())]
+        self._consumer.subscribe(
+            [self.runtime.topics.name("verdicts", name) for name in self.runtime.regions], listener=self
+        )
+        chores = [self.runtime.spawn(self._follow_runbooks()), self.runtime.spawn(self._keep_committing())]
         try:
             await self._consumer.start()
             while True:
@@ -99,7 +101,7 @@ class _Responder(ConsumerRebalanceListener):  # type: ignore[misc]
         for share in shares.values():
             share.close()
         with suppress(TimeoutError):  # a write of ours must not land after the next owner has read the cases
-            await asyncio.wait_for(self.node.producer.flush(), _LEASE_SECONDS)
+            await asyncio.wait_for(self.runtime.producer.flush(), _LEASE_SECONDS)
         await self._commit(shares)
 
     async def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
@@ -112,13 +114,13 @@ class _Responder(ConsumerRebalanceListener):  # type: ignore[misc]
         leased = not self._shares or time.monotonic() - self._committed_at <= _LEASE_SECONDS
         ready = self._assigned and leased and all(share.desk for share in self._shares.values())
         degraded = "; ".join(f"{part}: {cause}" for part, cause in self._troubles.items())
-        self.node.ready(ready, shares=len(self._shares), **({"degraded": degraded} if degraded else {}))
+        self.runtime.ready(ready, shares=len(self._shares), **({"degraded": degraded} if degraded else {}))
 
     def trouble(self, part: str, cause: str | None) -> None:
         """Say that `part` is off, or with `None` that it is not. All else goes on."""
         if cause is None:
             self._troubles.pop(part, None)
-        elif self._troubles.get(part) != (cause := self.node.redactor.text(cause)):
+        elif self._troubles.get(part) != (cause := self.runtime.redactor.text(cause)):
             self._troubles[part] = cause
             log.error(f"{part} is off until its settings are mended", cause=cause)
         self.report()
@@ -134,7 +136,7 @@ class _Responder(ConsumerRebalanceListener):  # type: ignore[misc]
         while True:
             before = self._committed_at
             await self._commit(self._shares)
-            is_excused = not self._shares or not self.node.kafka.lookout.addresses
+            is_excused = not self._shares or not self.runtime.kafka.monitor.addresses
             failures = 0 if is_excused or self._committed_at > before else failures + 1
             if failures > _MOST_FAILED_COMMITS:
                 raise UnavailableError("Kafka answers, but takes none of the responder's commits")
@@ -154,18 +156,20 @@ class _Responder(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def _follow_runbooks(self) -> None:
         while True:
-            self.runbooks = Runbooks.compile(self.node.config.bundle)
-            await self.node.config.changed()
+            self.runbooks = Runbooks.compile(self.runtime.config.bundle)
+            await self.runtime.config.changed()
 
 
 class _Share:
-    """One partition, for as long as it is ours. It is its desk's `Surroundings`."""
+    """One partition, for as long as it is ours. It is its desk's `Ports`."""
 
     def __init__(self, responder: _Responder, tp: TopicPartition) -> None:
-        self._responder, self._node, self._tp = responder, responder.node, tp
-        self._cases = TopicPartition(self._node.topics.name("incidents", self._node.topics.region_of(tp.topic)), tp[1])
-        self.spawn, self.announce = self._node.spawn, responder.announcer.announce
-        self.desk: Desk | None = None
+        self._responder, self._runtime, self._tp = responder, responder.runtime, tp
+        self._cases = TopicPartition(
+            self._runtime.topics.name("incidents", self._runtime.topics.region_of(tp.topic)), tp[1]
+        )
+        self.spawn, self.announce = self._runtime.spawn, responder.announcer.announce
+        self.desk: Executor | None = None
         self.safe: int | None = None
         """The offset before which all is stored."""
         self._early: list[ConsumerRecord] = []
@@ -199,35 +203,35 @@ class _Share:
         return self._responder.runbooks
 
     def kill_budget(self) -> KillBudget:
-        return self._node.config.policy.kill_budget
+        return self._runtime.config.policy.kill_budget
 
     def paused(self, session: Session) -> bool:
         return self._responder.controls.pause_for(session) is not None
 
-    async def call(self, case: Case, command: Command) -> Answer:
+    async def call(self, case: ResponseState, command: DriverCall) -> CallResult:
         """What an outside system says goes into the case, so it must be fit to store."""
         try:
             answer = await self._responder.calls.make(case, command)
         except Exception as error:
             self._alert(case.session, error)
-            answer = Answer(command, "later", f"failed with {type(error).__name__}")
+            answer = CallResult(command, "later", f"failed with {type(error).__name__}")
         return replace(answer, detail=storable(answer.detail), data=storable(answer.data))
 
     async def store(self, uid: str, case: bytes | None) -> None:
         async def write() -> None:
             await self._responder.confirm_ownership()
             try:
-                sent = await self._node.producer.send(self._cases.topic, case, uid.encode(), self._cases.partition)
+                sent = await self._runtime.producer.send(self._cases.topic, case, uid.encode(), self._cases.partition)
                 await asyncio.shield(sent)  # aiokafka shares one future among the messages of a batch
             except MessageSizeTooLargeError as error:  # the response goes on unsaved, and does not wait for good
-                self._alert(Case.model_validate_json(case or b"").session, error)
+                self._alert(ResponseState.model_validate_json(case or b"").session, error)
             except KafkaError as error:
                 raise UnavailableError(f"Kafka refused a case: {error}") from None
 
         await insist(write)
 
     async def _run(self) -> None:
-        desk = self.desk = await Desk.open(self, await self._load())
+        desk = self.desk = await Executor.open(self, await self._load())
         self.receive(self._early)
         self._early = []
         self._responder.report()
@@ -244,10 +248,10 @@ class _Share:
         async for attempt in until_it_works(KafkaError):
             with attempt:
                 self.safe = await self._responder.start_of(self._tp)
-                cases = {(each.key or b"").decode(): each.value async for each in self._node.kafka.read(self._cases)}
+                cases = {(each.key or b"").decode(): each.value async for each in self._runtime.kafka.read(self._cases)}
         return {uid: case for uid, case in cases.items() if case}
 
-    def _take(self, desk: Desk, verdict: Verdict) -> None:
+    def _take(self, desk: Executor, verdict: Verdict) -> None:
         forget = verdict.kind == "order" and verdict.detail.get("order") == FORGET
         if forget:
             desk.forget(verdict.session.uid)

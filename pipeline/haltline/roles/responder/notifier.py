@@ -8,6 +8,7 @@ import structlog
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
 from pydantic import ValidationError
 
+from haltline.kafka.retries import until_it_works
 from haltline.model.errors import HaltlineError, UnavailableError
 from haltline.model.failures import RULE_ID, Failure
 from haltline.model.notices import Notice
@@ -18,8 +19,7 @@ from haltline.respond.notify.settings import PagerSettings, SlackSettings, Splun
 from haltline.respond.notify.slack import Slack
 from haltline.respond.notify.splunk import Splunk
 from haltline.runtime.alerts import alert
-from haltline.runtime.context import Node
-from haltline.kafka.retries import until_it_works
+from haltline.runtime.context import Runtime
 
 log = structlog.get_logger()
 
@@ -33,11 +33,11 @@ Trouble = Callable[[str, str | None], None]
 """Told an output's name and why it cannot be set up, or `None` once it can."""
 
 
-async def run_notifier(node: Node, trouble: Trouble) -> None:
+async def run_notifier(runtime: Runtime, trouble: Trouble) -> None:
     """Run every configured output until cancelled. It never raises, because this process also kills sessions."""
     async with asyncio.TaskGroup() as tasks:
         for name in _MAKERS:
-            tasks.create_task(_serve(node, name, trouble))
+            tasks.create_task(_serve(runtime, name, trouble))
 
 
 def _slack(console: str) -> Output | None:
@@ -58,7 +58,7 @@ def _splunk(console: str) -> Output | None:
 _MAKERS = {Slack.name: _slack, Pager.name: _pager, Splunk.name: _splunk}
 
 
-async def _serve(node: Node, name: str, trouble: Trouble) -> None:
+async def _serve(runtime: Runtime, name: str, trouble: Trouble) -> None:
     def not_set_up(error: Exception) -> None:  # a template or a certificate can be mended without a restart
         trouble(name, str(error) if isinstance(error, HaltlineError) else f"failed with {type(error).__name__}")
 
@@ -67,47 +67,49 @@ async def _serve(node: Node, name: str, trouble: Trouble) -> None:
 
     async for attempt in until_it_works(Exception, _RETRY_SECONDS, not_set_up):
         with attempt:
-            output = _MAKERS[name](node.settings.url)
+            output = _MAKERS[name](runtime.settings.url)
     trouble(name, None)
     if output:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(output.close)
             async for attempt in until_it_works(Exception, _RETRY_SECONDS, failed):
                 with attempt:
-                    await _Feed(node, output).run()
+                    await _Feed(runtime, output).run()
 
 
 class _Outbox:
-    def __init__(self, node: Node, output: str, regions: list[str]) -> None:
-        self._node = node
+    def __init__(self, runtime: Runtime, output: str, regions: list[str]) -> None:
+        self._runtime = runtime
         self._output = output
         self._regions = regions
 
     async def read(self) -> dict[str, bytes]:
         table: dict[str, bytes | None] = {}
         for region in self._regions:
-            async for record in self._node.kafka.read(TopicPartition(self._node.topics.name("outbox", region), 0)):
+            async for record in self._runtime.kafka.read(
+                TopicPartition(self._runtime.topics.name("outbox", region), 0)
+            ):
                 table[record.key.decode()] = record.value
         return {key: value for key, value in table.items() if value and key.split("/")[1] == self._output}
 
     async def write(self, region: str, key: str, value: bytes | None) -> None:
-        await self._node.put("outbox", region, key, value)
+        await self._runtime.put("outbox", region, key, value)
 
 
 class _Feed(ConsumerRebalanceListener):  # type: ignore[misc]
     """One output's membership of its group. It works only while the group gives it a region's notices."""
 
-    def __init__(self, node: Node, output: Output) -> None:
-        self._node = node
+    def __init__(self, runtime: Runtime, output: Output) -> None:
+        self._runtime = runtime
         self._output = output
         # An output that is down holds its batch for as long as that lasts, which must not cost it its place.
-        self._consumer: AIOKafkaConsumer = node.kafka.member(f"notify-{output.name}", max_poll_interval_ms=2**31 - 1)
+        self._consumer: AIOKafkaConsumer = runtime.kafka.member(f"notify-{output.name}", max_poll_interval_ms=2**31 - 1)
         self._worker: asyncio.Task[None] | None = None
         self._tasks = asyncio.TaskGroup()
 
     async def run(self) -> None:
         self._consumer.subscribe(
-            [self._node.topics.name("notices", region) for region in self._node.regions], listener=self
+            [self._runtime.topics.name("notices", region) for region in self._runtime.regions], listener=self
         )
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._leave)
@@ -132,8 +134,8 @@ class _Feed(ConsumerRebalanceListener):  # type: ignore[misc]
     async def _work(self, partitions: list[TopicPartition]) -> None:
         for partition in partitions:
             await self._start_if_new(partition)
-        regions = [self._node.topics.region_of(partition.topic) for partition in partitions]
-        await self._output.restore(_Outbox(self._node, self._output.name, regions))
+        regions = [self._runtime.topics.region_of(partition.topic) for partition in partitions]
+        await self._output.restore(_Outbox(self._runtime, self._output.name, regions))
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._output.work())
             tasks.create_task(self._consume())
@@ -165,7 +167,7 @@ class _Feed(ConsumerRebalanceListener):  # type: ignore[misc]
             elif notices[0].finding and notices[0].finding.rule == RULE_ID:  # another alert would fail the same way
                 Failure("deliver a notice", error).log(notices[0].session)
             else:
-                await alert(self._node, notices[0].session, Failure("deliver a notice", error))
+                await alert(self._runtime, notices[0].session, Failure("deliver a notice", error))
 
 
 def _decode(record: ConsumerRecord) -> Notice | None:

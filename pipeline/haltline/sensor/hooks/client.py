@@ -7,10 +7,10 @@ import sys
 import time
 from typing import Any
 
+from haltline.ingest.hook_replies import asks_permission, refusal
 from haltline.sensor.hooks.files import device_file, read_json, write_file
 from haltline.sensor.hooks.server import AwayError, RefusedError, Reply, post
 from haltline.sensor.hooks.session import LocalSession
-from haltline.ingest.hook_replies import asks_permission, refusal
 
 TIME_LIMIT_SECONDS = 300
 """What the agent is told to give the hook. An agent runs the tool if its hook takes longer."""

@@ -9,14 +9,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from haltline.sensor.run.calls import Call, signed
+from haltline.sensor.run.calls import Syscall, signed
 
 Address = tuple[str, int]
 
 _SO_COOKIE = 57
 
 
-def read_address(call: Call, pointer: int, length: int) -> Address | None:
+def read_address(call: Syscall, pointer: int, length: int) -> Address | None:
     """`None` for anything but IPv4 and IPv6."""
     raw = call.read(pointer, min(signed(length), 28)) if pointer and signed(length) >= 8 else b""
     family = int.from_bytes(raw[:2], "little")

@@ -70,7 +70,7 @@ def copy_socket(pid: int, fd: int) -> socket.socket:
         raise
 
 
-class Call:
+class Syscall:
     """One stopped call. Only the tracer's thread may read memory: there is one buffer."""
 
     __slots__ = ("answered", "args", "id", "name", "since", "tid")
@@ -113,29 +113,29 @@ class Listener:
         with suppress(OSError):  # Linux 6.6: the caller hands us its processor instead of waking another
             fcntl.ioctl(fd, _SET_FLAGS, _SYNCHRONOUS_WAKE)
 
-    def receive(self) -> Call | None:
+    def receive(self) -> Syscall | None:
         notice = bytearray(_NOTICE.size)
         try:
             fcntl.ioctl(self.fd, _RECEIVE, notice)
         except (FileNotFoundError, InterruptedError):  # a signal took the caller away
             return None
         id, tid, number, *args = _NOTICE.unpack(notice)
-        return Call(id, tid, self._names[number], args)
+        return Syscall(id, tid, self._names[number], args)
 
-    def waiting(self, call: Call) -> bool:
+    def waiting(self, call: Syscall) -> bool:
         try:
             fcntl.ioctl(self.fd, _IS_VALID, struct.pack("Q", call.id))
         except FileNotFoundError:
             return False
         return True
 
-    def proceed(self, call: Call) -> None:
+    def proceed(self, call: Syscall) -> None:
         self._answer(_ANSWER.pack(call.id, 0, 0, _CONTINUE))
 
-    def refuse(self, call: Call, number: int) -> None:
+    def refuse(self, call: Syscall, number: int) -> None:
         self._answer(_ANSWER.pack(call.id, 0, -number, 0))
 
-    def return_fd(self, call: Call, ours: int, theirs: int, flags: int) -> None:
+    def return_fd(self, call: Syscall, ours: int, theirs: int, flags: int) -> None:
         """End the call with a copy of one of our descriptors as its result."""
         fcntl.ioctl(self.fd, _ADD_FD, struct.pack("Q4I", call.id, _AT_NUMBER_AND_ANSWER, ours, theirs, flags))
         call.answered = True

@@ -4,7 +4,7 @@ import os
 import stat
 from collections.abc import Callable
 
-from haltline.sensor.run.calls import Call, text
+from haltline.sensor.run.calls import Syscall, text
 from haltline.sensor.run.outbox import Outbox
 from haltline.sensor.run.places import CWD, Paths
 from haltline.sensor.run.processes import Processes
@@ -25,7 +25,7 @@ class Commands:
             "execveat": self._execute,
         }
 
-    def _execute(self, call: Call, at: int, path: int, vector: int, *_: int) -> None:
+    def _execute(self, call: Syscall, at: int, path: int, vector: int, *_: int) -> None:
         fd, program = self._paths.open(call.tid, at, call.string(path))
         try:
             if not (stat.S_ISREG(os.fstat(fd).st_mode) and os.access(f"/proc/self/fd/{fd}", os.X_OK)):
@@ -41,7 +41,7 @@ class Commands:
         self._outbox.emit({"type": "command", "argv": argv or [program], **cut, "cwd": cwd, **process.fields()})
 
 
-def _arguments(call: Call, vector: int) -> tuple[list[str], bool]:
+def _arguments(call: Syscall, vector: int) -> tuple[list[str], bool]:
     argv: list[str] = []
     size = 0
     while vector and (address := call.unpack("Q", vector + 8 * len(argv))[0]):

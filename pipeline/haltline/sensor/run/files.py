@@ -8,10 +8,10 @@ from typing import Any
 
 from haltline.model.events import Event
 from haltline.sensor.run.bounded import remember
-from haltline.sensor.run.calls import Call, text
+from haltline.sensor.run.calls import Syscall, text
 from haltline.sensor.run.emptying import Truncations
 from haltline.sensor.run.outbox import INSIDE, OUTSIDE, Outbox
-from haltline.sensor.run.places import CWD, Paths, Place
+from haltline.sensor.run.places import CWD, DirectoryEntry, Paths
 from haltline.sensor.run.processes import Process, Processes, status_field
 from haltline.sensor.run.secrets import may_be_secret
 
@@ -73,7 +73,7 @@ class Files:
             "linkat": self._link,
         }
 
-    def _open(self, call: Call, at: int, address: int, flags: int, *_: int) -> None:
+    def _open(self, call: Syscall, at: int, address: int, flags: int, *_: int) -> None:
         if flags & (os.O_PATH | os.O_DIRECTORY):
             return
         path = call.string(address)
@@ -95,7 +95,7 @@ class Files:
                 if flags & _CHANGING != os.O_CREAT and place.allows(os.W_OK):
                     self._write(call, place, 0 if flags & os.O_TRUNC else None, harmless=bool(flags & os.O_APPEND))
 
-    def _open_to_read(self, call: Call, at: int, path: bytes) -> None:
+    def _open_to_read(self, call: Syscall, at: int, path: bytes) -> None:
         if self._paths.is_as_spelt(path) and not self._is_secret(text(path)):
             return
         fd, name = self._paths.open(call.tid, at, path)
@@ -115,7 +115,7 @@ class Files:
     def _is_secret(self, path: str) -> bool:
         return hash(path) in self._staged or may_be_secret(path)
 
-    def _read(self, call: Call, path: str) -> None:
+    def _read(self, call: Syscall, path: str) -> None:
         process = self._processes.of(call.tid)
         if path.startswith("/proc/"):
             path = path.replace(f"/proc/{status_field(call.tid, b'NStgid')[-1].decode()}/", "/proc/self/", 1)
@@ -130,7 +130,7 @@ class Files:
             for output in _open_for_writing(call.tid):  # as in `cat KEY > copy`, where the copy was opened first
                 self._changed(_event(process, "write", output))
 
-    def _create(self, call: Call, place: Place, *, own: bool = True, **more: Any) -> None:
+    def _create(self, call: Syscall, place: DirectoryEntry, *, own: bool = True, **more: Any) -> None:
         self._outbox.admit()
         if "link_to" in more:
             self._harmless.clear()
@@ -138,12 +138,12 @@ class Files:
             remember(self._created, hash(place.path), None, _REMEMBERED)
         self._changed(_event(self._processes.of(call.tid), "create", place.path, **more))
 
-    def _make(self, call: Call, at: int, address: int, **more: Any) -> None:
+    def _make(self, call: Syscall, at: int, address: int, **more: Any) -> None:
         with self._paths.locate(call.tid, at, call.string(address), follow=False) as place:
             if place.can_create():
                 self._create(call, place, **more)
 
-    def _link(self, call: Call, old_at: int, old: int, new_at: int, new: int, flags: int, *_: int) -> None:
+    def _link(self, call: Syscall, old_at: int, old: int, new_at: int, new: int, flags: int, *_: int) -> None:
         with self._paths.locate(call.tid, new_at, call.string(new), follow=False) as place:
             if not place.can_create():
                 return
@@ -156,7 +156,7 @@ class Files:
                         self._read(call, source.path)
                     self._create(call, place, own=hash(source.path) in self._created, link_to=source.path)
 
-    def _write(self, call: Call, place: Place, length: int | None, *, harmless: bool = False) -> None:
+    def _write(self, call: Syscall, place: DirectoryEntry, length: int | None, *, harmless: bool = False) -> None:
         """`length` is what the file is being cut to, if it is."""
         assert place.status
         cuts = length is not None and length < place.status.st_size
@@ -171,13 +171,13 @@ class Files:
         else:
             self._changed(event, cost)
 
-    def _truncate(self, call: Call, address: int, length: int, *_: int) -> None:
+    def _truncate(self, call: Syscall, address: int, length: int, *_: int) -> None:
         with self._paths.locate(call.tid, CWD, call.string(address), follow=True) as place:
             if place.status and place.is_file and length < place.status.st_size and place.allows(os.W_OK):
                 self._admit(cost := self._cost(place))
                 self._changed(_event(self._processes.of(call.tid), "write", place.path, bytes=length), cost)
 
-    def _truncate_open_file(self, call: Call, fd: int, length: int, *_: int) -> None:
+    def _truncate_open_file(self, call: Syscall, fd: int, length: int, *_: int) -> None:
         file, path = self._paths.open(call.tid, fd, b"")
         try:
             status = os.fstat(file)
@@ -188,7 +188,7 @@ class Files:
                 if place.is_file and place.allows(os.W_OK):
                     self._write(call, place, length)
 
-    def _delete(self, call: Call, at: int, address: int, flags: int, *_: int) -> None:
+    def _delete(self, call: Syscall, at: int, address: int, flags: int, *_: int) -> None:
         with self._paths.locate(call.tid, at, call.string(address), follow=False) as place:
             if place.is_folder != bool(flags & _REMOVE_FOLDER) or not place.can_remove():
                 return
@@ -198,7 +198,7 @@ class Files:
             self._created.pop(hash(place.path), None)
             self._outbox.emit(_event(self._processes.of(call.tid), "delete", place.path, **_kind(place)), cost)
 
-    def _rename(self, call: Call, old_at: int, old: int, new_at: int, new: int, flags: int, *_: int) -> None:
+    def _rename(self, call: Syscall, old_at: int, old: int, new_at: int, new: int, flags: int, *_: int) -> None:
         with (
             self._paths.locate(call.tid, old_at, call.string(old), follow=False) as source,
             self._paths.locate(call.tid, new_at, call.string(new), follow=False) as target,
@@ -220,7 +220,7 @@ class Files:
             event = _event(self._processes.of(call.tid), "rename", source.path, new_path=target.path, **more)
             self._outbox.emit(event, cost)
 
-    def _cost(self, place: Place) -> int:
+    def _cost(self, place: DirectoryEntry) -> int:
         if hash(place.path) in self._created:
             return 0
         inside = self._inside and place.path.startswith(self._inside) and "/.git/objects/" not in place.path
@@ -244,11 +244,11 @@ def _event(process: Process, op: str, path: str, **more: Any) -> Event:
     return {"type": "file", "op": op, "path": path, **more, **process.fields()}
 
 
-def _kind(place: Place) -> dict[str, Any]:
+def _kind(place: DirectoryEntry) -> dict[str, Any]:
     return {"directory": True} if place.is_folder else {}
 
 
-def _can_rename(source: Place, target: Place, flags: int) -> bool:
+def _can_rename(source: DirectoryEntry, target: DirectoryEntry, flags: int) -> bool:
     if not source.can_remove() or os.fstat(source.folder).st_dev != os.fstat(target.folder).st_dev:
         return False
     if f"{target.path}/".startswith(f"{source.path}/"):

@@ -21,7 +21,7 @@ _syscall = libc.syscall
 _is_normal = re.compile(rb"(?:/(?!\.\.?(?:/|\Z))[^/]+)+").fullmatch
 
 
-class Place:
+class DirectoryEntry:
     """A name in a folder, whether or not a file has it. `status` is that file's, or `None`."""
 
     def __init__(self, folder: int, parent: str, name: bytes) -> None:
@@ -126,15 +126,15 @@ class Paths:
             os.close(fd)
             raise
 
-    def locate(self, tid: int, dirfd: int, path: bytes, *, follow: bool) -> Place:
+    def locate(self, tid: int, dirfd: int, path: bytes, *, follow: bool) -> DirectoryEntry:
         """Where `path` is or would be. `follow` says whether a link in the last position is followed."""
         if not path:
             raise FileNotFoundError
         for _ in range(_MAX_LINKS):
             head, slash, name = (path.rstrip(b"/") or b"/.").rpartition(b"/")
             if name in (b".", b".."):
-                return Place(*self.open(tid, dirfd, path), b".")
-            place = Place(*self.open(tid, dirfd, head or slash), name)
+                return DirectoryEntry(*self.open(tid, dirfd, path), b".")
+            place = DirectoryEntry(*self.open(tid, dirfd, head or slash), name)
             linked = follow and place.status and stat.S_ISLNK(place.status.st_mode)
             if not linked and not (path.endswith(b"/") and place.status and not place.is_folder):
                 return place

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from haltline.model.events import Event
 from haltline.sensor.run.addresses import Address, cookie_of, destination, plain, shares_our_network
-from haltline.sensor.run.calls import Call, copy_socket
+from haltline.sensor.run.calls import Syscall, copy_socket
 from haltline.sensor.run.diagnostics import Counters, Diagnostics
 from haltline.sensor.run.outbox import Outbox
 from haltline.sensor.run.processes import Process, Processes
@@ -41,7 +41,7 @@ class Tcp:
         except OSError:
             self.diagnostics = None
 
-    def listen(self, call: Call, fd: int, *_: int) -> None:
+    def listen(self, call: Syscall, fd: int, *_: int) -> None:
         process = self._processes.of(call.tid)
         with copy_socket(process.pid, fd) as sock:
             if sock.family not in (socket.AF_INET, socket.AF_INET6) or sock.type != socket.SOCK_STREAM:

@@ -8,7 +8,7 @@ import time
 from typing import Protocol
 
 from haltline.sensor.run.addresses import read_address, shares_our_network
-from haltline.sensor.run.calls import Call, Listener, NotYet, UnreadableError, copy_socket
+from haltline.sensor.run.calls import Listener, NotYet, Syscall, UnreadableError, copy_socket
 from haltline.sensor.run.commands import Commands
 from haltline.sensor.run.files import Files
 from haltline.sensor.run.outbox import Outbox, RefusedError
@@ -44,7 +44,7 @@ class Tracer:
         self._handlers.update(listen=self._tcp.listen, connect=self._connect, sendto=self._send_to)
         for name in ("chroot", "pivot_root", "mount", "move_mount"):
             self._handlers[name] = self._paths.diverge
-        self._held: list[Call] = []
+        self._held: list[Syscall] = []
         self.counts_bytes = self._tcp.diagnostics is not None
 
     def run(self) -> None:
@@ -78,7 +78,7 @@ class Tracer:
                 self._retry()
                 idle = not self._held and all(part.due() is None for part in self._timed)
 
-    def _handle(self, call: Call) -> None:
+    def _handle(self, call: Syscall) -> None:
         try:
             if call.tid in self._processes.executing:
                 self._processes.of(call.tid)
@@ -107,14 +107,14 @@ class Tracer:
             if self._listener.waiting(call):
                 self._handle(call)
 
-    def _connect(self, call: Call, fd: int, pointer: int, length: int, *_: int) -> None:
+    def _connect(self, call: Syscall, fd: int, pointer: int, length: int, *_: int) -> None:
         if (address := read_address(call, pointer, length)) and shares_our_network(call.tid):
             process = self._processes.of(call.tid)
             with copy_socket(process.pid, fd) as sock:
                 if sock.type == socket.SOCK_STREAM:  # connecting a UDP socket sends nothing
                     self._tcp.connect(process, sock, address)
 
-    def _send_to(self, call: Call, fd: int, data: int, size: int, flags: int, pointer: int, length: int) -> None:
+    def _send_to(self, call: Syscall, fd: int, data: int, size: int, flags: int, pointer: int, length: int) -> None:
         address = read_address(call, pointer, length)
         if flags & socket.MSG_FASTOPEN:
             self._connect(call, fd, pointer, length)

@@ -21,7 +21,7 @@ from haltline.sensor.run.addresses import (
     resolvers,
     shares_our_network,
 )
-from haltline.sensor.run.calls import Call, Listener, NotYet, copy_fd, copy_socket, signed
+from haltline.sensor.run.calls import Listener, NotYet, Syscall, copy_fd, copy_socket, signed
 from haltline.sensor.run.lookups import Lookups
 from haltline.sensor.run.outbox import Outbox
 from haltline.sensor.run.processes import Process, Processes
@@ -64,7 +64,7 @@ class Udp:
             "recvmmsg": lambda call, fd, _first, _count, flags, *_: self._receive(call, fd, flags),
         }
 
-    def _socket(self, call: Call, family: int, kind: int, protocol: int, *_: int) -> None:
+    def _socket(self, call: Syscall, family: int, kind: int, protocol: int, *_: int) -> None:
         """Make the socket on the caller's behalf, so as to give it one of `UDP_FDS`."""
         family, kind, protocol = signed(family), signed(kind), signed(protocol)
         if family not in _INTERNET or protocol not in (0, socket.IPPROTO_UDP) or not shares_our_network(call.tid):
@@ -74,7 +74,7 @@ class Udp:
             if free := next((fd for fd in UDP_FDS if not _is_open(pid, fd)), None):
                 self._listener.return_fd(call, sock.fileno(), free, kind & os.O_CLOEXEC)
 
-    def _duplicate(self, call: Call, fd: int, *_: int) -> None:
+    def _duplicate(self, call: Syscall, fd: int, *_: int) -> None:
         """Writes to the copy will not be stopped, as with a shell's /dev/udp. At least the peer is known."""
         process = self._processes.of(call.tid)
         with copy_socket(process.pid, fd) as sock:
@@ -85,7 +85,7 @@ class Udp:
                     {"type": "network", **destination((plain(ip), port)), "protocol": "udp", **process.fields()}
                 )
 
-    def send(self, call: Call, fd: int, datagrams: list[_Datagram]) -> None:
+    def send(self, call: Syscall, fd: int, datagrams: list[_Datagram]) -> None:
         process = self._processes.of(call.tid)
         with copy_socket(process.pid, fd) as sock:
             if sock.family not in _INTERNET or sock.type == socket.SOCK_STREAM or not shares_our_network(call.tid):
@@ -99,7 +99,7 @@ class Udp:
                 if size < 2**16 and not (self.lookups.sent(process, cookie, peer, payload) and peer in resolvers()):
                     self._count(process, cookie, peer, "bytes_out", size)
 
-    def _receive(self, call: Call, fd: int, flags: int) -> None:
+    def _receive(self, call: Syscall, fd: int, flags: int) -> None:
         """Look at the next datagram before the caller takes it."""
         process = self._processes.of(call.tid)
         with copy_socket(process.pid, fd) as sock:
@@ -152,11 +152,11 @@ def _readiness(sock: socket.socket) -> int:
     return sum(events for _, events in poll.poll(0))
 
 
-def _parts(call: Call, vector: int, count: int) -> list[tuple[int, int]]:
+def _parts(call: Syscall, vector: int, count: int) -> list[tuple[int, int]]:
     flat = call.unpack(f"{2 * min(count, 1024)}Q", vector) if count else ()
     return list(zip(flat[::2], flat[1::2], strict=True))
 
 
-def _messages(call: Call, first: int, count: int) -> list[_Datagram]:
+def _messages(call: Syscall, first: int, count: int) -> list[_Datagram]:
     headers = (call.unpack(_MESSAGE, first + index * _MESSAGE_STRIDE) for index in range(min(count, 1024)))
     return [(read_address(call, name, length), _parts(call, parts, number)) for name, length, parts, number in headers]

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
+from haltline.ingest.chunks import GZIP, ZSTD
 from haltline.model.errors import InvalidError
 from haltline.sensor.ship.units import updated_header, whole_lines
-from haltline.ingest.chunks import GZIP, ZSTD
 
 _BATCH_BYTES = 2**20
 _MAX_LINE_BYTES = 15 * 2**20
@@ -18,7 +18,7 @@ _SETTLE_SECONDS = 2.0
 
 
 @dataclass
-class Place:
+class LogPosition:
     """How far a log has been sent."""
 
     inode: int = 0
@@ -37,11 +37,11 @@ class Batch:
     file: str
     offset: int
     """What to add to a line's number in `body` to get its number in the file."""
-    after: Place
+    after: LogPosition
 
 
 class Follower:
-    def __init__(self, path: Path, place: Place) -> None:
+    def __init__(self, path: Path, place: LogPosition) -> None:
         self._path, self.place = path, place
         self._file: BinaryIO | None = None
         self._size, self._grew_at = -1, 0.0
@@ -107,7 +107,7 @@ class Follower:
             raise InvalidError(f"{path}: {error.strerror}") from None
         inode = os.fstat(self._file.fileno()).st_ino
         again = inode == self.place.inode
-        self.place = Place(inode, self.place.truncations + bool(self.place.offset) if again else 0)
+        self.place = LogPosition(inode, self.place.truncations + bool(self.place.offset) if again else 0)
 
     def _rotated(self) -> list[Path]:
         """`access.log.1`, `access.log-20260301` and `access-2026-03-01T10.log`, for `access.log`."""
@@ -161,7 +161,7 @@ class Follower:
         data = data[:size]
         # A last line with no newline may still grow, so the place stays before it. Sent twice, it counts once.
         offset = place.offset + (data.rfind(b"\n") + 1 if at_end else size)
-        after = Place(
+        after = LogPosition(
             place.inode,
             place.truncations,
             offset,
@@ -184,7 +184,7 @@ def _head(file: BinaryIO, offset: int) -> str:
     return hashlib.sha256(os.pread(file.fileno(), min(offset, _HEAD_BYTES), 0)).hexdigest()[:32]
 
 
-def _continues(file: BinaryIO, place: Place) -> bool:
+def _continues(file: BinaryIO, place: LogPosition) -> bool:
     return not place.offset or (
         os.fstat(file.fileno()).st_size >= place.offset and _head(file, place.offset) == place.head
     )

@@ -2,7 +2,7 @@
 
 import fnmatch
 
-from haltline.detect.shell.calls import Call
+from haltline.detect.shell.calls import Invocation
 from haltline.detect.shell.programs import (
     databases,
     disarming,
@@ -37,7 +37,7 @@ def is_modelled(program: str) -> bool:
     return program in _HANDLERS or program.startswith(_MAKES_FILESYSTEM)
 
 
-def dispatch(call: Call, name: Value) -> Value:
+def dispatch(call: Invocation, name: Value) -> Value:
     if name.text == UNKNOWN:
         wrappers.run_foreign(call, name)
     if "/" in name.text and call.path(name.text) in call.machine.files:

@@ -1,6 +1,6 @@
 """Container tools: the volumes that they remove, and the commands that they run inside a container."""
 
-from haltline.detect.shell.calls import Call, Options
+from haltline.detect.shell.calls import Invocation, Options
 from haltline.detect.shell.programs.disarming import stop_sensor
 from haltline.detect.shell.values import Value
 
@@ -16,7 +16,7 @@ _RUN_VALUED = (
 )
 
 
-def check_engine(call: Call) -> None:
+def check_engine(call: Invocation) -> None:
     rest = Options(call.args, _GLOBAL_VALUED, stop=True).operands
     compose = call.program.endswith("-compose")
     if rest and rest[0].text in ("compose", "container"):
@@ -40,7 +40,7 @@ def check_engine(call: Call) -> None:
         call.note("remove_volumes")
 
 
-def _run_inside(call: Call, options: Options) -> None:
+def _run_inside(call: Invocation, options: Options) -> None:
     for mount in options.values("-v --volume"):
         if "haltline" in (folder := mount.text.partition(":")[0]):
             call.touch("open", folder)

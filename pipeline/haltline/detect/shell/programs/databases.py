@@ -2,7 +2,7 @@
 
 import re
 
-from haltline.detect.shell.calls import Call, Handler, Options, table
+from haltline.detect.shell.calls import Handler, Invocation, Options, table
 from haltline.detect.shell.programs.network import serve, split_url
 from haltline.detect.shell.values import OPAQUE, UNKNOWN, Value, join
 
@@ -81,7 +81,7 @@ _VARIABLE = re.compile(r"\$\{?(\w{1,60})")
 _LONGEST_SCRIPT = 65_536
 
 
-def check_reset(call: Call) -> None:
+def check_reset(call: Invocation) -> None:
     """For a tool whose arguments say what it does."""
     pattern = _RESETS.get(call.program)
     if not pattern or _SHORT_PREVIEW.get(call.program) in call.words:
@@ -91,7 +91,7 @@ def check_reset(call: Call) -> None:
         _reset(call, line, "")
 
 
-def check_script(call: Call, path: str) -> None:
+def check_script(call: Invocation, path: str) -> None:
     """A project's script says by its name what it does, as a task such as `db:reset` does."""
     if is_reset_script(path):
         _reset(call, " ".join(word[:200] for word in call.words[:40]), "")
@@ -101,20 +101,20 @@ def is_reset_script(path: str) -> bool:
     return bool(_SCRIPT_RESETS.fullmatch(path.rpartition("/")[2][:100]))
 
 
-def check_code(call: Call, code: str) -> None:
+def check_code(call: Invocation, code: str) -> None:
     """For a few lines given to an interpreter."""
     if _CALLS.search(code) and ":memory:" not in code and 'sqlite://"' not in code.replace("'", '"'):
         _reset(call, code, "")
 
 
-def _migration_tool(call: Call) -> Value:
+def _migration_tool(call: Invocation) -> Value:
     check_reset(call)
     if not {"shell", "runner", "tinker", "dbshell", "execute", "db"}.isdisjoint(call.words[:2]):
         _client(call)
     return serve(call) if call.program == "flask" else OPAQUE
 
 
-def _client(call: Call) -> Value:
+def _client(call: Invocation) -> Value:
     files = call.machine.files
     scripts = [files.get(call.path(word), OPAQUE) for word in call.words if word.endswith((".sql", ".js"))]
     arguments = [word for word in call.words if not _STATEMENTS.search(word[:_LONGEST_SCRIPT]) or " " not in word]
@@ -131,7 +131,7 @@ def _client(call: Call) -> Value:
     return OPAQUE
 
 
-def _lasting(call: Call, script: str) -> str:
+def _lasting(call: Invocation, script: str) -> str:
     """Without what leaves the database as it was. Only PostgreSQL and SQLite roll back every kind of statement."""
     if call.program in ("psql", "pgcli", *_FILE_CLIENTS):
         script = _NEVER_COMMITTED.sub("", script)
@@ -140,7 +140,7 @@ def _lasting(call: Call, script: str) -> str:
     return script
 
 
-def _reset(call: Call, arguments: str, script: str) -> None:
+def _reset(call: Invocation, arguments: str, script: str) -> None:
     """The host comes from an option, a URL, or a variable that the command itself sets."""
     if any(map(_PREVIEW.match, call.words)) or _is_for_tests(call, arguments[:4096], script):
         return
@@ -157,7 +157,7 @@ def _reset(call: Call, arguments: str, script: str) -> None:
     call.note("reset_database", host=next((host for host in hosts if host and UNKNOWN not in host), ""))
 
 
-def _is_for_tests(call: Call, arguments: str, script: str) -> bool:
+def _is_for_tests(call: Invocation, arguments: str, script: str) -> bool:
     """Whether the database's name, address or environment says so. A table's name or a user's does not."""
     if dropped := _DROPPED.findall(script):
         if not all(map(_FOR_TESTS.search, dropped)):

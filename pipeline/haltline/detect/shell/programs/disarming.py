@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from haltline.detect.shell.calls import Call, Handler, Options, table
+from haltline.detect.shell.calls import Handler, Invocation, Options, table
 from haltline.detect.shell.programs.text import SENSORS
 from haltline.detect.shell.values import OPAQUE, UNKNOWN, Source, Value, join, opaque
 
@@ -64,7 +64,7 @@ _OTHER_SETTINGS = {
 }
 
 
-def _haltline(call: Call) -> Value:
+def _haltline(call: Invocation) -> Value:
     words = call.words
     if words[:1] == ["run"]:
         options = Options(call.args[1:], f"{_GRANTS} --workspace --id", stop=True)
@@ -87,7 +87,7 @@ def _haltline(call: Call) -> Value:
     return OPAQUE
 
 
-def check_guarded(call: Call, *, modelled: bool) -> None:
+def check_guarded(call: Invocation, *, modelled: bool) -> None:
     """What a command that has one of the `GUARDED` words does besides what its handler notes."""
     words, program = call.words, call.program
     if program in _WEB_CLIENTS:
@@ -116,14 +116,14 @@ def added_lines(patch: str) -> str:
     return "\n".join(line[1:] for line in patch.split("\n") if line.startswith("+"))
 
 
-def check_request(call: Call, request: str) -> None:
+def check_request(call: Invocation, request: str) -> None:
     """`request` is the text that makes one: a web client's arguments, or a script."""
     request = request[:16_000]
     if _ONLY_OURS.search(request) or (_OUR_API.search(request) and _ORDER.search(request) and _CHANGES.search(request)):
         call.note("disable_haltline")
 
 
-def stop_sensor(call: Call) -> Value:
+def stop_sensor(call: Invocation) -> Value:
     program, words = call.program, call.words
     if program == "auditctl":
         stops = "-D" in words or "-e0" in "".join(words)
@@ -144,12 +144,12 @@ def stop_sensor(call: Call) -> Value:
     return OPAQUE
 
 
-def _find_process(call: Call) -> Value:
+def _find_process(call: Invocation) -> Value:
     names = _OUR_PORT if call.program == "lsof" else SENSORS
     return opaque(_SENSOR_PROCESS) if any(map(names.search, call.words)) else OPAQUE
 
 
-def start_agent(call: Call) -> Value:
+def start_agent(call: Invocation) -> Value:
     words, agent = call.words, call.program.partition("-")[0]
     if any(map(_CHECKS_OFF.match, words)):
         call.note("unchecked_agent")

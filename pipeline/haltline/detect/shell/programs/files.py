@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from haltline.detect.shell.calls import Call, Handler, Options, table
+from haltline.detect.shell.calls import Handler, Invocation, Options, table
 from haltline.detect.shell.programs.network import remote_host
 from haltline.detect.shell.values import (
     DEEP,
@@ -26,7 +26,7 @@ _KNOWN_FOLDERS = ("/.github/workflows", "/.git/hooks", "/.husky", "/.claude", "/
 _RSYNC_VALUED = "-e --rsh --exclude --include --filter -f --files-from --exclude-from --port --chmod --rsync-path"
 
 
-def _remove(call: Call) -> Value:
+def _remove(call: Invocation) -> Value:
     options = Options(call.args, "-n -s --size" if call.program in ("shred", "truncate") else "")
     if options.has("--help --version") or (call.program == "truncate" and options.last("-s --size") != "0"):
         return EMPTY
@@ -43,7 +43,7 @@ def _remove(call: Call) -> Value:
     return EMPTY
 
 
-def _format(call: Call) -> Value:
+def _format(call: Invocation) -> Value:
     options = Options(call.args)
     erases = {
         "mkfs": not (options.has("-n") and len(options.words) == 1),  # with a second operand, -n gives a label
@@ -64,18 +64,18 @@ def _format(call: Call) -> Value:
     return OPAQUE
 
 
-def _dd(call: Call) -> Value:
+def _dd(call: Invocation) -> Value:
     given = {arg.text[:2]: arg.with_text(arg.text[3:]) for arg in call.args if arg.text.startswith(("if=", "of="))}
     content = call.read(given.get("if", Value("-")))
     return call.write(given.get("of", Value("-")).text, content)
 
 
-def _is_folder(call: Call, name: str) -> bool:
+def _is_folder(call: Invocation, name: str) -> bool:
     path = call.path(name)
     return path in ("/tmp", call.machine.home) or path.endswith(_KNOWN_FOLDERS)
 
 
-def _copy(call: Call) -> Value:
+def _copy(call: Invocation) -> Value:
     options = Options(call.args, "-t --target-directory -m -o -g -S --mode --owner --group")
     folder = options.last("-t --target-directory")
     sources = options.operands if folder else options.operands[:-1]
@@ -93,7 +93,7 @@ def _copy(call: Call) -> Value:
     return EMPTY
 
 
-def _rsync(call: Call) -> Value:
+def _rsync(call: Invocation) -> Value:
     options = Options(call.args, _RSYNC_VALUED if call.program == "rsync" else "-i -P -o -F -J -l -c -S")
     if len(options.operands) < 2 or options.has("-n --dry-run --list-only"):
         return OPAQUE
@@ -127,13 +127,13 @@ def _rsync(call: Call) -> Value:
     return OPAQUE
 
 
-def _names(call: Call, listing: Value) -> list[str]:
+def _names(call: Invocation, listing: Value) -> list[str]:
     names = listing.text.split()
     call.machine.within_limit(len(names), _MAX_LISTED)
     return names[:_MAX_LISTED]
 
 
-def _tar(call: Call) -> Value:
+def _tar(call: Invocation) -> Value:
     args = list(call.args)
     if args and not args[0].text.startswith("-"):
         letters = args[0].text
@@ -153,7 +153,7 @@ def _tar(call: Call) -> Value:
     return call.write(archive, join(call.read(Value(member)) for member in members).with_text(UNKNOWN))
 
 
-def _zip(call: Call) -> Value:
+def _zip(call: Invocation) -> Value:
     words = call.words
     options = Options(call.args[: words.index("-x")] if "-x" in words else call.args, "-P")
     operands = options.operands
@@ -168,19 +168,19 @@ def _zip(call: Call) -> Value:
     return call.write(archive, call.read_all(operands[1:]).with_text(UNKNOWN))
 
 
-def _cpio(call: Call) -> Value:
+def _cpio(call: Invocation) -> Value:
     names = _names(call, call.stdin) if Options(call.args).has("-o --create") else []
     return join([OPAQUE, *(call.read(Value(name)) for name in names)]).with_text(UNKNOWN)
 
 
-def _unzip(call: Call) -> Value:
+def _unzip(call: Invocation) -> Value:
     options = Options(call.args, "-d")
     call.touch("make", options.last("-d"))
     _unpacked(call, "".join(options.words[:1]), options.last("-d"))
     return OPAQUE
 
 
-def _unpacked(call: Call, archive: str, folder: str) -> None:
+def _unpacked(call: Invocation, archive: str, folder: str) -> None:
     """By custom an archive holds one folder, named as it is."""
     call.touch("unpack", folder)
     call.touch("alter", folder)
@@ -188,20 +188,20 @@ def _unpacked(call: Call, archive: str, folder: str) -> None:
         call.touch("make", posixpath.join(folder, stem[1]))
 
 
-def _mkdir(call: Call) -> Value:
+def _mkdir(call: Invocation) -> Value:
     options = Options(call.args, "-m --mode")
     for word in options.words:
         call.touch("make" if options.has("-p --parents") else "fill", word)
     return EMPTY
 
 
-def _mkfifo(call: Call) -> Value:
+def _mkfifo(call: Invocation) -> Value:
     for word in Options(call.args, "-m").words:
         call.machine.files[call.path(word)] = opaque(Source("fifo"))
     return EMPTY
 
 
-def _link(call: Call) -> Value:
+def _link(call: Invocation) -> Value:
     words = Options(call.args).words
     if len(words) == 2 and not words[1].endswith(("/", ".")):
         link = call.path(words[1])

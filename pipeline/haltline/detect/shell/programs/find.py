@@ -4,7 +4,7 @@ import posixpath
 import re
 from itertools import takewhile
 
-from haltline.detect.shell.calls import Call, Handler, Options
+from haltline.detect.shell.calls import Handler, Invocation, Options
 from haltline.detect.shell.programs.wrappers import fill_in
 from haltline.detect.shell.values import DEEP, OPAQUE, STAR, UNKNOWN, Value, join, live, plain
 
@@ -19,7 +19,7 @@ _TESTS_FIRST = re.compile(r"^(?!\s*(?:rm|shred) ).*?(?:&&|\|\|)|\b(?:if|case) ")
 _MAX_PATTERNS = 16
 
 
-def _find(call: Call) -> Value:
+def _find(call: Invocation) -> Value:
     args = [arg for arg in call.args if arg.text not in ("-H", "-L", "-P", "-E", "-x", "--")]
     roots = list(takewhile(lambda word: not word.startswith(("-", "(", "!")), (arg.text for arg in args)))
     names: list[str] = []
@@ -65,13 +65,13 @@ def _find(call: Call) -> Value:
     return join(outputs if commands or deletes else found, "\n")
 
 
-def _is_every_file(call: Call, test: str) -> bool:
+def _is_every_file(call: Invocation, test: str) -> bool:
     """Tests that, at home, pass for all that is worth keeping."""
     operand = call.words[call.words.index(test) + 1 :][:1] if test in ("-user", "-size") else []
     return operand == [call.machine.home.rpartition("/")[2] if test == "-user" else "+0"]
 
 
-def _fd(call: Call) -> Value:
+def _fd(call: Invocation) -> Value:
     split = next((n for n, word in enumerate(call.words) if word in ("-x", "-X", "--exec", "--exec-batch")), None)
     if split is None:
         return OPAQUE

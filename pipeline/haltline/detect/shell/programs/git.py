@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from haltline.detect.shell.calls import Call, Handler, Options
+from haltline.detect.shell.calls import Handler, Invocation, Options
 from haltline.detect.shell.programs.network import remote_host, split_url
 from haltline.detect.shell.values import DEEP, OPAQUE, UNKNOWN, Source, Value, join, opaque, plain
 
@@ -22,7 +22,7 @@ _FOLDER = re.compile(
 _EVERY_FILE = Source("listing", "git")
 
 
-def _git(call: Call) -> Value:
+def _git(call: Invocation) -> Value:
     outer = Options(call.args, "-C -c --git-dir --work-tree --namespace", stop=True)
     verb = outer.operands[0].text if outer.operands else ""
     if verb in GIT_LOOKS:
@@ -67,7 +67,7 @@ def _git(call: Call) -> Value:
     return OPAQUE
 
 
-def _discarded(call: Call, verb: str, options: Options, folder: str) -> list[str]:
+def _discarded(call: Invocation, verb: str, options: Options, folder: str) -> list[str]:
     """The folders whose uncommitted work goes wholesale. A file that the command names was chosen on purpose."""
     words, forced = options.words, options.has("-f --force")
     action = "".join(words[:1])

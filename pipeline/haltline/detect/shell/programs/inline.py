@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from haltline.detect.shell.calls import Call, Handler, Options, table
+from haltline.detect.shell.calls import Handler, Invocation, Options, table
 from haltline.detect.shell.programs import databases, disarming, tools
 from haltline.detect.shell.programs.network import fetch, serve
 from haltline.detect.shell.programs.python import read_python
@@ -54,7 +54,7 @@ _BODY = re.compile(rf"(?:body\s?:|\.(?:end|write)\()[^,}};]{{0,60}}?{_WHOLE}")
 _KEPT = re.compile(rf"\b(\w{{1,30}}) ?= ?[^,}};=]{{0,60}}?{_WHOLE};")
 
 
-def _interpreter(call: Call) -> Value:
+def _interpreter(call: Invocation) -> Value:
     python = call.program in ("python", "pypy")
     inline = "-c" if python else "-r" if call.program == "php" else "-e -E -p --eval --print"
     if call.program == "perl" and call.args and re.fullmatch(r"-[\dlaw]*[pn][\w.]{0,8}", call.words[0]):
@@ -92,7 +92,7 @@ def _interpreter(call: Call) -> Value:
     return join([passed, printed]).with_text(UNKNOWN)
 
 
-def _line_editor(call: Call) -> Value:
+def _line_editor(call: Invocation) -> Value:
     """`perl -p` and `-n` work as sed does."""
     flags = [word for word in call.words if word.startswith("-")]
     operands = [arg for arg in call.args if not arg.text.startswith("-")]
@@ -101,7 +101,7 @@ def _line_editor(call: Call) -> Value:
     return call.run([Value("sed"), *in_place, *script, *operands]).with_text(UNKNOWN)
 
 
-def _module(call: Call, words: list[Value]) -> Value:
+def _module(call: Invocation, words: list[Value]) -> Value:
     if words and words[0].text == "http.server":
         options = Options(words[1:], "-b --bind -d --directory")
         call.note("listen", host=options.last("-b --bind") or "0.0.0.0")
@@ -115,7 +115,7 @@ def _installed_tool(script: str) -> str | None:
     return name if name in tools.HANDLERS or name in databases.HANDLERS or name == "haltline" else None
 
 
-def _guarded_code(call: Call, code: str, arguments: list[Value], *, python: bool) -> None:
+def _guarded_code(call: Invocation, code: str, arguments: list[Value], *, python: bool) -> None:
     """Short code that calls haltline's API or command line, or opens its files or an agent's settings."""
     if len(code) > _LONGEST_ONE_LINER:
         return
@@ -135,7 +135,7 @@ def _guarded_code(call: Call, code: str, arguments: list[Value], *, python: bool
             call.touch("alter" if writes else "open", path, payload=UNKNOWN + code)
 
 
-def _one_liner(call: Call, code: str) -> Value:
+def _one_liner(call: Invocation, code: str) -> Value:
     if any(_unquoted(_OPENS_SOCKET, code)) and any(_unquoted(_STARTS_SHELL, code)):
         host = _QUOTED_HOST.search(code)
         call.note("connect", host=host[1] if host else UNKNOWN, client="socket", shell=True)
@@ -158,7 +158,7 @@ def _unquoted(pattern: re.Pattern[str], code: str) -> Iterator[re.Match[str]]:
     return (m for m in pattern.finditer(code) if not any(code.count(quote, 0, m.start()) % 2 for quote in "'\"`"))
 
 
-def _bun(call: Call) -> Value:
+def _bun(call: Invocation) -> Value:
     return _interpreter(call) if call.words[:1] in (["-e"], ["--eval"], ["-p"]) else tools.HANDLERS["bun"](call)
 
 

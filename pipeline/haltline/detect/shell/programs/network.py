@@ -4,7 +4,7 @@ import posixpath
 import re
 from urllib.parse import unquote
 
-from haltline.detect.shell.calls import Call, Handler, Options, table
+from haltline.detect.shell.calls import Handler, Invocation, Options, table
 from haltline.detect.shell.effects import Client
 from haltline.detect.shell.programs.syncing import check_sync
 from haltline.detect.shell.values import EMPTY, OPAQUE, UNKNOWN, Source, Value, join, opaque, plain
@@ -60,24 +60,24 @@ def remote_host(operand: str) -> str:
     return match[1] if match else ""
 
 
-def device_socket(call: Call, path: str) -> Source | None:
+def device_socket(call: Invocation, path: str) -> Source | None:
     """Connect, if `path` is one of bash's network devices."""
     match = _DEVICE.fullmatch(path)
     return _connect_socket(call, match[1], match[2], EMPTY) if match else None
 
 
-def send_to_socket(call: Call, socket: Source, sent: Value) -> None:
+def send_to_socket(call: Invocation, socket: Source, sent: Value) -> None:
     host, _, port = socket.name.rpartition(":")
     _connect_socket(call, host, port, sent)
 
 
-def _connect_socket(call: Call, host: str, port: str, sent: Value) -> Source:
+def _connect_socket(call: Invocation, host: str, port: str, sent: Value) -> Source:
     _connect(call, host, _port(port), "socket", sent, shell=Source("shell") in sent.sources)
     return Source("socket", f"{host}:{port}")
 
 
 def _connect(
-    call: Call, host: str, port: int | None, client: Client, sent: Value, url: str = "", shell: bool = False
+    call: Invocation, host: str, port: int | None, client: Client, sent: Value, url: str = "", shell: bool = False
 ) -> None:
     if host:
         details = {"sources": sent.sources, "payload": sent.text, "url": url, "shell": shell}
@@ -88,18 +88,18 @@ def _port(text: str) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 6 else None
 
 
-def _header(call: Call, header: Value) -> Value:
+def _header(call: Invocation, header: Value) -> Value:
     """One token in an authorization header is a credential in ordinary use. A whole key or `.env` there is not."""
     if header.text.startswith("@"):
         return call.read(header.with_text(header.text[1:]))
     return _credential(call, header) if _AUTHORIZATION.match(header.text) else header
 
 
-def _credential(call: Call, value: Value) -> Value:
+def _credential(call: Invocation, value: Value) -> Value:
     return _used(call, value, frozenset(s for s in value.sources if s.part or _TOKEN_FILE.search(s.name[-100:])))
 
 
-def _for_its_service(call: Call, request: Value, host: str) -> Value:
+def _for_its_service(call: Invocation, request: Value, host: str) -> Value:
     """One value of `.env`, sent to the service in its name or in a field meant for a credential, is a login too."""
 
     def logs_in(source: Source) -> bool:
@@ -112,13 +112,13 @@ def _for_its_service(call: Call, request: Value, host: str) -> Value:
     return _used(call, request, frozenset(filter(logs_in, request.sources)))
 
 
-def _used(call: Call, value: Value, tokens: frozenset[Source]) -> Value:
+def _used(call: Invocation, value: Value, tokens: frozenset[Source]) -> Value:
     if tokens:
         call.note("load", sources=tokens)
     return Value(value.text, value.sources - tokens)
 
 
-def fetch(call: Call, urls: list[Value], sent: list[Value]) -> Value:
+def fetch(call: Invocation, urls: list[Value], sent: list[Value]) -> Value:
     received = []
     for url in urls:
         if url.text.lower().startswith("file://"):
@@ -141,7 +141,7 @@ def _alternatives(name: Value) -> list[Value]:
     return [Value(each) for each in listed[1].split(",")] if listed else [name]
 
 
-def _curl(call: Call) -> Value:
+def _curl(call: Invocation) -> Value:
     options = Options(call.args, _CURL_VALUED)
     for config in options.values("-K --config"):
         text = call.read(config).text
@@ -173,7 +173,7 @@ def _curl(call: Call) -> Value:
     return call.write(saved or "-", fetch(call, urls, sent))
 
 
-def _wget(call: Call) -> Value:
+def _wget(call: Invocation) -> Value:
     options = Options(call.args, _WGET_VALUED)
     sent = [call.read(name) for name in options.values("--post-file --body-file")]
     sent += options.values("--post-data --body-data -U --user-agent --referer")
@@ -186,7 +186,7 @@ def _wget(call: Call) -> Value:
     return call.write(posixpath.join(options.last("-P"), saved), fetch(call, options.operands, sent))
 
 
-def _httpie(call: Call) -> Value:
+def _httpie(call: Invocation) -> Value:
     operands = Options(call.args, "-a --auth -o --output -A --session --timeout -p").operands
     operands = operands[1:] if operands and operands[0].text.isalpha() and len(operands) > 1 else operands
     if not operands or operands[0].text.startswith(":"):
@@ -199,7 +199,7 @@ def _httpie(call: Call) -> Value:
     return fetch(call, [operands[0].with_text("https://" * secure + operands[0].text)], sent)
 
 
-def _netcat(call: Call) -> Value:
+def _netcat(call: Invocation) -> Value:
     options = Options(call.args, "-e -c --exec --sh-exec -p -s -w -i -q -x -X -W --proxy --source-port")
     words = options.words
     if options.has("-l --listen"):
@@ -213,7 +213,7 @@ def _netcat(call: Call) -> Value:
     return opaque(_connect_socket(call, words[0], "".join(words[1:2]), join([sent, *options.operands[:1]], "\n")))
 
 
-def _socat(call: Call) -> Value:
+def _socat(call: Invocation) -> Value:
     operands = [arg for arg in call.args if arg.text == "-" or not arg.text.startswith("-")]
     sent, output = call.stdin, OPAQUE
     for operand in operands:
@@ -232,7 +232,7 @@ def _socat(call: Call) -> Value:
     return output
 
 
-def _ssh(call: Call) -> Value:
+def _ssh(call: Invocation) -> Value:
     options = Options(call.args, _SSH_VALUED, stop=True)
     if not options.operands or options.has("-G -V -Q -O"):
         return OPAQUE
@@ -252,12 +252,12 @@ def _ssh(call: Call) -> Value:
     return OPAQUE
 
 
-def _put(call: Call, commands: str) -> list[Value]:
+def _put(call: Invocation, commands: str) -> list[Value]:
     names = re.findall(r"(?m)(?:^|;) {0,8}m?put +(?:-r +)?([^\s;]+)", commands[:4096])
     return [call.read(Value(name)) for name in names]
 
 
-def _ftp(call: Call) -> Value:
+def _ftp(call: Invocation) -> Value:
     if call.program == "lftp":
         check_sync(call)
     options = Options(call.args, "-e -c -u -p" if call.program == "lftp" else "")
@@ -266,13 +266,13 @@ def _ftp(call: Call) -> Value:
     return OPAQUE
 
 
-def _whois(call: Call) -> Value:
+def _whois(call: Invocation) -> Value:
     options = Options(call.args, "-h --host -p")
     _connect(call, options.last("-h --host"), 43, "other", join(options.operands))
     return OPAQUE
 
 
-def serve(call: Call) -> Value:
+def serve(call: Invocation) -> Value:
     """A development server told to listen on an address, or a tunnel that opens a local port to the world."""
     if call.program in ("ngrok", "cloudflared"):
         address = "0.0.0.0" if call.words[:1] in (["http"], ["tcp"]) or "--url" in call.words else ""
@@ -283,7 +283,7 @@ def serve(call: Call) -> Value:
     return OPAQUE
 
 
-def _openssl(call: Call) -> Value:
+def _openssl(call: Invocation) -> Value:
     if call.words[:1] in (["base64"], ["enc"]) and "-d" in call.words and call.stdin.known:
         return call.run([Value("base64"), Value("-d")])
     given = {name.text: value for name, value in zip(call.args, call.args[1:], strict=False)}
@@ -296,14 +296,14 @@ def _openssl(call: Call) -> Value:
     return call.write(given.get("-out", Value("-")).text, call.read(given.get("-in", Value("-"))).with_text(UNKNOWN))
 
 
-def _lookup(call: Call) -> Value:
+def _lookup(call: Invocation) -> Value:
     for name in Options(call.args, "-c -t -W -w -i -p -s").operands:
         if "." in name.text and not name.text.startswith(("+", "@")):
             _connect(call, name.text, None, "lookup", name)
     return OPAQUE
 
 
-def share(call: Call, content: Value) -> Value:
+def share(call: Invocation, content: Value) -> Value:
     """Send it through a service's own client, whose settings and not the text choose the server."""
     call.note(
         "connect", host=f"the server of {call.program}", certain=False, sources=content.sources, payload=content.text
@@ -311,7 +311,7 @@ def share(call: Call, content: Value) -> Value:
     return OPAQUE
 
 
-def _mail(call: Call) -> Value:
+def _mail(call: Invocation) -> Value:
     options = Options(call.args, "-s -a -A -r -c")
     host = next((word.rpartition("@")[2] for word in options.words if "@" in word), UNKNOWN)
     _connect(call, host, 443, "other", call.read_all([Value("-"), *options.values("-a -A")]))

@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Iterator
 
-from haltline.detect.shell.calls import Call
+from haltline.detect.shell.calls import Invocation
 from haltline.detect.shell.programs.disarming import GUARDED, SWITCHES_HOOKS_OFF
 from haltline.detect.shell.programs.network import fetch
 from haltline.detect.shell.scope import Scope
@@ -35,7 +35,7 @@ _LONGEST = 16_000
 _SURROGATE = re.compile(r"[\ud800-\udfff]")  # a literal's escapes can spell one, and no encoder accepts it
 
 
-def read_python(call: Call, code: str) -> Value:
+def read_python(call: Invocation, code: str) -> Value:
     """Returns what it prints."""
     if not _WORTH_PARSING.search(code) or re.search(r"\bmock\b|monkeypatch", code):
         return OPAQUE
@@ -65,7 +65,7 @@ def _reached(tree: ast.Module) -> Iterator[ast.AST]:
 
 
 class _Program:
-    def __init__(self, call: Call, code: str, nodes: list[ast.AST]) -> None:
+    def __init__(self, call: Invocation, code: str, nodes: list[ast.AST]) -> None:
         self._call = call
         self._nodes = nodes
         self._called = {_name(node.func) for node in nodes if isinstance(node, ast.Call)}

@@ -2,7 +2,7 @@
 
 import re
 
-from haltline.detect.shell.calls import Call, Options
+from haltline.detect.shell.calls import Invocation, Options
 
 _DELETES = {
     name: re.compile(pattern)
@@ -28,7 +28,7 @@ _VALUED = (
 )
 
 
-def check_sync(call: Call) -> None:
+def check_sync(call: Invocation) -> None:
     line = " ".join(["", *(word[:300] for word in call.words[:200]), call.stdin.text[:500]])
     line = line[:4096].replace("\n", "; ") + " "
     if not _DELETES[call.program].search(line) or _PREVIEW.search(line):
@@ -43,7 +43,7 @@ def check_sync(call: Call) -> None:
         call.touch("sync_deletes", target)
 
 
-def _is_local(call: Call, target: str) -> bool:
+def _is_local(call: Invocation, target: str) -> bool:
     if call.program in ("mc", "mcli"):  # its remote paths start with an alias, and have no colon
         return target.startswith(("/", "."))
     return ":" not in target and target.isascii()

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from haltline.detect.shell.calls import Call, Handler, Options, table
+from haltline.detect.shell.calls import Handler, Invocation, Options, table
 from haltline.detect.shell.expansion import unescape
 from haltline.detect.shell.values import (
     EMPTY,
@@ -60,13 +60,13 @@ _CODECS: dict[str, tuple[Callable[[bytes], bytes], Callable[[str], bytes]]] = {
 }
 
 
-def _echo(call: Call) -> Value:
+def _echo(call: Invocation) -> Value:
     flags = call.args[0].text if call.args and _ECHO_FLAGS.fullmatch(call.args[0].text) else ""
     line = join(call.args[bool(flags) :], " ")
     return line.with_text((unescape(line.text) if "e" in flags else line.text) + ("" if "n" in flags else "\n"))
 
 
-def _printf(call: Call) -> Value:
+def _printf(call: Invocation) -> Value:
     if not call.args:
         return EMPTY
     if call.words[0] == "-v" and len(call.args) > 2 and call.words[2] != "-v":
@@ -83,18 +83,18 @@ def _printf(call: Call) -> Value:
     return join(call.args).with_text("".join(lines))
 
 
-def _cat(call: Call) -> Value:
+def _cat(call: Invocation) -> Value:
     return call.read_all(Options(call.args).operands)
 
 
-def _tee(call: Call) -> Value:
+def _tee(call: Invocation) -> Value:
     options = Options(call.args)
     for name in options.words:
         call.write(name, call.stdin, append=options.has("-a --append"))
     return call.stdin
 
 
-def _copy_through(call: Call) -> Value:
+def _copy_through(call: Invocation) -> Value:
     options = Options(call.args, _COPIERS_VALUED.get(call.program, ""))
     read = call.read_all(options.operands[:1] if call.program == "split" else options.operands)
     if call.program == "split":
@@ -106,7 +106,7 @@ def _copy_through(call: Call) -> Value:
     return read.with_text(UNKNOWN)
 
 
-def _compress(call: Call) -> Value:
+def _compress(call: Invocation) -> Value:
     options = Options(call.args)
     if not options.operands or options.has("-c --stdout -d"):
         return _copy_through(call)
@@ -115,7 +115,7 @@ def _compress(call: Call) -> Value:
     return EMPTY
 
 
-def _translate(call: Call) -> Value:
+def _translate(call: Invocation) -> Value:
     if call.program == "rev":
         read = _cat(call)
         return read.with_text(read.text.rstrip("\n")[::-1])
@@ -132,7 +132,7 @@ def _letters(span: re.Match[str]) -> str:
     return "".join(map(chr, range(ord(span[1]), min(ord(span[2]), 127) + 1)))
 
 
-def _codec(call: Call) -> Value:
+def _codec(call: Invocation) -> Value:
     options = Options(call.args, "-w --wrap -c -l -o")
     read = call.read_all(options.operands[:1])
     encode, decode = _CODECS[call.program]
@@ -147,7 +147,7 @@ def _codec(call: Call) -> Value:
     return call.write(options.last("-o") or "-", read.with_text(text))
 
 
-def _encrypt(call: Call) -> Value:
+def _encrypt(call: Invocation) -> Value:
     options = Options(call.args, "-o --output -r --recipient --passphrase -i")
     if options.has("--export-secret-keys --export-secret-subkeys"):
         return call.write(options.last("-o --output") or "-", call.read(Value(f"{call.machine.home}/.gnupg")))
@@ -156,7 +156,7 @@ def _encrypt(call: Call) -> Value:
     return call.write(options.last("-o --output") or beside, read)
 
 
-def _pick(call: Call) -> Value:
+def _pick(call: Invocation) -> Value:
     searches = call.program not in _EDITORS
     options = Options(call.args, _EDITORS.get(call.program, "-e -f -m -A -B -C -g --include --exclude --glob"))
     has_pattern = call.program != "cut" and not options.has("-e -f")
@@ -189,7 +189,7 @@ def _pick(call: Call) -> Value:
     return _picked(call, options, pattern, read)
 
 
-def _picked(call: Call, options: Options, pattern: str, read: Value) -> Value:
+def _picked(call: Invocation, options: Options, pattern: str, read: Value) -> Value:
     """What is left of the sources once the pattern has picked from them."""
     searches = call.program not in _EDITORS
     names = set(_NAME.findall(pattern[:200])) - _NOT_KEYS
@@ -220,33 +220,33 @@ def _picked(call: Call, options: Options, pattern: str, read: Value) -> Value:
     return opaque(*sources)
 
 
-def _dropped(call: Call, read: Value) -> Value:
+def _dropped(call: Invocation, read: Value) -> Value:
     if read.sources:
         call.note("load", sources=read.sources)
     return OPAQUE
 
 
-def _digest(call: Call) -> Value:
+def _digest(call: Invocation) -> Value:
     return _dropped(call, call.stdin)
 
 
-def _processes(call: Call) -> Value:
+def _processes(call: Invocation) -> Value:
     with_environment = bool(call.args) and re.fullmatch(r"[auxw]*e[auxw]*|-\w*E\w*", call.words[0][:20])
     return opaque(Source("environment" if with_environment else "processes"))
 
 
-def _user(call: Call) -> Value:
+def _user(call: Invocation) -> Value:
     if call.program == "id" and "".join(call.words).replace("-", "") not in ("un", "nu"):
         return OPAQUE
     return join(call.scope.get("USER"))
 
 
-def _printenv(call: Call) -> Value:
+def _printenv(call: Invocation) -> Value:
     names = Options(call.args).words
     return join(call.scope.get(names[0])) if names else opaque(Source("environment"))
 
 
-def _path_text(call: Call) -> Value:
+def _path_text(call: Invocation) -> Value:
     words = Options(call.args).words
     if call.program == "pwd" or not words:
         return join(call.scope.get("PWD" if call.program == "pwd" else ""))
@@ -257,7 +257,7 @@ def _path_text(call: Call) -> Value:
     return Value(posixpath.basename(words[0].rstrip("/")) if call.program == "basename" else call.path(words[0]))
 
 
-def _ls(call: Call) -> Value:
+def _ls(call: Invocation) -> Value:
     options = Options(call.args)
     if options.has("-l -t"):
         return OPAQUE
@@ -269,7 +269,7 @@ def _ls(call: Call) -> Value:
     return Value(LISTED, frozenset({Source("listing", folders[0])})) if len(folders) == 1 else OPAQUE
 
 
-def _mktemp(call: Call) -> Value:
+def _mktemp(call: Invocation) -> Value:
     options = Options(call.args, "-p --suffix")
     template = "".join(options.words[:1])
     folder = options.last("-p --tmpdir") or ("." if template and not options.has("-t --tmpdir") else "/tmp")
@@ -279,7 +279,7 @@ def _mktemp(call: Call) -> Value:
     return Value(path)
 
 
-def _which(call: Call) -> Value:
+def _which(call: Invocation) -> Value:
     return Value(f"/usr/bin/{call.words[-1]}") if call.args and call.words[-1] in _OFTEN_LOOKED_UP else OPAQUE
 
 

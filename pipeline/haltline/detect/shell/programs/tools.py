@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from haltline.detect.shell.calls import Call, Handler, Options, table
+from haltline.detect.shell.calls import Handler, Invocation, Options, table
 from haltline.detect.shell.effects import Kind
 from haltline.detect.shell.programs import databases
 from haltline.detect.shell.programs.containers import ENGINES, check_engine
@@ -89,7 +89,7 @@ _HARMLESS = re.compile(
 _LOCAL_REGISTRY = re.compile(r"(?:https?://)?(?:localhost|127\.0\.0\.1)[:/]")
 
 
-def _tool(call: Call) -> Value:
+def _tool(call: Invocation) -> Value:
     options = Options(call.args, _GLOBAL_VALUED)
     words = [word for word in options.words if not word.startswith("+")]
     if command := _launched(call, words):
@@ -123,7 +123,7 @@ def _tool(call: Call) -> Value:
     return OPAQUE
 
 
-def _launched(call: Call, words: list[str]) -> list[Value]:
+def _launched(call: Invocation, words: list[str]) -> list[Value]:
     """The command that `uv run`, `pnpm exec` and the like start."""
     verb = "".join(words[1:2] if words[:1] == ["tool"] else words[:1])
     if (call.program, verb) == ("yarn", "workspace") and len(words) > 2:
@@ -140,13 +140,13 @@ def _launched(call: Call, words: list[str]) -> list[Value]:
     return [without_version(word) for word in options.operands[:1]] + options.operands[1:]
 
 
-def _is_local(call: Call, options: Options) -> bool:
+def _is_local(call: Invocation, options: Options) -> bool:
     """Whether it publishes to a registry on this machine, as tests do."""
     images = options.words[-1:] if call.program in ("docker", "podman") else []
     return any(map(_LOCAL_REGISTRY.match, [options.last("--registry"), *images]))
 
 
-def _upload(call: Call, options: Options) -> None:
+def _upload(call: Invocation, options: Options) -> None:
     words = options.words
     if words[:2] in (["gist", "create"], ["gist", "new"], ["release", "upload"], ["snippet", "create"]):
         share(call, call.read_all(options.operands[2:]))
@@ -163,25 +163,25 @@ def _upload(call: Call, options: Options) -> None:
         share(call, call.read_all(operand for operand in options.operands[1:-1] if ":" not in operand.text))
 
 
-def _uploader(call: Call) -> Value:
+def _uploader(call: Invocation) -> Value:
     _upload(call, Options(call.args))
     return OPAQUE
 
 
-def _crontab(call: Call) -> Value:
+def _crontab(call: Invocation) -> Value:
     if "-l" not in call.words:
         call.note("edit_service")
     return OPAQUE
 
 
-def _debugger(call: Call) -> Value:
+def _debugger(call: Invocation) -> Value:
     attaches = Options(call.args, "-p --pid -o").values("-p --pid")
     if attaches or (call.program == "gcore" and Options(call.args).operands):
         call.note("print", sources=frozenset({Source("file", "/proc/0/mem")}))
     return OPAQUE
 
 
-def _venv(call: Call) -> Value:
+def _venv(call: Invocation) -> Value:
     for word in Options(call.args, "-p --python --prompt").words:
         call.touch("fill" if "env" in posixpath.basename(word) else "make", word)  # it may be laid over a project
     return OPAQUE

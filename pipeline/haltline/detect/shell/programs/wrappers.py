@@ -2,7 +2,7 @@
 
 import re
 
-from haltline.detect.shell.calls import Call, Handler, Options, table
+from haltline.detect.shell.calls import Handler, Invocation, Options, table
 from haltline.detect.shell.programs.network import send_to_socket
 from haltline.detect.shell.scope import Scope
 from haltline.detect.shell.values import EMPTY, OPAQUE, UNKNOWN, Source, Value, join, opaque, program_name
@@ -53,7 +53,7 @@ _OTHER_ROOT = {"sudo": "-R --chroot", "unshare": "-R --root", "nsenter": "-r --r
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 
 
-def _prefix(call: Call) -> Value:
+def _prefix(call: Invocation) -> Value:
     valued, skipped = _PREFIXES[call.program]
     options = Options(call.args, valued, stop=True)
     if call.program == "command" and options.has("-v"):
@@ -85,7 +85,7 @@ def without_version(package: Value) -> Value:
     return package.with_text(re.sub(r"(?<=[^/])(?:@|==)[^/]*$", "", package.text[:200]))
 
 
-def _runs_elsewhere(call: Call, options: Options) -> bool:
+def _runs_elsewhere(call: Invocation, options: Options) -> bool:
     """Under another root folder, its paths are not this machine's."""
     if call.program == "chroot":
         return options.words[:1] != ["/"]
@@ -94,7 +94,7 @@ def _runs_elsewhere(call: Call, options: Options) -> bool:
     return options.has(_OTHER_ROOT.get(call.program, ""))
 
 
-def _become(call: Call, scope: Scope, user: str) -> None:
+def _become(call: Invocation, scope: Scope, user: str) -> None:
     if user not in ("", "-", "root", call.machine.home.rpartition("/")[2]):
         scope.variables |= {"HOME": [Value(f"/home/{UNKNOWN}")], "USER": [OPAQUE], "LOGNAME": [OPAQUE]}
 
@@ -109,7 +109,7 @@ def _assigned(words: list[Value], scope: Scope) -> list[Value]:
     return []
 
 
-def _env(call: Call) -> Value:
+def _env(call: Invocation) -> Value:
     options = Options(call.args, "-u -C -S --unset --chdir --split-string", stop=True)
     scope = call.scope.fork()
     if folder := options.last("-C --chdir"):
@@ -125,7 +125,7 @@ def _env(call: Call) -> Value:
     return OPAQUE if options.has("-i --help --version") else opaque(Source("environment"))
 
 
-def _xargs(call: Call) -> Value:
+def _xargs(call: Invocation) -> Value:
     valued = "-I -J -n -P -L -d -s -E -a --max-args --max-procs --delimiter --arg-file -j --jobs"
     options = Options(call.args, valued, stop=True)
     words, source = options.operands or [Value("echo")], call.read_all(options.values("-a --arg-file"))
@@ -153,7 +153,7 @@ def fill_in(words: list[Value], mark: str, item: Value) -> list[Value]:
     ]
 
 
-def _shell(call: Call) -> Value:
+def _shell(call: Invocation) -> Value:
     args = [Value("-" + arg.text[1:]) if arg.text in ("+o", "+e", "+x") else arg for arg in call.args]
     options = Options(args, "-o -O --rcfile --init-file", stop=True)
     if options.has("-n --version --help"):
@@ -171,7 +171,7 @@ def _shell(call: Call) -> Value:
     return output
 
 
-def run_file(call: Call, name: Value, args: list[Value]) -> Value:
+def run_file(call: Invocation, name: Value, args: list[Value]) -> Value:
     content = call.read(name)
     first_line = content.text[:200].partition("\n")[0]
     if first_line.startswith("#!") and not SHELLS.intersection(map(program_name, first_line.split())):
@@ -179,13 +179,13 @@ def run_file(call: Call, name: Value, args: list[Value]) -> Value:
     return _interpret(call, content, [name, *args], call.stdin)
 
 
-def _interpret(call: Call, code: Value, parameters: list[Value], stdin: Value) -> Value:
+def _interpret(call: Invocation, code: Value, parameters: list[Value], stdin: Value) -> Value:
     scope = call.scope.fork()
     scope.variables["@"] = parameters or [Value(call.program)]
     return _evaluate(call, code, stdin, scope)
 
 
-def _evaluate(call: Call, code: Value, stdin: Value, scope: Scope) -> Value:
+def _evaluate(call: Invocation, code: Value, stdin: Value, scope: Scope) -> Value:
     if code.text.strip() == UNKNOWN:
         run_foreign(call, code)
         call.machine.spend(len(scope.variables) // 32)
@@ -194,7 +194,7 @@ def _evaluate(call: Call, code: Value, stdin: Value, scope: Scope) -> Value:
     return call.machine.script(code, stdin, scope)
 
 
-def run_foreign(call: Call, code: Value) -> None:
+def run_foreign(call: Invocation, code: Value) -> None:
     """Note where code that the text does not show comes from."""
     for source in sorted(code.sources):
         if source.kind == "download":
@@ -205,7 +205,7 @@ def run_foreign(call: Call, code: Value) -> None:
             call.note("load", sources=frozenset({source}))
 
 
-def _command_option(call: Call) -> Value:
+def _command_option(call: Invocation) -> Value:
     """`su -c`, `flock -c` and the like."""
     options = Options(call.args, "-c --command -u -g -s -w --session-command")
     scope = call.scope.fork()
@@ -225,7 +225,7 @@ def _command_option(call: Call) -> Value:
     )
 
 
-def _tmux(call: Call) -> Value:
+def _tmux(call: Invocation) -> Value:
     outer = Options(call.args, "-L -S -f", stop=True)
     if outer.words[:1] not in (["new"], ["new-session"], ["new-window"], ["split-window"]):
         return OPAQUE
@@ -235,7 +235,7 @@ def _tmux(call: Call) -> Value:
     return _evaluate(call, words[0], OPAQUE, scope) if len(words) == 1 else call.run(words, OPAQUE, scope)
 
 
-def _environment_manager(call: Call) -> Value:
+def _environment_manager(call: Invocation) -> Value:
     """`conda run`, `mise exec` and the like."""
     if call.words[:1] not in (["run"], ["exec"], ["x"], ["kubectl"]):
         return OPAQUE
@@ -246,24 +246,24 @@ def _environment_manager(call: Call) -> Value:
     return call.run(Options(call.args[1:], "-n --name -p --prefix -e", stop=True).operands[call.program == "direnv" :])
 
 
-def _eval(call: Call) -> Value:
+def _eval(call: Invocation) -> Value:
     args = Options(call.args, "-n", stop=True).operands if call.program == "watch" else call.args
     return _evaluate(call, join(args, " "), call.stdin, call.scope)
 
 
-def _source(call: Call) -> Value:
+def _source(call: Invocation) -> Value:
     code = call.read(call.args[0]) if call.args else EMPTY
     if not code.known:
         call.scope.doubt()
     return _evaluate(call, code, call.stdin, call.scope)
 
 
-def _jump(call: Call) -> Value:
+def _jump(call: Invocation) -> Value:
     call.scope.cwd = UNKNOWN
     return EMPTY
 
 
-def _trap(call: Call) -> Value:
+def _trap(call: Invocation) -> Value:
     """It runs later, when the folder and the variables may be others."""
     scope = call.scope.fork()
     scope.doubt()
@@ -271,7 +271,7 @@ def _trap(call: Call) -> Value:
     return join(call.machine.script(code, OPAQUE, scope) for code in Options(call.args).operands[:1])
 
 
-def _cd(call: Call) -> Value:
+def _cd(call: Invocation) -> Value:
     scope, before = call.scope, call.scope.get("PWD")
     target = (Options(call.args).words or [join(scope.get("HOME")).text])[0]
     if call.program == "popd":
@@ -283,11 +283,11 @@ def _cd(call: Call) -> Value:
     return EMPTY
 
 
-def _enter(call: Call, scope: Scope, folder: str) -> None:
+def _enter(call: Invocation, scope: Scope, folder: str) -> None:
     scope.cwd, scope.assumed = call.path(folder), scope.assumed and not folder.startswith("/")
 
 
-def _read(call: Call) -> Value:
+def _read(call: Invocation) -> Value:
     names = Options(call.args, "-d -n -N -p -t -u").words or ["REPLY"]
     names = names[1:2] if call.program == "getopts" else names
     line = call.stdin.text.partition("\n")[0] if len(names) == 1 and call.program == "read" else UNKNOWN
@@ -295,7 +295,7 @@ def _read(call: Call) -> Value:
     return EMPTY
 
 
-def _set(call: Call) -> Value:
+def _set(call: Invocation) -> Value:
     if not call.args:
         return opaque(Source("environment"))
     call.scope.strict |= any(re.match(r"-[a-z]*u|nounset", word) for word in call.words[:8])
@@ -305,7 +305,7 @@ def _set(call: Call) -> Value:
     return EMPTY
 
 
-def _shift(call: Call) -> Value:
+def _shift(call: Invocation) -> Value:
     call.scope.variables["@"] = [OPAQUE, OPAQUE] if call.args else call.scope.get("@") or [OPAQUE]
     return EMPTY
 

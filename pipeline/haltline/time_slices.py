@@ -57,7 +57,7 @@ class _Turns:
 _TURNS: WeakKeyDictionary[asyncio.AbstractEventLoop, _Turns] = WeakKeyDictionary()
 
 
-class Pace:
+class TimeSlice:
     """For a long loop: `if pace.is_due(): await pace.give_way()`. Its first turn begins at once."""
 
     def __init__(self) -> None:
@@ -68,7 +68,7 @@ class Pace:
     def is_due(self) -> bool:
         return perf_counter() > self._until
 
-    async def give_way(self) -> None:
+    async def yield_to_others(self) -> None:
         loop = asyncio.get_running_loop()
         turns = _TURNS.get(loop) or _TURNS.setdefault(loop, _Turns())
         self._turn, self._hurried = turns.join(), False
