@@ -15,7 +15,7 @@ from haltline.local.tether import Tethered
 from tests.support.system import free_port
 from tests.support.waiting import eventually
 
-CONFIG = Path(__file__).parents[2] / "docs" / "sources" / "config"
+CONFIG = Path(__file__).parents[2] / "docs" / "guides" / "config"
 HOST = "paste.example.net"
 
 

@@ -10,7 +10,7 @@ from tests.support.waiting import eventually
 
 RULES = yaml.safe_load((COMPOSE / "prometheus" / "alerts.yml").read_text())["groups"][0]["rules"]
 CASES = Path(__file__).with_name("alerts_test.yml")
-MANUAL = COMPOSE.parent / "docs" / "operations.md"
+MANUAL = COMPOSE.parent / "docs" / "guides" / "operations.md"
 
 
 def promtool(*arguments, **options):

@@ -8,28 +8,32 @@ from haltline.detect.sigma.logsources import ALIASES, CATALOGUE, CONTEXT_FIELDS
 _HEADING = """\
 # Fields
 
-What a [rule](rules.md) can match, by the `category` of its `logsource`. A text field may hold a list, which matches
-when any item does. A boolean that is absent is false.
+These are the fields that a rule can match, by the `category` of its `logsource`. A field is text unless it is marked
+otherwise. A text field may hold a list, which matches when any item does. A boolean that is absent is false.
 
-This page is the output of `haltline rules fields`."""
+This page is the output of `haltline rules fields`. Give it a category to see all of that category's fields."""
 
 
 def field_reference(category: str | None = None) -> str:
-    """Markdown, of one category or of all."""
+    """Markdown, of one category or of all. Each field is described only where it first appears."""
     sections = [] if category else [_HEADING]
-    written: dict[str, str] = {}
+    earlier: dict[str, Mapping[str, Field]] = {}
     for name in [category] if category else CATALOGUE:
-        table = _table({key: field for key, field in CATALOGUE[name].items() if key not in CONTEXT_FIELDS})
         others = [
             f"`{alias}`" + (f" (only `op: {op}`)" if op else "") for alias, (to, op) in ALIASES.items() if to == name
         ]
         sections += [f"## {name}", SOURCES[name] + (f" Also called {', '.join(others)}." if others else "")]
-        first = written.setdefault(table, name)
-        sections.append(table if first == name else f"The same fields as `{first}`.")
-    return "\n\n".join([*sections, "## In every category", _table(CONTEXT_FIELDS)]) + "\n"
+        fields = {key: field for key, field in CATALOGUE[name].items() if key not in CONTEXT_FIELDS}
+        shared = [key for key in fields if any(each.get(key) == fields[key] for each in earlier.values())]
+        if shared:
+            sections.append(f"As described above: {', '.join(f'`{key}`' for key in sorted(shared, key=str.lower))}.")
+        sections.append(_list({key: field for key, field in fields.items() if key not in shared}))
+        earlier[name] = fields
+    return "\n\n".join(filter(None, [*sections, "## In every category", _list(CONTEXT_FIELDS)])) + "\n"
 
 
-def _table(fields: Mapping[str, Field]) -> str:
-    names = sorted(fields, key=lambda name: (name.lower(), name))
-    rows = (f"| `{name}` | {fields[name].type} | {fields[name].doc.replace('|', '&#124;')} |" for name in names)
-    return "\n".join(["| Field | Type | Meaning |", "|---|---|---|", *rows])
+def _list(fields: Mapping[str, Field]) -> str:
+    return "\n".join(
+        f"- `{name}`{'' if field.type == 'text' else f' ({field.type})'}: {field.doc}"
+        for name, field in sorted(fields.items(), key=lambda item: item[0].lower())
+    )

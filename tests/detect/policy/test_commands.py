@@ -38,7 +38,7 @@ def write(name, value):
 
 
 def test_the_field_reference_is_current():
-    assert call(rules, "fields").stdout == (DOCS / "fields.md").read_text(), "haltline rules fields > docs/fields.md"
+    assert call(rules, "fields").stdout == (DOCS / "reference/fields.md").read_text()
     assert {"category": "dns", "name": "query"}.items() <= next(
         row for row in lines(call(rules, "fields", "dns", "-o", "json")) if row["name"] == "query"
     ).items()
@@ -76,10 +76,10 @@ def test_a_rules_own_tests_pass_and_fail():
 
 
 def test_the_examples_in_the_manual_work():
-    blocks = (DOCS / "rules.md").read_text().split("```yaml\n")[1:]
+    blocks = (DOCS / "guides/rules.md").read_text().split("```yaml\n")[1:]
     Path("r.yml").write_text("---\n".join(block.partition("```")[0] for block in blocks))
     assert call(rules, "test", "r.yml", "--no-default-rules").exit_code == 0
-    Path("p.yml").write_text((DOCS / "policy.md").read_text().split("```yaml\n")[1].partition("```")[0])
+    Path("p.yml").write_text((DOCS / "reference/policy.md").read_text().split("```yaml\n")[1].partition("```")[0])
     assert call(policy, "check", "p.yml").exit_code == 0
 
 

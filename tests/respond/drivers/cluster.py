@@ -129,7 +129,7 @@ class Cluster:
             "--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false "
             "--controllers=deployment,replicaset,statefulset,job,replicationcontroller",
         )
-        self.create(f"{RBAC}/clusterroles", yaml.safe_load(documented("targets.md", "yaml")))
+        self.create(f"{RBAC}/clusterroles", yaml.safe_load(documented("reference/drivers.md", "yaml")))
         binding = {
             "roleRef": {"kind": "ClusterRole", "name": "haltline"},
             "subjects": [{"kind": "User", "name": "haltline"}],

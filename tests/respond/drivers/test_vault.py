@@ -27,7 +27,7 @@ def server(tmp_path_factory):
         eventually(lambda: running.process.poll() is not None or "Root Token" in (folder / "log").read_text(), "Vault")
         assert running.process.poll() is None, (folder / "log").read_text()
         with httpx.Client(base_url=f"{url}/v1", headers={"X-Vault-Token": "root"}, trust_env=False, timeout=60) as http:
-            write(http, "sys/policies/acl/haltline", policy=documented("targets.md", "hcl"))
+            write(http, "sys/policies/acl/haltline", policy=documented("reference/drivers.md", "hcl"))
             yield url, http
     finally:
         running.finish()

@@ -59,7 +59,7 @@ async def test_an_incident_wakes_people_for_its_state_and_not_for_each_step():
 
 
 async def test_text_cannot_reshape_the_documented_template(tmp_path):
-    (tmp_path / "body.j2").write_text(documented("notifications.md", "jinja"))
+    (tmp_path / "body.j2").write_text(documented("guides/notifications.md", "jinja"))
     text = '", "severity": "info"}\n{{ 7 * 7 }}\\'
     with Recorder() as server:
         await deliver(pager(server, pager_template=tmp_path / "body.j2"), page(text))

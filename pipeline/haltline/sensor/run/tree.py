@@ -118,5 +118,5 @@ def _explain(step: str | None, number: int) -> str:
         return f"cannot watch the command ({cause}): it needs Linux 5.14 or later with seccomp user notification"
     return (
         f"cannot give the command namespaces of its own ({cause}). Without them a kill cannot be proved, nor the token "
-        "hidden. Allow unprivileged user namespaces, or run as root; see docs/sources/run.md"
+        "hidden. Allow unprivileged user namespaces, or run as root; see docs/guides/run.md"
     )

@@ -1,4 +1,4 @@
-"""Your own orchestrator, behind the small HTTP API that docs/targets.md describes."""
+"""Your own orchestrator, behind the small HTTP API that docs/guides/orchestrator.md describes."""
 
 import secrets
 from typing import ClassVar
