@@ -11,6 +11,7 @@ from tests.docs.generate import PAGES, ROOT
 
 MANUAL = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 SOURCES = [path for folder in ("pipeline", "api") for path in sorted((ROOT / folder).rglob("*.py"))]
+REFERENCE_ORCHESTRATOR = "haltline.local.reference.__main__"  # a program of its own, with its own defaults
 
 each_page = pytest.mark.parametrize("page", MANUAL, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -66,8 +67,8 @@ def test_the_table_of_settings_has_every_setting_and_its_default():
     fields = {
         f"HALTLINE_{name.upper()}": field
         for group in FromEnvironment.__subclasses__()
+        if group.__module__ != REFERENCE_ORCHESTRATOR
         for name, field in group.model_fields.items()
-        if not field.is_required()
     }
     rows = re.findall(r"^\| (`HALTLINE.+?) \|(.*?)\|", (ROOT / "docs/reference/settings.md").read_text(), re.MULTILINE)
     shown = {name: default.strip() for names, default in rows for name in re.findall(r"`(\w+)`", names)}
