@@ -76,4 +76,5 @@ def test_the_table_of_settings_has_every_setting_and_its_default():
     for name, field in fields.items():
         if isinstance(field.default, str | int | float):
             read = TypeAdapter(field.rebuild_annotation()).validate_python
-            assert str(read(shown[name].strip("`"))) in (str(field.default), str(read(str(field.default)))), name
+            value = read(shown[name].strip("`"))
+            assert field.default in (value, str(value).removesuffix("/"), str(value)), name
