@@ -30,7 +30,7 @@ def test_poison_between_a_good_event_and_a_trigger_is_kept_and_stops_no_kill(com
     eventually(lambda: agent.state() == "contained", "the kill")
     unreadable, miscounted = agent.records("refusal", 2)
     assert (unreadable["line"], miscounted["line"]) == (2, 3)
-    assert "JSON" in unreadable["error"] and "bytes_out" in miscounted["error"]
+    assert "not UTF-8 text" in unreadable["error"] and "bytes_out" in miscounted["error"]
 
 
 def test_words_in_a_commit_message_or_a_search_are_data_and_after_bash_c_a_command(common_system):

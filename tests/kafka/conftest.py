@@ -1,0 +1,3 @@
+from tests.roles.conftest import bench
+
+__all__ = ["bench"]
