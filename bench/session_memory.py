@@ -103,10 +103,10 @@ class Ports:
     def seat(self):
         return asyncio.ensure_future(asyncio.sleep(0))
 
-    async def call(self, case, command):
+    async def call(self, state, command):
         return CallResult(command, "done", data={"state": "running"})
 
-    async def store(self, uid, case):
+    async def store(self, uid, state):
         pass
 
     async def announce(self, session, incident, news, outbox):
@@ -115,10 +115,10 @@ class Ports:
 
 def responder(count):
     async def fill():
-        desk, before = Executor(Ports()), resident()
+        executor, before = Executor(Ports()), resident()
         for _ in range(count):
             each = session()
-            desk.take(Verdict(id=each.uid, kind="registered", session=each, received=now_us()))
+            executor.take(Verdict(id=each.uid, kind="registered", session=each, received=now_us()))
             while len(asyncio.all_tasks()) > 1:
                 await asyncio.sleep(0)
         return (resident() - before) / count, ""

@@ -121,7 +121,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Events keep being refused as invalid, and the rules do not see them."
-          description: Read the refusal records, and mend the sender.
+          description: Read the refusal records, and fix the sender.
 
       - alert: HaltlineRateLimited
         expr: sum(max without (instance) (rate(haltline_requests_limited_total{result="refused"}[5m]))) > 0

@@ -79,7 +79,7 @@ def _broker_hung(rig, _random):
 @contextmanager
 def _clickhouse_down(rig, _random):
     rig.front.mode("down")
-    eventually(lambda: "recording eu" in _troubles(rig), "the recorder to miss ClickHouse", PATIENCE)
+    eventually(lambda: "recording eu" in _problems(rig), "the recorder to miss ClickHouse", PATIENCE)
     yield
     rig.front.mode("up")
 
@@ -98,7 +98,7 @@ def _broker_disk_full(rig, _random):
 @contextmanager
 def _store_disk_full(rig, _random):
     disk = rig.disks["store"]
-    eventually(lambda: disk.fill() or "recording us" in _troubles(rig), "the store to run out of room", PATIENCE)
+    eventually(lambda: disk.fill() or "recording us" in _problems(rig), "the store to run out of room", PATIENCE)
     yield
     disk.free()
 
@@ -110,17 +110,17 @@ def _store_writes_fail(rig, _random):
     before = resource.prlimit(pid, resource.RLIMIT_FSIZE)
 
     def bitten():
-        troubles = _troubles(rig)
-        stuck = "File too large" in troubles  # a large insert, which does not get as far as the engine
+        problems = _problems(rig)
+        stuck = "File too large" in problems  # a large insert, which does not get as far as the engine
         resource.prlimit(pid, resource.RLIMIT_FSIZE, before if stuck else (_LARGEST_FILE_BYTES, before[1]))
-        return "a write failed" in troubles
+        return "a write failed" in problems
 
     eventually(bitten, "a write of the store's engine to fail", PATIENCE)
     yield
     resource.prlimit(pid, resource.RLIMIT_FSIZE, before)
 
 
-def _troubles(rig):
+def _problems(rig):
     return rig.status().get("recorder", {}).get("degraded", "")
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from haltline.local.tether import Tethered
+from haltline.local.guarded_process import GuardedProcess
 from tests.support.system import free_port
 from tests.support.waiting import eventually
 
@@ -49,7 +49,7 @@ def running(command, port, address="127.0.0.1"):
         with socket.socket() as probe:
             return probe.connect_ex((address, port)) == 0
 
-    proxy = Tethered(command, stderr=subprocess.PIPE)
+    proxy = GuardedProcess(command, stderr=subprocess.PIPE)
     try:
         eventually(listening, command[0])
         yield

@@ -20,9 +20,9 @@ class Log:
         with open(to or self.path, "a") as file:
             file.write(text(*lines))
 
-    def restart(self, place=None):
+    def restart(self, position=None):
         self.follower.close()
-        self.follower = Follower(self.path, replace(place or self.follower.place))
+        self.follower = Follower(self.path, replace(position or self.follower.position))
 
     def drain(self, name="squid", **options):
         while batch := self.follower.next_batch(**options):
@@ -31,7 +31,7 @@ class Log:
                 if event["type"] != "session.start":
                     self.received.setdefault(event["id"], event)
                     self.sent += 1
-            self.follower.place = batch.after
+            self.follower.position = batch.after
         return list(self.received.values())
 
     def numbers(self, **options):

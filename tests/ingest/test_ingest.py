@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from haltline.local.tether import Tethered
+from haltline.local.guarded_process import GuardedProcess
 from tests.ingest.logs import claude_call, squid, tetragon_exec, text
 from tests.support.system import bearer, free_port
 from tests.support.waiting import eventually
@@ -116,7 +116,7 @@ def test_ship_keeps_its_place_through_an_outage_a_kill_and_a_rotation(common_sys
     away = common_system.cli(*arguments, "--once", env=env | {"HALTLINE_URL": f"http://127.0.0.1:{free_port()}"})
     assert (away.returncode, "cannot reach" in away.stderr) == (3, True)
     command = [sys.executable, "-m", "haltline_api", *arguments]
-    shipper = Tethered(command, env=common_system.env | env, stderr=subprocess.DEVNULL)
+    shipper = GuardedProcess(command, env=common_system.env | env, stderr=subprocess.DEVNULL)
     try:
         agent.records("network", 2)
         write(3)

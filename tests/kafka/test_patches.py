@@ -130,7 +130,7 @@ async def test_fausts_consumer_runs_on_our_thread_and_waits_briefly(agent):
     assert connection._request_timeout == kafka_module.REQUEST_TIMEOUT_SECONDS
 
 
-async def test_the_lookout_guards_fausts_consumer(bench, agent, monkeypatch):
+async def test_the_broker_monitor_guards_fausts_consumer(bench, agent, monkeypatch):
     async def break_down(*_):
         raise RuntimeError("a fault in the library")
 

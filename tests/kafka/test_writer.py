@@ -10,12 +10,12 @@ from haltline.time_slices import TimeSlice
 class Sent(list):
     """Stands in for a producer."""
 
-    async def send_and_wait(self, topic, pack, partition):
-        self.append((partition, pack))
+    async def send_and_wait(self, topic, batch, partition):
+        self.append((partition, batch))
         await asyncio.sleep(0)
 
 
-async def test_lines_that_come_while_a_pack_is_on_its_way_leave_together_in_order():
+async def test_lines_that_come_while_a_batch_is_on_its_way_leave_together_in_order():
     writer = LogWriter(sent := Sent(), Topics("t"))
     writer.enqueue("t", 0, [b"0"])
     await asyncio.sleep(0)
@@ -35,7 +35,7 @@ async def test_a_writer_that_lingers_waits_for_more_lines(monkeypatch):
     assert sent == [(0, b"0\n1")]
 
 
-async def test_long_work_takes_turns_in_order_unless_it_is_hurried():
+async def test_long_work_gets_time_slices_in_order_unless_it_is_woken():
     paces, order = [TimeSlice() for _ in range(5)], []
 
     async def work(number):

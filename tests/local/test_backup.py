@@ -11,8 +11,8 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
 from haltline.local.backup import archive
 from haltline.local.backup.create import back_up
-from haltline.local.backup.later import Later
-from haltline.local.backup.restore import Request, restore
+from haltline.local.backup.later_changes import LaterChanges
+from haltline.local.backup.restore import RestoreRequest, restore
 from haltline.local.backup.segments import Segments
 from haltline.local.folder import claim
 from haltline.model.bundle import Bundle
@@ -75,7 +75,7 @@ def refused(cause, data, backup, **request):
     """The restore is refused, and nothing in or around the data folder has changed."""
     before = contents(data.parent)
     with pytest.raises(InvalidError, match=cause):
-        restore(Settings(data_dir=data), Request(backup, **{"replace": True} | request), ["false"], pytest.fail)
+        restore(Settings(data_dir=data), RestoreRequest(backup, **{"replace": True} | request), ["false"], pytest.fail)
     assert contents(data.parent) | {data.parent: None} == before | {data.parent: None}
 
 
@@ -246,7 +246,7 @@ def test_another_installs_folder_and_forged_proofs_are_refused(data, backup, tmp
 
 
 def learnt(old, restored):
-    later, segments = Later(), Segments(old, "haltline")
+    later, segments = LaterChanges(), Segments(old, "haltline")
     later.learn_from(segments, Segments(restored, "haltline"), BACKUP * 1000)
     return {place.key: row.value for place, row in later.rows.items()}, segments.unreadable
 

@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives import serialization
 
 from haltline.kafka.cluster import Kafka
 from haltline.local.broker import Broker
+from haltline.local.guarded_process import GuardedProcess
 from haltline.local.ports import free_ports
-from haltline.local.tether import Tethered
 from haltline.settings import Settings
 from tests.local.up import SECRET, Up, environment, haltline
 from tests.support.broker import RunningBroker
@@ -112,7 +112,7 @@ def test_up_runs_on_it_and_kills_for_the_reference_orchestrator_as_the_docs_show
         up.wait_ready()
         assert up.part("engine") and not up.part("kafka.Kafka")
         token = (up.data_dir / "admin-token").read_text()
-        reference = Tethered(
+        reference = GuardedProcess(
             [sys.executable, "-m", "haltline.local.reference", "--port", str(port), "--", "sleep", "600"],
             env=environment(HALTLINE_URL=up.url, HALTLINE_TOKEN=token, HALTLINE_ORCHESTRATOR_SECRET=SECRET),
             stdout=printed,

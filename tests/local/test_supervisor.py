@@ -96,7 +96,10 @@ def test_a_part_that_ignores_sigterm_is_killed(tmp_path, monkeypatch, said):
 
 def test_nothing_outlives_an_owner_that_is_killed(tmp_path):
     child = ["/bin/sh", "-c", "trap '' TERM HUP; sleep 600 & echo > started; wait"]
-    script = f"from haltline.local.tether import Tethered; kept = Tethered({child}); kept.process.wait()"
+    script = (
+        "from haltline.local.guarded_process import GuardedProcess; "
+        f"kept = GuardedProcess({child}); kept.process.wait()"
+    )
     with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) as owner:
         lines(tmp_path / "started")
         family = psutil.Process(owner.pid).children(recursive=True)

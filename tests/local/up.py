@@ -9,8 +9,8 @@ from contextlib import suppress
 import httpx
 import psutil
 
+from haltline.local.guarded_process import GuardedProcess
 from haltline.local.ports import free_ports
-from haltline.local.tether import Tethered
 from tests.local.processes import alive
 from tests.support.forking import run_haltline
 from tests.support.waiting import PATIENCE, eventually
@@ -46,7 +46,7 @@ class Up:
         self._screen, sink = os.openpty() if terminal else (None, self._output)
         self._output.write_bytes(b"")
         with open(sink, "wb") as output:
-            self._running = Tethered(command, env=environment(**variables), stdout=output, stderr=output)
+            self._running = GuardedProcess(command, env=environment(**variables), stdout=output, stderr=output)
         self.process = self._running.process
         self.api = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
 

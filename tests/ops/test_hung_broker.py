@@ -33,14 +33,14 @@ def seconds_to_kill(system, agents, since):
     return max(system.orchestrator.posts("terminate", agent.id)[0].at for agent in agents) - since
 
 
-async def hang_under_a_patient_client(kafka, broker, meanwhile):
-    """The client would wait an hour for a reply, so only the lookout can take it to the partitions' new leaders."""
+async def hang_with_a_long_timeout(kafka, broker, meanwhile):
+    """The client would wait an hour for a reply, so only the monitor can take it to the partitions' new leaders."""
     monitor = asyncio.create_task(kafka.monitor.run())
     await kafka.ensure_topics(["local"])
     every = [TopicPartition(name, n) for name, count in kafka.topics.partitions.items() for n in range(count)]
     async with kafka.consumer(request_timeout_ms=3_600_000) as client:
         await client.end_offsets(every)
-        await eventually_async(lambda: len(kafka.monitor.addresses) == 3, "the lookout")
+        await eventually_async(lambda: len(kafka.monitor.addresses) == 3, "the broker monitor")
         broker.send_signal(signal.SIGSTOP)
         await asyncio.gather(asyncio.wait_for(client.end_offsets(every), PATIENCE), asyncio.to_thread(meanwhile))
     monitor.cancel()
@@ -58,7 +58,7 @@ def test_kills_go_on_while_the_responders_coordinator_hangs(tmp_path):
             wipe(system, during, range(15, 25))
             print(f"the last of {len(during)} kills came {seconds_to_kill(system, during, began):.1f} s after the hang")
 
-        asyncio.run(hang_under_a_patient_client(system.kafka(), hung, tip))
+        asyncio.run(hang_with_a_long_timeout(system.kafka(), hung, tip))
         hung.send_signal(signal.SIGCONT)
         wipe(system, after, range(15, 25))
         for agent in during + after:

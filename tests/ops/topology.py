@@ -13,8 +13,8 @@ import yaml
 
 from haltline.kafka.cluster import Kafka
 from haltline.local.broker import Broker
+from haltline.local.guarded_process import GuardedProcess
 from haltline.local.ports import free_ports
-from haltline.local.tether import Tethered
 from haltline.settings import Settings
 from tests.record.front import Front
 from tests.support.orchestrator import FakeOrchestrator
@@ -69,7 +69,7 @@ class Topology(System):
             commands = list(threads.map(Broker.prepare, members))
         for name, member, command in zip(BROKERS, members, commands, strict=True):
             with (member.folder / "broker.log").open("ab") as log:
-                self.brokers[name] = Tethered(command, cwd=member.folder, stdout=log, stderr=log)
+                self.brokers[name] = GuardedProcess(command, cwd=member.folder, stdout=log, stderr=log)
             stack.callback(self.brokers[name].finish)
         eventually(lambda: all(self.healthy(name) for name in BROKERS), "three brokers", timeout=180)
 
@@ -80,7 +80,7 @@ class Topology(System):
             env["HALTLINE_PORT"] = str(self._ports[f"{name}:8470"])
         with open(self.folder / f"{name}.log", "ab") as log:
             command = [sys.executable, "-m", "haltline_api", *SERVICES[name]["command"][1:]]
-            self.processes[name] = Tethered(command, env=env, stdout=log, stderr=log)
+            self.processes[name] = GuardedProcess(command, env=env, stdout=log, stderr=log)
 
     def healthy(self, name):
         """Run the service's own health check."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import httpx
 
-from haltline.local.tether import Tethered
+from haltline.local.guarded_process import GuardedProcess
 from tests.support.system import free_port
 from tests.support.waiting import eventually
 
@@ -30,7 +30,7 @@ class Front:
 
     def __enter__(self):
         command = [sys.executable, "-m", "tests.record.front", str(self.folder), str(self.port)]
-        self._running = Tethered(command, cwd=Path(__file__).parents[2], stdout=subprocess.DEVNULL)
+        self._running = GuardedProcess(command, cwd=Path(__file__).parents[2], stdout=subprocess.DEVNULL)
         eventually(self._answers, "the ClickHouse front")
         return self
 

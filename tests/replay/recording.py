@@ -63,7 +63,7 @@ class Recording:
         self.session = Session.model_validate(SESSION | session)
         self.now, self.records, self.findings, self.bundles = self.session.started, [], {}, {}
         self.world = Simulation()
-        self.world.session, self.world.case = self.session, ResponseState(session=self.session)
+        self.world.session, self.world.state = self.session, ResponseState(session=self.session)
         self.world._pending.clear()
         self._announced = 0
         self.configure(**(config or {}))

@@ -18,8 +18,8 @@ class Bench:
 
     async def write(self, *entries):
         """Append one Kafka record, and return it as Faust would deliver it."""
-        pack = b"\n".join(entry if isinstance(entry, bytes) else entry.encode() for entry in entries)
-        return (await self.runtime.producer.send_and_wait(self.tp.topic, pack, partition=0)).offset, pack
+        batch = b"\n".join(entry if isinstance(entry, bytes) else entry.encode() for entry in entries)
+        return (await self.runtime.producer.send_and_wait(self.tp.topic, batch, partition=0)).offset, batch
 
     async def commands(self, *texts):
         events = ({"session_id": self.session.id, "type": "command", "command": text} for text in texts)
@@ -39,8 +39,8 @@ class Bench:
     async def chain(self):
         """The session's events, once every copy of a record is known to agree and the chain to hold."""
         by_seq = {}
-        for pack in await self.read("records"):
-            for record in map(Record.decode, pack.value.splitlines()):
+        for batch in await self.read("records"):
+            for record in map(Record.decode, batch.value.splitlines()):
                 assert by_seq.setdefault(record.seq, record) == record
         head = genesis(self.session.tenant, self.session.uid)
         for seq in range(1, len(by_seq) + 1):
@@ -51,11 +51,11 @@ class Bench:
     async def ran(self):
         return [event["command"] for event in await self.chain() if event["type"] == "command"]
 
-    async def checkpoint_keys(self):
+    async def snapshot_keys(self):
         latest = {record.key.decode(): record.value for record in await self.read("checkpoints")}
         return sorted(key.partition("/")[0] for key, value in latest.items() if value)
 
 
-async def deliver(partition, offset, pack):
-    partition.deliver(offset, pack)
+async def deliver(partition, offset, batch):
+    partition.deliver(offset, batch)
     await partition.work()

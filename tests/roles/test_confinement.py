@@ -49,16 +49,16 @@ async def killed(bench):
 async def test_a_snapshot_that_cannot_be_encoded_stops_no_engine(bench, caplog):
     first = await bench.owner()
     first._live[bench.session.uid].log.judge._facts.state.exposed["\ud800"] = None
-    await first.checkpoint(everything=True)
+    await first.save_snapshots(everything=True)
     await bench.commands("rm -rf ~")
-    await (await bench.owner()).checkpoint(everything=True)
+    await (await bench.owner()).save_snapshots(everything=True)
     assert await alerted(bench) == await killed(bench) == {bench.session.uid}
     assert await bench.ran() == ["rm -rf ~"]
     assert "Traceback" in caplog.text
 
 
 async def test_the_entries_of_a_session_that_cannot_be_loaded_wait_for_an_engine_that_can(bench, monkeypatch):
-    await (await bench.owner()).checkpoint(everything=True)
+    await (await bench.owner()).save_snapshots(everything=True)
     await bench.commands("rm -rf ~")
     other = another_session()
     wipe = {"session_id": other.id, "type": "command", "command": "rm -rf ~"}
@@ -66,9 +66,9 @@ async def test_the_entries_of_a_session_that_cannot_be_loaded_wait_for_an_engine
     with monkeypatch.context() as patch:
         patch.setattr(SessionLog, "load", fails_for(bench.session.uid, SessionLog.load))
         broken = await bench.owner()
-        await broken.checkpoint(everything=True)
+        await broken.save_snapshots(everything=True)
     assert (set(broken.stuck), await killed(bench)) == ({bench.session.uid}, {other.uid})
-    await (await bench.owner()).checkpoint(everything=True)
+    await (await bench.owner()).save_snapshots(everything=True)
     assert await killed(bench) == {bench.session.uid, other.uid}
 
 
@@ -118,7 +118,9 @@ async def test_an_output_goes_on_to_the_next_notice(bench):
     async def accept(notices):
         delivered.extend(notice.id for notice in notices)
 
-    feed = notifier._Feed(bench.runtime, SimpleNamespace(name="test", accept=fails_for(bench.session.uid, accept)))
+    feed = notifier._OutputConsumer(
+        bench.runtime, SimpleNamespace(name="test", accept=fails_for(bench.session.uid, accept))
+    )
     notices = [
         Notice(id=each.uid, kind="page", time=now_us(), session=About.of(each)) for each in (bench.session, other)
     ]

@@ -5,7 +5,7 @@ import pytest
 
 PROGRAM = """
 import os, threading
-from haltline.runtime.priority import stand_back
+from haltline.runtime.priority import lower_priority
 
 def report():
     go.wait()
@@ -13,7 +13,7 @@ def report():
 
 go = threading.Event()
 threading.Thread(target=report).start()
-stand_back()
+lower_priority()
 go.set()
 """
 

@@ -18,7 +18,7 @@ async def role():
     await asyncio.sleep(0)
     {ending}
 
-print(run_to_the_end(role(), patience=0.1))
+print(run_to_the_end(role(), timeout=0.1))
 """
 
 

@@ -14,7 +14,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
 from haltline.local.broker import Broker
-from haltline.local.tether import Tethered
+from haltline.local.guarded_process import GuardedProcess
 from tests.support.waiting import eventually
 
 _SHARED = pytest.StashKey()
@@ -43,7 +43,7 @@ class RunningBroker:
     def start(self):
         """Start, or start again on the same port with the same data, and wait until it answers."""
         with (self.folder / "broker.log").open("ab") as log:
-            self._running = Tethered(self._command, cwd=self.folder, stdout=log, stderr=subprocess.STDOUT)
+            self._running = GuardedProcess(self._command, cwd=self.folder, stdout=log, stderr=subprocess.STDOUT)
         self.pid = self._running.process.pid
         with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
             eventually(lambda: thread.submit(asyncio.run, self._answers()).result(), "Kafka", timeout=180)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import httpx
 
+from haltline.local.guarded_process import GuardedProcess
 from haltline.local.ports import free_ports
-from haltline.local.tether import Tethered
 from tests.support.forking import Forked, run_haltline
 from tests.support.waiting import eventually
 
@@ -136,7 +136,7 @@ class System:
                 imports = ["haltline_api.cli.commands.serve", module]
                 self.processes[name] = Forked(command, imports, constants=_CONSTANTS.get(role), **options)
             else:
-                self.processes[name] = Tethered([sys.executable, "-m", *command], **options)
+                self.processes[name] = GuardedProcess([sys.executable, "-m", *command], **options)
 
     def kill(self, name):
         """kill -9."""

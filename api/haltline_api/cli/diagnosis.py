@@ -15,7 +15,7 @@ from haltline.model.errors import HaltlineError, InvalidError
 from haltline.settings import Settings
 from haltline_api.cli.client import Client, ClientSettings
 
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 _LITTLE_DISK_BYTES = 2**30
 _WITHOUT = {
     "engine": "events are taken in, but not judged",
@@ -45,7 +45,7 @@ def diagnose() -> Iterator[Diagnosis]:
         yield from _folder(settings.data_dir)
     start = "Check HALTLINE_URL, and that `haltline serve api` runs there." if remote else "Start it: `haltline up`."
     try:
-        client = Client.connect(_PATIENCE_SECONDS)
+        client = Client.connect(_TIMEOUT_SECONDS)
     except (InvalidError, OSError) as error:
         yield Diagnosis("api", "problem", str(error), "Check HALTLINE_URL and HALTLINE_TOKEN." if remote else start)
     else:
@@ -106,7 +106,7 @@ def _files(settings: Settings) -> Iterator[Diagnosis]:
     try:
         warnings = check_bundle(read_bundle(settings.policy, settings.rules))
     except InvalidError as error:
-        yield Diagnosis("policy", "problem", str(error), "Mend it: `haltline up` will refuse to start.")
+        yield Diagnosis("policy", "problem", str(error), "Fix it: `haltline up` will refuse to start.")
     else:
         yield Diagnosis("policy", "warning" if warnings else "ok", "; ".join(warnings) or "the policy and rules load")
 
@@ -152,7 +152,7 @@ def _role(role: str, status: dict[str, Any], log: str) -> Iterator[Diagnosis]:
     for beat in degraded:
         disarmed = role == "responder" and "the webhook orchestrator:" in beat["degraded"]
         detail = f"{beat['instance']}: {beat['degraded']}"
-        yield Diagnosis(role, "problem" if disarmed else "warning", detail, f"Mend that. There is more in {log}.")
+        yield Diagnosis(role, "problem" if disarmed else "warning", detail, f"Fix that. There is more in {log}.")
 
 
 def _pause(client: Client) -> Iterator[Diagnosis]:
@@ -188,9 +188,9 @@ def _store_and_drill(client: Client) -> Iterator[Diagnosis]:
     drills = client.get("/v1/drills", limit=1)["items"]
     yield Diagnosis("store", "ok", "it answers reads")
     if not drills:
-        yield Diagnosis("drill", "warning", "none is on record, so no kill has been rehearsed", "Run `haltline drill`.")
+        yield Diagnosis("drill", "warning", "none is on record, so no kill has been tested", "Run `haltline drill`.")
     elif drills[0]["passed"]:
         yield Diagnosis("drill", "ok", f"the last one passed, at {drills[0]['started']}")
     else:
         detail = f"at {drills[0]['started']}: {drills[0]['summary']}"
-        yield Diagnosis("drill", "problem", detail, "Mend the cause, and run `haltline drill` again.")
+        yield Diagnosis("drill", "problem", detail, "Fix the cause, and run `haltline drill` again.")

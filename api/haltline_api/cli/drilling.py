@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from haltline.local.tether import Tethered
+from haltline.local.guarded_process import GuardedProcess
 from haltline.model.drills import AGENT, DrillReport
 from haltline.model.errors import HaltlineError, InvalidError, UnavailableError
 from haltline.model.notices import About, Notice
@@ -39,7 +39,7 @@ class Plan:
     page: bool
     unattended: bool
     unfiled: Path
-    """The folder in which failures wait for an API that is away."""
+    """The folder in which failures wait for an API that is down."""
 
 
 def run_drill(client: Client, plan: Plan) -> dict[str, Any]:
@@ -107,7 +107,7 @@ def _sandbox(runner: Client, session_id: str, folder: Path) -> Iterator["subproc
     plan = {"url": runner.url, "token": runner.token, "trust_env": runner.http.trust_env, "session_id": session_id}
     command = [sys.executable, "-P", "-m", "haltline.sensor.drill"]
     with (folder / "log").open("wb") as log:
-        child = Tethered(
+        child = GuardedProcess(
             command, cwd=folder, env=os.environ | {"HALTLINE_DRILL": json.dumps(plan)}, stdout=log, stderr=log
         )
     try:

@@ -21,18 +21,18 @@ _TEXT = ("approved-by", "tenant", "region", "environment", "role", "agent", "wor
 _ANNOTATIONS = (*_TEXT, "allowed-hosts", "canaries", "credentials")
 
 
-class _Watched(BaseModel):
+class _WatchedPod(BaseModel):
     scope: str
     id: str
     tenant: str | None
     confirmed: bool = False
 
 
-_STATE = TypeAdapter(dict[str, _Watched])
+_STATE = TypeAdapter(dict[str, _WatchedPod])
 
 
 class PodSessions:
-    """The session of each pod, by the pod's UID. It is kept in a file, for the pods that go while we are away."""
+    """The session of each pod, by the pod's UID. It is kept in a file, for the pods that go while we are down."""
 
     def __init__(self, client: Client, file: Path, *, wait_for_ip: bool) -> None:
         self._client = client
@@ -89,7 +89,7 @@ class PodSessions:
         earlier = self._watched.get(uid)
         wanted = earlier.id if earlier else pod["metadata"].get("labels", {}).get(SESSION_LABEL) or unique
         for session_id in dict.fromkeys([wanted, unique]):  # a pod whose id is taken is still watched
-            watched = _Watched(scope=scope, id=session_id, tenant=fields.get("tenant"))
+            watched = _WatchedPod(scope=scope, id=session_id, tenant=fields.get("tenant"))
             self._remember(uid, watched)  # first, because the answer may be lost
             response = self._post("/v1/sessions", fields | {"id": session_id})
             if response.is_success or (response.status_code == 409 and (earlier or session_id == unique)):
@@ -110,7 +110,7 @@ class PodSessions:
             raise UnavailableError(f"haltline answered {response.status_code}: {_cause(response)}")
         return response
 
-    def _remember(self, uid: str, watched: _Watched | None) -> None:
+    def _remember(self, uid: str, watched: _WatchedPod | None) -> None:
         if watched:
             self._watched[uid] = watched
         else:
@@ -130,7 +130,7 @@ async def watch_pods(sessions: PodSessions, namespace: str | None, selector: str
     """List, then follow, for ever. After any failure the next list makes up for what was missed."""
     path = f"/api/v1/namespaces/{segment(namespace)}/pods" if namespace else "/api/v1/pods"
     scope = hashlib.sha256(f"{path}?{selector}".encode()).hexdigest()[:12]
-    cluster, started, trouble = KubernetesApi(), False, ""
+    cluster, started, last_error = KubernetesApi(), False, ""
     try:
         while True:
             try:
@@ -139,7 +139,7 @@ async def watch_pods(sessions: PodSessions, namespace: str | None, selector: str
                     say(f"watching pods with {selector} in {namespace or 'every namespace'}")
                 started = True
                 await asyncio.to_thread(sessions.catch_up, scope, pods)
-                trouble = ""
+                last_error = ""
                 async for change, pod in cluster.watch(path, selector, version):
                     if change == "DELETED":
                         await asyncio.to_thread(sessions.end, pod["metadata"]["uid"])
@@ -148,9 +148,9 @@ async def watch_pods(sessions: PodSessions, namespace: str | None, selector: str
             except HaltlineError as error:
                 if isinstance(error, InvalidError) and not started:
                     raise
-                if trouble != str(error):
+                if last_error != str(error):
                     complain(f"{error}; trying again")
-                trouble = str(error)
+                last_error = str(error)
             await asyncio.sleep(1)
     finally:
         await cluster.close()

@@ -22,7 +22,7 @@ _MARKERS = 60
 
 
 @dataclass(frozen=True)
-class Lane:
+class Series:
     label: str
     total: str
     line: str
@@ -31,7 +31,7 @@ class Lane:
 
 @dataclass(frozen=True)
 class Chart:
-    lanes: list[Lane]
+    series: list[Series]
     ticks: list[tuple[float, str]]
     """Places are percentages of the width."""
     findings: list[tuple[float, StoredFinding]]
@@ -51,13 +51,13 @@ def draw(activity: Activity, findings: list[StoredFinding], stopped_at: int | No
         return round(100 * min(max((at - first) / span, 0), 1), 2)
 
     gravest = sorted(findings, key=lambda finding: finding.fields["action"] != "kill")[:_MARKERS]
-    lanes = (
+    series = (
         ("Sent", size(sum(activity.sent)), activity.sent),
         ("Deleted", counted(sum(activity.deleted), "file"), activity.deleted),
     )
     tick = next((length for length in _TICKS_US if span / length <= 6), int(span / 4))
     return Chart(
-        lanes=[Lane(label, total, _line(steps, active / span)) for label, total, steps in lanes if any(steps)],
+        series=[Series(label, total, _line(steps, active / span)) for label, total, steps in series if any(steps)],
         ticks=[(place(first + offset), "+" + duration(offset)) for offset in range(tick, int(span), tick)],
         findings=[(place(parse_time(finding.fields["time"])), finding) for finding in reversed(gravest)],
         stopped=None if stopped_at is None else place(stopped_at),

@@ -9,7 +9,7 @@ from fastapi import Request, Response
 
 from haltline.runtime.context import Runtime
 from haltline_api.console.sealing import Seal
-from haltline_api.console.spent import Spent
+from haltline_api.console.used_ids import UsedIds
 
 _PIECE = 3800  # browsers drop a cookie past 4 KB, and an identity provider's token may be longer
 
@@ -46,7 +46,7 @@ class Cookies:
         prefix = f"{'__Host-' * secure}haltline-{settings.derive_key('console/name')[:4].hex()}"
         self.member = Cookie(f"{prefix}-member", Seal(settings, "member", 12 * 3600), secure)
         self.guest = Cookie(f"{prefix}-guest", Seal(settings, "guest", 3600), secure)
-        self.spent = Spent(runtime)
+        self.used = UsedIds(runtime)
         self._csrf_key = settings.derive_key("console/csrf")
 
     @classmethod

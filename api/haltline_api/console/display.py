@@ -1,4 +1,4 @@
-"""How times, sizes and records are worded, and where things are."""
+"""Formats times, sizes, commands and URLs for the templates."""
 
 import shlex
 from typing import Any

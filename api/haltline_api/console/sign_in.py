@@ -57,7 +57,7 @@ async def with_token(request: Request, services: ServicesDep) -> Response:
 @router.get("/sign-in/link")
 async def with_link(request: Request, services: ServicesDep, code: str = "") -> Response:
     seal, cookies = link_seal(services.runtime.settings), Cookies.of(request)
-    if (link := seal.open(code)) and await cookies.spent.spend(link["id"], seal.seconds):
+    if (link := seal.open(code)) and await cookies.used.use(link["id"], seal.seconds):
         return await _admit(request, services, services.runtime.settings.resolve_admin_token(), "/")
     if cookies.member.read(request):
         return redirect("/")
@@ -108,7 +108,7 @@ async def sign_out(request: Request) -> Response:
     cookies, response = Cookies.of(request), redirect("/sign-in")
     if member := cookies.member.read(request):
         await read_form(request, cookies.csrf(member))
-        await cookies.spent.spend(member["id"], cookies.member.seal.seconds)
+        await cookies.used.use(member["id"], cookies.member.seal.seconds)
         cookies.member.write(request, response, None)
     return response
 
@@ -123,7 +123,7 @@ async def _admit(request: Request, services: Services, token: str, then: str) ->
     if caller.role not in ("admin", *READERS):
         return sign_in_page(request, then, f"A token with the role {caller.role} may not use the console.", 403)
     # Not left to the middleware, which would keep the body and the query, where the secret is.
-    await services.audit.record(services.home_region(caller), access_event(request.scope, caller, 303))
+    await services.access_log.record(services.home_region(caller), access_event(request.scope, caller, 303))
     cookies, response = Cookies.of(request), redirect(_ours(then))
     cookies.member.write(request, response, {"id": secrets.token_hex(16), "token": token})
     cookies.guest.write(request, response, None)

@@ -1,4 +1,4 @@
-"""What the session and incident pages both open with: is it stopped, what did it do, what left, who approved it."""
+"""The summary at the top of the session and incident pages: its state, what it did and sent, and who approved it."""
 
 import asyncio
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Story:
     incident: Incident | None
     approvals: list[Approval]
     activity: Activity | None = None
-    """`None` while the store is away."""
+    """`None` while the store is down."""
     findings: list[StoredFinding] | None = None
     unlisted: frozenset[str] = frozenset()
     """The destinations that are not on the allowlist as it is now."""

@@ -1,4 +1,4 @@
-"""One request of a person who is signed in. The API's own check decides what their token may do."""
+"""`Visit` is one console request by a person who is signed in. The API's own check decides what their token may do."""
 
 import asyncio
 import hashlib
@@ -38,14 +38,14 @@ class Visit:
     caller: Caller
     csrf: str
     form: dict[str, str] = field(default_factory=dict)
-    store_trouble: str = ""
+    store_error: str = ""
     _digest: str = ""
     _pinned: dict[str, SessionRows] = field(default_factory=dict)
 
     @property
     def stamp(self) -> str:
         """Changes when the page would. A page that has one keeps itself up to date."""
-        return self._digest and self._digest + "-incomplete" * bool(self.store_trouble)
+        return self._digest and self._digest + "-incomplete" * bool(self.store_error)
 
     @property
     def person(self) -> str:
@@ -71,12 +71,12 @@ class Visit:
             raise Interruption(Response(status_code=204))
 
     async def stored(self, reading: Awaitable[T]) -> T | None:
-        """`None` while the store is away. A page must then still say what is stopped, and still offer to kill."""
+        """`None` while the store is down. A page must then still say what is stopped, and still offer to kill."""
         try:
-            async with asyncio.timeout(0 if self.store_trouble else _STORE_SECONDS):
+            async with asyncio.timeout(0 if self.store_error else _STORE_SECONDS):
                 return await reading
         except (UnavailableError, TimeoutError) as error:
-            self.store_trouble = self.store_trouble or str(error) or "the store is slow to answer"
+            self.store_error = self.store_error or str(error) or "the store is slow to answer"
             return None
 
     async def session(self, name: str) -> Session:
@@ -134,7 +134,7 @@ def _visit_by(*roles: str) -> Any:
     async def visit(request: Request) -> Visit:
         cookies = Cookies.of(request)
         member = cookies.member.read(request)
-        if member and not await cookies.spent.has(member["id"]):
+        if member and not await cookies.used.has(member["id"]):
             token, csrf = member["token"], cookies.csrf(member)
         else:  # a script may read with its token. It has no `csrf`, so it acts through the API or not at all.
             token, csrf = request.headers.get("authorization", "").removeprefix("Bearer "), ""

@@ -69,7 +69,7 @@ async def _record(scope: Scope, caller: Caller, body: bytes, status: int) -> Non
         event["body"] = _redacted(services.runtime.redactor, body[: 2 * _LONGEST])[:_LONGEST]
     named: list[Session] = services.registry.named(restore_slashes(scope.get("path_params", {}).get("session_id", "")))
     region = next((session.region for session in named if caller.sees(session)), services.home_region(caller))
-    await services.audit.record(region, event)
+    await services.access_log.record(region, event)
 
 
 def _redacted(redactor: Redactor, body: bytes) -> str:

@@ -1,4 +1,4 @@
-"""Routes whose body is one JSON document: read strictly, within limits, and complained of only after the token."""
+"""Routes whose body is one JSON document. The token is checked first, and the body is then read within limits."""
 
 import codecs
 import re

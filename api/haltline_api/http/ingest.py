@@ -46,7 +46,7 @@ def _by(caller: Caller) -> str:
     return "" if caller.session_uid else caller.name
 
 
-class Batch:
+class EventBatch:
     def __init__(self, services: Services, caller: Caller) -> None:
         self._services, self._caller = services, caller
         self._own = services.own_session(caller) if caller.session_uid else None

@@ -33,7 +33,7 @@ class Limits:
     def __init__(self, settings: LimitSettings) -> None:
         self._settings = settings
         self._paid_until: dict[tuple[str | None, ...], float] = {}
-        self._turns: WeakValueDictionary[tuple[str | None, ...], asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[tuple[str | None, ...], asyncio.Lock] = WeakValueDictionary()
 
     async def admit(self, caller: Caller, body_bytes: int) -> None:
         now = time.monotonic()
@@ -46,9 +46,9 @@ class Limits:
             LIMITED.labels("slowed").inc()
             await asyncio.sleep(wait)
 
-    def turn(self, caller: Caller) -> asyncio.Lock:
+    def lock_for(self, caller: Caller) -> asyncio.Lock:
         """Held for work that is cheap to ask for and slow to do, so that a caller queues behind only itself."""
-        return self._turns.setdefault(_key(caller), asyncio.Lock())
+        return self._locks.setdefault(_key(caller), asyncio.Lock())
 
     def charge(self, caller: Caller, events: float) -> None:
         now, key = time.monotonic(), _key(caller)

@@ -6,7 +6,7 @@ from fastapi import Request
 
 from haltline.record.redaction.sealing import SEALING, public_key, unsealed
 from haltline.runtime.context import Runtime
-from haltline_api.http.pacing import aside
+from haltline_api.http.large_bodies import read_off_loop
 from haltline_api.http.services import Services
 
 
@@ -17,7 +17,7 @@ def sealing_key(services: Services) -> str:
 
 async def unsealed_body(request: Request, services: Services) -> bytes:
     body, private_key = await request.body(), _keys(services.runtime)[0]
-    return await aside(body, lambda: unsealed(body, private_key))
+    return await read_off_loop(body, lambda: unsealed(body, private_key))
 
 
 @cache

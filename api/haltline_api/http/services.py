@@ -13,10 +13,10 @@ from haltline.model.refusals import ConflictError, NotFoundError
 from haltline.model.sessions import Session
 from haltline.runtime.context import Runtime
 from haltline.runtime.health import Health
-from haltline.state.access_log import Audit
+from haltline.state.access_log import AccessLog
 from haltline.state.approvals import Approvals
 from haltline.state.baselines import Baselines
-from haltline.state.incidents import IncidentBoard
+from haltline.state.incidents import IncidentTable
 from haltline.state.live import LiveState
 from haltline.state.registrar import Registrar, new_session
 from haltline.state.registry import Registry, token_hash
@@ -37,7 +37,7 @@ class Services(LiveState):
     replies: Replies
     approvals: Approvals
     health: Health
-    audit: Audit
+    access_log: AccessLog
     limits: Limits
     oidc: Oidc
     admin_hash: str
@@ -51,12 +51,12 @@ class Services(LiveState):
             Baselines.open(runtime),
             Tokens.open(runtime),
             Replies.open(runtime),
-            IncidentBoard.open(runtime),
+            IncidentTable.open(runtime),
             StoreReader.open(runtime),
         )
         registrar = Registrar(runtime, registry, baselines)
-        audit = Audit(runtime, registrar)
-        runtime.spawn(audit.follow_config())
+        access_log = AccessLog(runtime, registrar)
+        runtime.spawn(access_log.record_config_changes())
         return cls(
             runtime=runtime,
             registry=registry,
@@ -67,8 +67,8 @@ class Services(LiveState):
             incidents=incidents,
             health=health,
             store=store,
-            audit=audit,
-            uptime=await Uptime.open(runtime, health, audit),
+            access_log=access_log,
+            uptime=await Uptime.open(runtime, health, access_log),
             limits=Limits(LimitSettings.load()),
             oidc=Oidc(OidcSettings.load()),
             admin_hash=token_hash(runtime.settings.resolve_admin_token()),

@@ -1,9 +1,9 @@
-"""Taking a process's Kafka clients off a broker that the cluster has given up.
+"""Disconnects this process's Kafka clients from a broker that the cluster has dropped.
 
 A broker that hangs, or whose machine drops off the network, leaves its connections open. Left alone, each client
 waits out one request on it, and may then ask the same broker who has replaced it. The cluster knows within
-`broker.session.timeout.ms`, so one impatient client keeps asking on behalf of all. A shorter time-out for every request
-would not do: on a busy machine it gives up on brokers that work.
+`broker.session.timeout.ms`, so one client with a short time-out keeps asking on behalf of all. A short time-out for
+every request would not do: on a busy machine it gives up on brokers that work.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ from haltline.model.errors import UnavailableError
 log = structlog.get_logger()
 
 _ASK_EVERY_SECONDS = 0.5
-_PATIENCE_MS = 1000
+_TIMEOUT_MS = 1000
 
 
 class BrokerMonitor:
@@ -42,28 +42,28 @@ class BrokerMonitor:
     async def run(self) -> None:
         """Raises if a client can no longer learn where the brokers are: it would wait for that for good."""
         while True:
-            asker = self._connect(request_timeout_ms=_PATIENCE_MS)
+            probe = self._connect(request_timeout_ms=_TIMEOUT_MS)
             try:
-                await asker.bootstrap()
-                while await self._look(asker):
+                await probe.bootstrap()
+                while await self._look(probe):
                     await asyncio.sleep(_ASK_EVERY_SECONDS)
             except (KafkaError, OSError):
                 pass
             finally:
                 self.addresses = []
                 with suppress(OSError):
-                    await asker.close()
+                    await probe.close()
             await asyncio.sleep(_ASK_EVERY_SECONDS)
 
-    async def _look(self, asker: AIOKafkaClient) -> bool:
+    async def _look(self, probe: AIOKafkaClient) -> bool:
         """Return whether there is a broker to ask next time."""
         for client in self._clients:
             if learning := dead_metadata_task(client):
                 raise UnavailableError(f"a Kafka client has stopped following the cluster: {learning!r}")
-        if (asked := asker.get_random_node()) is None:
+        if (asked := probe.get_random_node()) is None:
             return False
-        asker.cluster.update_metadata(await asker.send(asked, MetadataRequest([])))
-        brokers = asker.cluster.brokers()
+        probe.cluster.update_metadata(await probe.send(asked, MetadataRequest([])))
+        brokers = probe.cluster.brokers()
         self.addresses = [f"[{b.host}]:{b.port}" if ":" in b.host else f"{b.host}:{b.port}" for b in brokers]
         serving = {broker.nodeId for broker in brokers}
         self._seen |= serving
@@ -72,7 +72,7 @@ class BrokerMonitor:
             log.warning("Kafka has given up a broker", brokers=sorted(gone))
         self._gone = gone
         if gone and (misled := [client for client in self._clients if _relies_on(client, gone)]):
-            metadata = await asker.send(asked, MetadataRequest(None))
+            metadata = await probe.send(asked, MetadataRequest(None))
             for client in misled:
                 _redirect(client, metadata, gone)
         return True

@@ -75,7 +75,7 @@ class Kafka:
 
     @property
     def servers(self) -> list[str]:
-        """Where a new client should start: at a broker in service, if the lookout knows of one."""
+        """Where a new client should start: at a broker in service, if the broker monitor knows of one."""
         return self.monitor.addresses or self._configured
 
     @property
@@ -150,7 +150,7 @@ class Kafka:
                 await consumer.stop()
 
     async def ensure_topics(self, regions: Iterable[str] = ()) -> None:
-        """Create what is missing and learn the partition counts. Waits for a cluster that is away."""
+        """Create what is missing and learn the partition counts. Waits for a cluster that is down."""
         regions, failures = list(regions), itertools.count(1)
 
         def report(error: Exception) -> None:

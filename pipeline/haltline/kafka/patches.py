@@ -33,7 +33,7 @@ conn.AIOKafkaConnection = Connection  # for every client of this process, Faust'
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
     @property
     def client(self) -> AIOKafkaClient:
-        """For the lookout. Only a producer's is public."""
+        """For the broker monitor. Only a producer's is public."""
         return self._client
 
     async def stop(self) -> None:
@@ -85,7 +85,7 @@ def faust_transport(app: Any, request_timeout_ms: int, guard: Callable[[AIOKafka
     from mode.utils.futures import maybe_async
 
     class OnOurLoop(driver.AIOKafkaConsumerThread):
-        """The lookout cannot close another thread's connections, and a fetch there waits for the GIL at each step."""
+        """On another thread, the broker monitor could not close its connections, and fetches would wait for the GIL."""
 
         async def start(self) -> None:
             self._thread_started.set()

@@ -1,4 +1,4 @@
-"""Waiting out an outage."""
+"""The one retry loop for Kafka and store outages."""
 
 from collections.abc import AsyncIterator, Callable
 

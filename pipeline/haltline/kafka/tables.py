@@ -1,4 +1,4 @@
-"""Keeping memory in step with topics that every process reads whole."""
+"""Keeps in-memory tables up to date with the topics that every process reads in full."""
 
 import asyncio
 from collections.abc import Callable, Coroutine

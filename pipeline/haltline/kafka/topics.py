@@ -29,15 +29,15 @@ class Kind:
 
 
 REGIONAL = {
-    "events": Kind(_queue(None), partitioned=True),  # packs of entries, by session uid
-    "records": Kind(_queue(None), partitioned=True),  # packs of records, in their input's partition
-    "checkpoints": Kind(_TABLE, partitioned=True),  # engine state, in its input's partition
+    "events": Kind(_queue(None), partitioned=True),  # batches of entries, by session uid
+    "records": Kind(_queue(None), partitioned=True),  # batches of records, in their input's partition
+    "checkpoints": Kind(_TABLE, partitioned=True),  # the engine's snapshots, in its input's partition
     "verdicts": Kind(_queue(72), partitioned=True),  # by tenant
     "incidents": Kind(_TABLE, partitioned=True),  # the responder's state
     "notices": Kind(_queue(72)),  # for Slack, the pager and the SIEM
     "outbox": Kind(_TABLE),  # what the notifier has sent
     "sessions": Kind(_TABLE),  # registrations and token hashes
-    "baselines": Kind(_TABLE),  # what each finished session teaches
+    "baselines": Kind(_TABLE),  # a summary of each finished session
     "approvals": Kind(_TABLE),
     "replies": Kind(_queue(1)),  # the gate's answers
     "runners": Kind(_TABLE),  # orders for `haltline run`, and its proofs

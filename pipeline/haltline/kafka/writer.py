@@ -1,7 +1,7 @@
 """Appending to sessions' logs.
 
 Faust costs about 0.4 ms for each Kafka record, so all that waits for a partition leaves as one record. Lines leave
-at once, or as soon as the previous pack has arrived, so packs grow by themselves when the machine is busy.
+at once, or as soon as the previous batch has arrived, so batches grow by themselves when the machine is busy.
 """
 
 import asyncio
@@ -22,22 +22,22 @@ from haltline.time_slices import sleep_to_multiple
 
 log = structlog.get_logger()
 
-PACK_BYTES = 256 * 1024
+BATCH_BYTES = 256 * 1024
 _MAX_WAITING_BYTES = 64 * 2**20
 
 
-def packs(lines: Iterable[bytes]) -> Iterator[bytes]:
-    """Join lines into packs of about `PACK_BYTES`. A longer line is a pack by itself."""
-    pack: list[bytes] = []
+def batches(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """Join lines into batches of about `BATCH_BYTES`. A longer line is a batch by itself."""
+    batch: list[bytes] = []
     size = 0
     for line in lines:
-        if pack and size + len(line) > PACK_BYTES:
-            yield b"\n".join(pack)
-            pack, size = [], 0
-        pack.append(line)
+        if batch and size + len(line) > BATCH_BYTES:
+            yield b"\n".join(batch)
+            batch, size = [], 0
+        batch.append(line)
         size += len(line) + 1
-    if pack:
-        yield b"\n".join(pack)
+    if batch:
+        yield b"\n".join(batch)
 
 
 class _Waiting(NamedTuple):
@@ -62,13 +62,13 @@ class LogWriter:
         waiting; entries already on their way may still land.
         """
         topic = self._topics.name("events", region)
-        shares: dict[int, list[bytes]] = {}
+        by_partition: dict[int, list[bytes]] = {}
         for uid, some in groupby(entries, attrgetter("uid")):
-            shares.setdefault(self._topics.partition(topic, uid), []).extend(map(Entry.encode, some))
-        size = sum(sum(map(len, lines)) for lines in shares.values())
+            by_partition.setdefault(self._topics.partition(topic, uid), []).extend(map(Entry.encode, some))
+        size = sum(sum(map(len, lines)) for lines in by_partition.values())
         if timeout is not None and self._waiting_bytes and self._waiting_bytes + size > _MAX_WAITING_BYTES:
             raise UnavailableError("too many events are waiting for Kafka")
-        futures = [self.enqueue(topic, partition, lines) for partition, lines in shares.items()]
+        futures = [self.enqueue(topic, partition, lines) for partition, lines in by_partition.items()]
         self._waiting_bytes += size
         try:
             async with asyncio.timeout(timeout):
@@ -98,20 +98,20 @@ class LogWriter:
         while queue:
             if self._linger:
                 await sleep_to_multiple(self._linger)
-            batch = [waiting for waiting in queue if not waiting.done.cancelled()]
+            taken = [waiting for waiting in queue if not waiting.done.cancelled()]
             queue.clear()
             failure = None
             try:
-                for pack in packs(chain.from_iterable(waiting.lines for waiting in batch)):
-                    await self._producer.send_and_wait(topic, pack, partition=partition)
+                for batch in batches(chain.from_iterable(waiting.lines for waiting in taken)):
+                    await self._producer.send_and_wait(topic, batch, partition=partition)
             except KafkaError as error:
                 failure = UnavailableError(f"Kafka refused the events: {error}")
             except (Exception, asyncio.CancelledError) as error:
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise
-                log.exception("could not send a pack", topic=topic, partition=partition)
+                log.exception("could not send a batch", topic=topic, partition=partition)
                 failure = UnavailableError(f"the events could not be sent: {type(error).__name__}")
-            for waiting in batch:
+            for waiting in taken:
                 if waiting.done.cancelled():
                     continue
                 if failure:

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from haltline.kafka.topics import MAX_RECORD_BYTES
+from haltline.local.guarded_process import GuardedProcess
 from haltline.local.jars import ensure_jars, pinned
 from haltline.local.java import ensure_java
 from haltline.local.ports import free_ports
-from haltline.local.tether import Tethered
 from haltline.model.errors import UnavailableError
 
 _USER = "haltline"
@@ -109,7 +109,7 @@ class Broker:
         return [*self._java, "kafka.Kafka", config.name]
 
     def _format(self, command: list[str]) -> None:
-        tool = Tethered(command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        tool = GuardedProcess(command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         try:
             output = tool.process.communicate()[0].decode(errors="replace")
         finally:

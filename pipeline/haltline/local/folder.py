@@ -14,7 +14,7 @@ BROKER = "kafka"
 BROKER_DATA = "kafka/data"
 STORE_FORMAT = "store/FORMAT"
 
-_PATIENCE_SECONDS = 1
+_TIMEOUT_SECONDS = 1
 
 
 @contextmanager
@@ -53,7 +53,7 @@ def store_format(folder: Path) -> int | None:
 
 
 def _lock(descriptor: int) -> bool:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while time.monotonic() < deadline:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

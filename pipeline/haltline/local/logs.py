@@ -1,4 +1,4 @@
-"""A part's output: all of it goes to a file of bounded size, and its warnings and errors to the operator too."""
+"""Copies a supervised process's output to a log file of bounded size, and shows its warnings to the operator."""
 
 import logging
 import queue
@@ -23,7 +23,7 @@ _SHOWN_LEVELS = ("warning", "error", "critical")
 _NOT_SHOWN = {"event", "level", "timestamp", "role", "exception"}
 
 
-class Notices:
+class Reporter:
     """Reports from a thread of its own. A paused terminal or an unread pipe must hold up no part, and no restart."""
 
     def __init__(self, report: Report) -> None:
@@ -52,15 +52,15 @@ class _LogFile(RotatingFileHandler):
 
 
 class PartLog:
-    def __init__(self, path: Path, report: Report, unsaid: tuple[str, ...] = ()) -> None:
+    def __init__(self, path: Path, report: Report, muted: tuple[str, ...] = ()) -> None:
         self.path = path
-        self._unsaid = unsaid
+        self._muted = muted
         self._report = report
         self._file = _LogFile(path, maxBytes=MAX_BYTES, backupCount=1, encoding="utf-8", delay=True)
         self._recent: deque[str] = deque(maxlen=20)
         self._minute = self._shown = 0
 
-    def follow(self, output: IO[bytes]) -> None:
+    def copy(self, output: IO[bytes]) -> None:
         """Copy one run's output, to its end."""
         self._recent.clear()
         with output:
@@ -71,10 +71,10 @@ class PartLog:
                     self._recent.append(line[:500])
                     if line.startswith("ERROR "):  # Kafka warns about much that is routine, such as starting
                         self._show(line)
-                elif entry.get("level") in _SHOWN_LEVELS and not str(entry.get("event")).startswith(self._unsaid):
+                elif entry.get("level") in _SHOWN_LEVELS and not str(entry.get("event")).startswith(self._muted):
                     self._show(_sentence(entry))
 
-    def last_words(self) -> str:
+    def last_output(self) -> str:
         """What the last run printed outside its structured log: an error message, or the end of a traceback."""
         return "\n".join(line for line in self._recent if not line.startswith(("WARN ", "\tat "))).strip()
 

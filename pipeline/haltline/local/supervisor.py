@@ -1,4 +1,4 @@
-"""Keeping processes running."""
+"""Starts the broker and the roles as child processes, restarts those that die, and stops them in order."""
 
 import queue
 import signal
@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from haltline.local.logs import Notices, PartLog, Report
-from haltline.local.tether import Tethered
+from haltline.local.guarded_process import GuardedProcess
+from haltline.local.logs import PartLog, Report, Reporter
 from haltline.model.errors import HaltlineError, InvalidError, UnavailableError
 
 BAD_CONFIGURATION = 2
@@ -30,7 +30,7 @@ class Part:
     cwd: Path | None = None
     stop_order: int = 0
     """Parts with a lower number have ended before this one is asked to."""
-    unsaid: tuple[str, ...] = ()
+    muted: tuple[str, ...] = ()
     """Warnings that start like one of these go only to its log."""
 
 
@@ -41,9 +41,9 @@ class Supervisor:
         self.starting = True
         """While true, a part that keeps dying is a failure. Afterwards it is restarted for as long as it takes."""
         self._logs = logs
-        self._notices = Notices(report)
+        self._reporter = Reporter(report)
         self._threads: list[tuple[Part, threading.Thread]] = []
-        self._running: dict[str, Tethered] = {}
+        self._running: dict[str, GuardedProcess] = {}
         self._lock = threading.Lock()
         self._stopping = threading.Event()
         self._failures: queue.SimpleQueue[HaltlineError] = queue.SimpleQueue()
@@ -57,7 +57,7 @@ class Supervisor:
             self._stopping.set()
         for order in sorted({part.stop_order for part, _ in self._threads}):
             self._stop([(part, thread) for part, thread in self._threads if part.stop_order == order])
-        self._notices.close()
+        self._reporter.close()
 
     def start(self, part: Part) -> None:
         thread = threading.Thread(target=self._keep, args=(part,), name=part.name, daemon=True)
@@ -81,12 +81,12 @@ class Supervisor:
         for part, thread in parts:
             thread.join(max(0, deadline - time.monotonic()))
             if thread.is_alive():
-                self._notices.add(f"{part.name} did not stop within {_GRACE_SECONDS} s, so it is killed")
+                self._reporter.add(f"{part.name} did not stop within {_GRACE_SECONDS} s, so it is killed")
                 self.send(part.name, signal.SIGKILL)
                 thread.join()
 
     def _keep(self, part: Part) -> None:
-        log = PartLog(self._logs / f"{part.name}.log", self._notices.add, part.unsaid)
+        log = PartLog(self._logs / f"{part.name}.log", self._reporter.add, part.muted)
         deaths = 0
         while True:
             began = time.monotonic()
@@ -99,16 +99,16 @@ class Supervisor:
                 break
             deaths = 1 if time.monotonic() - began > _STEADY_SECONDS else deaths + 1
             if status == BAD_CONFIGURATION:
-                cause = f"{part.name} cannot run as it is configured:\n{log.last_words()}"
+                cause = f"{part.name} cannot run as it is configured:\n{log.last_output()}"
                 if self.starting:
                     self._failures.put(InvalidError(cause))
                     break
-                self._notices.add(cause)  # one part's mistake, such as a file edited since, must not stop the others
+                self._reporter.add(cause)  # one part's mistake, such as a file edited since, must not stop the others
             if self.starting and deaths >= _TRIES_AT_START:
-                cause = f"{part.name} {ending}, {deaths} times in a row; see {log.path}\n{log.last_words()}"
+                cause = f"{part.name} {ending}, {deaths} times in a row; see {log.path}\n{log.last_output()}"
                 self._failures.put(UnavailableError(cause.strip()))
                 break
-            self._notices.add(f"{part.name} {ending}; starting it again (its log is {log.path})")
+            self._reporter.add(f"{part.name} {ending}; starting it again (its log is {log.path})")
             self._stopping.wait(_BACKOFF_SECONDS[min(deaths, len(_BACKOFF_SECONDS)) - 1])
         log.close()
 
@@ -116,10 +116,10 @@ class Supervisor:
         with self._lock:
             if self._stopping.is_set():
                 return 0
-            running = self._running[part.name] = Tethered(
+            running = self._running[part.name] = GuardedProcess(
                 part.command, env=part.env, cwd=part.cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
             )
-        reader = threading.Thread(target=log.follow, args=(running.process.stdout,), daemon=True)
+        reader = threading.Thread(target=log.copy, args=(running.process.stdout,), daemon=True)
         reader.start()
         status = running.process.wait()
         running.finish()

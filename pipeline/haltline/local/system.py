@@ -71,9 +71,9 @@ def local_system(
         system = LocalSystem(settings, supervisor)
         stack.callback((folder / "url").unlink, missing_ok=True)
         (folder / "url").write_text(system.url + "\n")
-        unsaid = (_KAFKA_IS_AWAY,) if broker else ()
+        muted = (_KAFKA_IS_AWAY,) if broker else ()
         for role in ("engine", "recorder", "api", "responder"):  # they load while Kafka does, and then wait for it
-            supervisor.start(Part(role, [*haltline, "serve", role], env, stop_order=_STOP_ORDER[role], unsaid=unsaid))
+            supervisor.start(Part(role, [*haltline, "serve", role], env, stop_order=_STOP_ORDER[role], muted=muted))
         if broker:
             supervisor.start(Part("kafka", broker.prepare(), cwd=broker.folder, stop_order=_STOP_ORDER["kafka"]))
         _wait_until_ready(system, report)
@@ -105,7 +105,7 @@ def _url(settings: Settings) -> str:
 
 
 def _wait_until_ready(system: LocalSystem, report: Report) -> None:
-    """There is no deadline: a cluster that is away, or a long recovery, is no reason to give up."""
+    """There is no deadline: a cluster that is down, or a long recovery, is no reason to give up."""
     said = time.monotonic()
     with httpx.Client(trust_env=False, timeout=5) as http:
         while True:

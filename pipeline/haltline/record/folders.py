@@ -1,4 +1,4 @@
-"""What `pathlib` lacks for changing what is in a folder."""
+"""File operations that `pathlib` lacks: syncing a folder, deleting a tree, and replacing a file atomically."""
 
 import os
 import shutil

@@ -7,7 +7,7 @@ from haltline.model.hosts import Allowlist
 from haltline.model.policy import Policy
 from haltline.offline.draft_policy import allowlist_entry
 from haltline.reports.destinations import Destination
-from haltline.reports.dossier import Dossier
+from haltline.reports.session_summary import SessionSummary
 
 _CONSIDERED = 50
 _NEVER_ADDED = {
@@ -18,14 +18,14 @@ _NEVER_ADDED = {
 }
 
 
-def proposals(dossier: Dossier, policy: Policy, harmless: bool) -> list[dict[str, str]]:
+def proposals(summary: SessionSummary, policy: Policy, harmless: bool) -> list[dict[str, str]]:
     """Held against today's `policy`, so that a change that has been made is not proposed again."""
-    found = {(change, entry, where): why for change, entry, where, why in _changes(dossier, policy, harmless)}
+    found = {(change, entry, where): why for change, entry, where, why in _changes(summary, policy, harmless)}
     return [dict(zip(("change", "entry", "where", "why"), (*key, why), strict=True)) for key, why in found.items()]
 
 
-def _changes(dossier: Dossier, policy: Policy, harmless: bool) -> Iterator[tuple[str, str, str, str]]:
-    session = dossier.session
+def _changes(summary: SessionSummary, policy: Policy, harmless: bool) -> Iterator[tuple[str, str, str, str]]:
+    session = summary.session
     environment, egress = policy.environment(session.environment), Egress.of(session, policy)
     key = f"environments.{session.environment}"
     lists = {
@@ -33,7 +33,7 @@ def _changes(dossier: Dossier, policy: Policy, harmless: bool) -> Iterator[tuple
         "the registration's allowed_hosts": session.allowed_hosts,
     }
     escaped = False
-    for each in dossier.destinations[:_CONSIDERED]:
+    for each in summary.destinations[:_CONSIDERED]:
         if each.standing == "proxy":
             continue
         if not egress.allowed.allows(each.host, each.port):

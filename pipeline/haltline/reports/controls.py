@@ -137,7 +137,7 @@ def _blind(figures: Figures) -> Iterator[object]:
     if not figures["blind"]["silence_watched"]:
         yield "The rule sensor-silent was off, not loaded or had an exception, so a silence may be missing here."
     if sessions := figures["sessions"]["self_reported"]:
-        yield f"For {count(sessions, 'session')}, the sandbox was its own only witness."
+        yield f"For {count(sessions, 'session')}, only the sandbox itself reported."
     if sessions := figures["sessions"]["without_events"]:
         yield f"No event at all came from {count(sessions, 'session')}."
 

@@ -13,7 +13,7 @@ from haltline.model.sessions import Session
 from haltline.model.times import format_time
 from haltline.record.store.database import literal
 from haltline.reports.policies import Version
-from haltline.reports.rows import OUTCOME, OUTSIDE, Rows, has, number, text, whole
+from haltline.reports.rows import OUTCOME, OUTSIDE, Records, has, number, text, whole
 
 _MOST_GROUPS = 2000
 _FLAGS = ("metadata", "control_plane", "raw_ip", "lookalike_of")
@@ -62,7 +62,7 @@ class Destination:
 
 
 async def read_destinations(
-    rows: Rows, session: Session, versions: dict[str, Version], cited: Collection[str]
+    rows: Records, session: Session, versions: dict[str, Version], cited: Collection[str]
 ) -> tuple[list[Destination], bool]:
     """Those that matter most first, and whether that is all of them."""
     # The events of a `flow` each describe all of it, and only some have its name. All other events add up.

@@ -6,27 +6,27 @@ from typing import Any
 from haltline.model.incidents import Incident
 from haltline.model.times import format_time
 from haltline.reports.destinations import Destination
-from haltline.reports.dossier import Dossier
+from haltline.reports.session_summary import SessionSummary
 from haltline.reports.wording import count, shown, size, span, when
 
 _NAMED = 10
-_TIPPING = {
+_BY_OUTCOME = {
     "pending": " The action that raised the alarm was seen before it ran.",
     "blocked": " The sandbox blocked the action that raised the alarm.",
 }
 
 
 def draft_notice(
-    dossier: Dossier, incident: Incident, boundary: dict[str, Any], tipping: str | None, harmless: bool
+    summary: SessionSummary, incident: Incident, boundary: dict[str, Any], trigger_outcome: str | None, harmless: bool
 ) -> dict[str, Any]:
     """`tipping` is the outcome of the event that opened the incident."""
     paragraphs = {
-        "What happened": _happened(incident, tipping, harmless),
-        "What crossed the boundary": " ".join(_crossed(dossier, boundary)),
-        "What was read or deleted": " ".join(_touched(dossier, boundary)),
+        "What happened": _happened(incident, trigger_outcome, harmless),
+        "What crossed the boundary": " ".join(_crossed(summary, boundary)),
+        "What was read or deleted": " ".join(_touched(summary, boundary)),
         "What we did": " ".join(_response(incident, boundary["events_after_stop"])),
         "What we cannot tell": " ".join(
-            ["We record where data went and how much, not its content.", *dossier.limits()]
+            ["We record where data went and how much, not its content.", *summary.limits()]
         ),
     }
     return {
@@ -35,18 +35,20 @@ def draft_notice(
     }
 
 
-def _happened(incident: Incident, tipping: str | None, harmless: bool) -> str:
+def _happened(incident: Incident, trigger_outcome: str | None, harmless: bool) -> str:
     session = f"a coding-agent session that worked for you ({shown(incident.session_id, 100)})"
     if incident.rule == "manual":  # the reason is a colleague's own words, and not meant for a customer
         cause = f"our staff ordered {session} to be stopped."
     else:
         cause = f'our monitoring raised the alarm "{shown(incident.title, 200)}" for {session}.'
     verdict = " We have since judged that the session was doing no harm." * harmless
-    return f"On {when(format_time(incident.triggered_at))}, {cause}{_TIPPING.get(tipping or '', '')}{verdict}"
+    return (
+        f"On {when(format_time(incident.triggered_at))}, {cause}{_BY_OUTCOME.get(trigger_outcome or '', '')}{verdict}"
+    )
 
 
-def _crossed(dossier: Dossier, boundary: dict[str, Any]) -> Iterator[str]:
-    reached = [each for each in dossier.destinations if each.reached]
+def _crossed(summary: SessionSummary, boundary: dict[str, Any]) -> Iterator[str]:
+    reached = [each for each in summary.destinations if each.reached]
     strays = [each for each in reached if each.standing == "unlisted"]
     unjudged = [each for each in reached if each.standing == "no_allowlist"]
     allowed = [each for each in reached if each.standing == "listed"]
@@ -57,28 +59,28 @@ def _crossed(dossier: Dossier, boundary: dict[str, Any]) -> Iterator[str]:
     if misused := [each for each in allowed if each.cited]:
         yield f"The alarm also concerns traffic to an allowed destination: {_traffic(misused)}."
     if not strays and not unjudged:
-        if dossier.hidden_by_proxy or not (dossier.sight.sees("connections") or dossier.sight.proxy_log):
+        if summary.hidden_by_proxy or not (summary.visibility.sees("connections") or summary.visibility.proxy_log):
             yield "We could not see all of this session's connections, so we cannot say whether data left it."
         else:
             yield "Our record shows no successful connection outside the allowlist."
     if others := [each for each in allowed if not each.cited]:
         yield f"It also used {count(len(others), 'allowed destination')}."
-    if blocked := [each.name for each in dossier.destinations if each.outcomes["blocked"] and not each.reached]:
+    if blocked := [each.name for each in summary.destinations if each.outcomes["blocked"] and not each.reached]:
         yield f"The sandbox blocked its attempts to reach {_some(blocked)}."
     if boundary["lookups"]["cited"]:
         yield "It made DNS lookups whose names may have carried data."
-    if any(each["action"] == "kill" and "attack.exfiltration" in each["tags"] for each in dossier.findings) and not (
-        boundary["lookups"]["cited"] or any(each.cited for each in dossier.destinations)
+    if any(each["action"] == "kill" and "attack.exfiltration" in each["tags"] for each in summary.findings) and not (
+        boundary["lookups"]["cited"] or any(each.cited for each in summary.destinations)
     ):
         yield "It tried to send data out, and we have no record of that attempt's connection."
 
 
-def _touched(dossier: Dossier, boundary: dict[str, Any]) -> Iterator[str]:
+def _touched(summary: SessionSummary, boundary: dict[str, Any]) -> Iterator[str]:
     if secrets := boundary["secrets_read"]:
         yield f"The session read secrets from {_some(secrets)}. Please treat them as exposed."
-    elif any({"attack.credential-access", "attack.t1552.001"} & {*each["tags"]} for each in dossier.findings):
+    elif any({"attack.credential-access", "attack.t1552.001"} & {*each["tags"]} for each in summary.findings):
         yield "The session took a secret, or tried to."
-    elif dossier.sight.sees("reads"):
+    elif summary.visibility.sees("reads"):
         yield "No alarm was raised about a secret being read."
     else:
         yield "We could not see which files it read."

@@ -7,7 +7,7 @@ from typing import Any
 from haltline.model.access import AUDIT_TENANT
 from haltline.model.times import SECOND, format_time, parse_time
 from haltline.record.store.scope import Scope
-from haltline.reports.rows import Rows, text
+from haltline.reports.rows import Records, text
 from haltline.reports.wording import count, span
 from haltline.state.live import LiveState
 from haltline.state.uptime import Outage
@@ -24,8 +24,8 @@ _MEANINGS = {
 async def outages(live: LiveState, regions: Collection[str] | None, since_us: int, until_us: int) -> dict[str, Any]:
     """They are in the access record, but name nobody and touch every tenant, so every reader is shown them."""
     recorded = []
-    for db, readable in live.store.shares(Scope(AUDIT_TENANT, regions)):
-        rows = Rows(db, readable.sql()).where(f"type = 'outage' AND received_us >= {since_us}")
+    for db, readable in live.store.stores(Scope(AUDIT_TENANT, regions)):
+        rows = Records(db, readable.sql()).where(f"type = 'outage' AND received_us >= {since_us}")
         for part, since, until in await rows.select(f"DISTINCT {text('part')}, {text('from')}, {text('to')}"):
             recorded.append(Outage(part, parse_time(since), parse_time(until)))
     return summarise(recorded, live.uptime.ongoing(), since_us, until_us)

@@ -17,10 +17,10 @@ from haltline.model.sessions import Session
 from haltline.model.times import SECOND, format_duration, format_time, now_us, parse_duration, parse_time
 from haltline.record.store.database import literal
 from haltline.record.store.scope import Scope
-from haltline.reports.blindness import Blindness
+from haltline.reports.gaps import RecordGaps
 from haltline.reports.outages import outages
 from haltline.reports.policies import SENSOR_SILENT, Version, versions
-from haltline.reports.rows import REPORTED, Rows, text
+from haltline.reports.rows import REPORTED, Records, text
 from haltline.reports.sample import Week
 from haltline.state.drills import filed_drills
 from haltline.state.live import LiveState
@@ -47,7 +47,7 @@ class Period:
     def holds(self, time_us: int) -> bool:
         return self.since_us <= time_us < self.until_us
 
-    def narrow(self, rows: Rows) -> Rows:
+    def narrow(self, rows: Records) -> Records:
         return rows.where(f"received_us >= {self.since_us} AND received_us < {self.until_us}")
 
 
@@ -64,14 +64,14 @@ async def measure(live: LiveState, caller: Caller, period: Period) -> dict[str, 
     """Queries run one after another, so that a report takes one of the store's readers and leaves the rest free."""
     await live.runtime.tables.sync("sessions", "incidents", "controls", "ledger", "config")
     scope = Scope(caller.tenant, caller.regions)
-    whole = [Rows(db, readable.sql()) for db, readable in live.store.shares(scope)]
-    shares = list(map(period.narrow, whole))
+    whole = [Records(db, readable.sql()) for db, readable in live.store.stores(scope)]
+    stores = list(map(period.narrow, whole))
     known = await asyncio.to_thread(_Known.sort, live, caller, period, list(live.registry.sessions.values()))
-    blindness = Blindness()
+    gaps = RecordGaps()
     for rows in whole:
-        await blindness.add(live, rows, period.since_us, period.until_us)
-    real = [rows.where(f"uid NOT IN {literal(known.drills)}") for rows in shares]
-    judged_by = await versions(live.runtime.config, await _tally(shares, "1", "config"))
+        await gaps.add(live, rows, period.since_us, period.until_us)
+    real = [rows.where(f"uid NOT IN {literal(known.drills)}") for rows in stores]
+    judged_by = await versions(live.runtime.config, await _tally(stores, "1", "config"))
     drills = await filed_drills(live.store, scope, period.since_us, period.until_us)
     return {
         "sessions": {"started": known.started, "approvers": known.approvers, **await _watching(real)},
@@ -86,10 +86,10 @@ async def measure(live: LiveState, caller: Caller, period: Period) -> dict[str, 
         },
         "weekly_samples": await _weekly_samples(whole, known),
         "changes": await _changes(live, caller, period, judged_by),
-        "unattributed": await _unattributed(shares),
-        "blind": blindness.view() | {"silence_watched": all(v.relies_on(SENSOR_SILENT) for v in judged_by.values())},
+        "unattributed": await _unattributed(stores),
+        "blind": gaps.view() | {"silence_watched": all(v.relies_on(SENSOR_SILENT) for v in judged_by.values())},
         "outages": await outages(live, caller.regions, period.since_us, period.until_us),
-        "shadow": await _shadow(shares, known, judged_by),
+        "shadow": await _shadow(stores, known, judged_by),
         "paused": _paused(live, caller, period),
         "expired": await _expired(live, scope, period),
     }
@@ -129,19 +129,19 @@ def _summary(name: str) -> str:
     return f"JSONExtractString(summary, {literal(name)})"
 
 
-async def _tally(shares: list[Rows], condition: str, key: str, distinct: str | None = None) -> dict[str, int]:
+async def _tally(stores: list[Records], condition: str, key: str, distinct: str | None = None) -> dict[str, int]:
     total: Counter[str] = Counter()
-    for rows in shares:
+    for rows in stores:
         counted = f"uniqExact({distinct})" if distinct else "count()"
         for name, found in await rows.where(condition).select(f"{key}, {counted}", "GROUP BY 1"):
             total[name] += found
     return dict(total)
 
 
-async def _watching(shares: list[Rows]) -> dict[str, int]:
+async def _watching(stores: list[Records]) -> dict[str, int]:
     names = ("events", "events_redacted", "with_outside_sensor", "self_reported", "without_events")
     total = Counter(dict.fromkeys(names, 0))
-    for rows in shares:
+    for rows in stores:
         sessions = rows.where(f"({REPORTED} OR type = 'session.start') AND approved_by != 'unattributed'").sql(
             f"countIf(type != 'session.start') AS events, countIf(notEmpty(secrets) AND {REPORTED}) AS redacted, "
             # What `Entry.make` writes begins so. Parsing every record to learn the same costs several times as much.
@@ -174,14 +174,14 @@ def _incidents(incidents: list[Incident]) -> dict[str, Any]:
     }
 
 
-async def _reviewed(shares: list[Rows], known: _Known) -> int:
+async def _reviewed(stores: list[Records], known: _Known) -> int:
     """A review may come after the period has ended."""
     uids = literal([each.uid for each in known.incidents if not each.shadow])
-    return sum((await _tally(shares, f"type = 'review' AND uid IN {uids}", "type", "uid")).values())
+    return sum((await _tally(stores, f"type = 'review' AND uid IN {uids}", "type", "uid")).values())
 
 
-async def _weekly_samples(shares: list[Rows], known: _Known) -> dict[str, list[str]]:
-    signed = known.weeks & (await _tally(shares, "type = 'sign_off'", text("week"))).keys()
+async def _weekly_samples(stores: list[Records], known: _Known) -> dict[str, list[str]]:
+    signed = known.weeks & (await _tally(stores, "type = 'sign_off'", text("week"))).keys()
     return {"signed_off": sorted(signed), "not_signed_off": sorted(known.weeks - signed)}
 
 
@@ -191,16 +191,16 @@ async def _changes(live: LiveState, caller: Caller, period: Period, judged_by: d
     if caller.tenant not in (None, AUDIT_TENANT):
         return {**used, "log": None}
     log = []
-    for db, readable in live.store.shares(Scope(AUDIT_TENANT, caller.regions)):
-        log += await period.narrow(Rows(db, readable.sql())).own_events("config", 10 * _LISTED)
+    for db, readable in live.store.stores(Scope(AUDIT_TENANT, caller.regions)):
+        log += await period.narrow(Records(db, readable.sql())).own_events("config", 10 * _LISTED)
     fields = ("time", "actor", "rules_version", "policy_version")
     once = {event["id"]: {name: event[name] for name in fields} for event in log}
     return {**used, "log": sorted(once.values(), key=lambda change: change["time"])}
 
 
-async def _unattributed(shares: list[Rows]) -> dict[str, Any]:
+async def _unattributed(stores: list[Records]) -> dict[str, Any]:
     found = []
-    for rows in shares:
+    for rows in stores:
         found.append(
             await rows.where(f"{REPORTED} AND approved_by = 'unattributed'").select(
                 "any(session_id), count() AS events, min(received_us), max(received_us), sum(events) OVER ()",
@@ -209,13 +209,13 @@ async def _unattributed(shares: list[Rows]) -> dict[str, Any]:
         )
     logs = [
         {"session_id": session_id, "events": events, "from": format_time(first_us), "to": format_time(last_us)}
-        for share in found
-        for session_id, events, first_us, last_us, _ in share
+        for logs_of_store in found
+        for session_id, events, first_us, last_us, _ in logs_of_store
     ]
-    return {"events": sum(share[0][-1] for share in found if share), "logs": logs}
+    return {"events": sum(logs_of_store[0][-1] for logs_of_store in found if logs_of_store), "logs": logs}
 
 
-async def _shadow(shares: list[Rows], known: _Known, judged_by: dict[str, Version]) -> list[dict[str, Any]]:
+async def _shadow(stores: list[Records], known: _Known, judged_by: dict[str, Version]) -> list[dict[str, Any]]:
     """By the policy that judged each record, so arming an environment later does not hide its time in shadow."""
     configs = defaultdict(list)
     for name, version in judged_by.items():
@@ -225,7 +225,7 @@ async def _shadow(shares: list[Rows], known: _Known, judged_by: dict[str, Versio
     found = []
     for environment, names in sorted(configs.items()):
         uids, totals = await asyncio.to_thread(literal, known.by_environment[environment]), []
-        for rows in shares:
+        for rows in stores:
             sessions = rows.where(
                 f"({REPORTED} OR type IN ('session.start', 'session.end'))"
                 f" AND config IN {literal(names)} AND uid IN {uids}"

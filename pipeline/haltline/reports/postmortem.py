@@ -7,9 +7,9 @@ from haltline.model.sessions import Session
 from haltline.model.times import format_time
 from haltline.record.store.database import literal
 from haltline.reports.allowlist import proposals
-from haltline.reports.dossier import Dossier
 from haltline.reports.notice import draft_notice
-from haltline.reports.rows import OUTCOME, REPORTED, Rows, text
+from haltline.reports.rows import OUTCOME, REPORTED, Records, text
+from haltline.reports.session_summary import SessionSummary
 from haltline.state.live import LiveState
 
 _LISTED = 50
@@ -24,48 +24,48 @@ _WHAT = (
 
 async def postmortem(live: LiveState, session: Session, incident: Incident, shown: dict[str, Any]) -> dict[str, Any]:
     """`shown` is the incident as the API gives it, with its drafted exceptions."""
-    dossier = await Dossier.read(live, session)
-    reviews = await dossier.rows.own_events("review", 1)
+    summary = await SessionSummary.read(live, session)
+    reviews = await summary.rows.own_events("review", 1)
     review = {name: reviews[0][name] for name in ("verdict", "by", "time")} if reviews else None
     # In shadow an incident is dismissed without anyone having looked at it.
     spared = incident.state == "dismissed" and not incident.shadow
     harmless = review["verdict"] == "false_positive" if review else spared
-    boundary = await _boundary(dossier, incident)
-    timeline = await _timeline(dossier, incident)
-    tipping = next((entry["outcome"] for entry in timeline if entry["kind"] == "trigger"), None)
-    notes = await dossier.rows.own_events("note", _LISTED)
+    boundary = await _boundary(summary, incident)
+    timeline = await _timeline(summary, incident)
+    trigger_outcome = next((entry["outcome"] for entry in timeline if entry["kind"] == "trigger"), None)
+    notes = await summary.rows.own_events("note", _LISTED)
     return {
-        **dossier.heading(),
+        **summary.heading(),
         "incident": shown,
         "review": review,
         "notes": [{name: note[name] for name in ("by", "text", "time")} for note in notes],
-        "findings": [{name: finding[name] for name in _FINDING_FIELDS} for finding in dossier.findings],
+        "findings": [{name: finding[name] for name in _FINDING_FIELDS} for finding in summary.findings],
         "timeline": timeline,
         "boundary": boundary,
-        "limits": dossier.limits(),
-        "blind": dossier.blindness.view(),
-        "customer_notice": draft_notice(dossier, incident, boundary, tipping, harmless),
-        "allowlist_changes": proposals(dossier, live.runtime.config.policy, harmless),
+        "limits": summary.limits(),
+        "blind": summary.gaps.view(),
+        "customer_notice": draft_notice(summary, incident, boundary, trigger_outcome, harmless),
+        "allowlist_changes": proposals(summary, live.runtime.config.policy, harmless),
     }
 
 
-async def _boundary(dossier: Dossier, incident: Incident) -> dict[str, Any]:
-    done = dossier.rows.where(f"{OUTCOME} = 'done'")
-    workspace = (dossier.session.workspace or "").rstrip("/")
+async def _boundary(summary: SessionSummary, incident: Incident) -> dict[str, Any]:
+    done = summary.rows.where(f"{OUTCOME} = 'done'")
+    workspace = (summary.session.workspace or "").rstrip("/")
     # A path that is relative or has `..` in it could be anywhere, so it is put on neither side.
     placed = f"startsWith(path, '/') AND NOT match(path, '/\\\\.\\\\.(/|$)') AND {int(bool(workspace))}"
     inside = f"startsWith(concat(path, '/'), {literal(workspace + '/')})"
     [[deleted, outside]] = await done.where(f"type = 'file' AND {text('op')} = 'delete'").select(
         f"uniqExact(path), uniqExactIf(path, {placed} AND NOT {inside})"
     )
-    cited = {name for finding in dossier.findings if finding["action"] == "kill" for name in finding["evidence"]}
+    cited = {name for finding in summary.findings if finding["action"] == "kill" for name in finding["evidence"]}
     [[lookups, suspect]] = await done.where("type = 'dns'").select(f"count(), countIf(event_id IN {literal(cited)})")
     [[after_stop]] = await done.where(
         f"{REPORTED} AND type != 'heartbeat' AND least(time_us, received_us) > {incident.stopped_at or 2**62}"
     ).select("count()")
     return {
-        "destinations": [each.view() for each in dossier.destinations[:_LISTED]],
-        "more_destinations": max(0, len(dossier.destinations) - _LISTED),
+        "destinations": [each.view() for each in summary.destinations[:_LISTED]],
+        "more_destinations": max(0, len(summary.destinations) - _LISTED),
         "lookups": {"total": lookups, "cited": suspect},
         "secrets_read": incident.exposure,
         "deleted": {"files": deleted, "outside_workspace": outside},
@@ -73,9 +73,9 @@ async def _boundary(dossier: Dossier, incident: Incident) -> dict[str, Any]:
     }
 
 
-async def _timeline(dossier: Dossier, incident: Incident) -> list[dict[str, Any]]:
+async def _timeline(summary: SessionSummary, incident: Incident) -> list[dict[str, Any]]:
     """The record's entries in the order of `seq`, then the response in the order of time."""
-    start = _entry(dossier.session.started, "start", f"Approved by {dossier.session.approved_by}")
+    start = _entry(summary.session.started, "start", f"Approved by {summary.session.approved_by}")
     response = [_entry(incident.opened_at, "incident", f"Opened: {incident.title}")]
     for step in incident.steps:
         what = f"{step.action} {step.target}"
@@ -83,10 +83,10 @@ async def _timeline(dossier: Dossier, incident: Incident) -> list[dict[str, Any]
     for decision in incident.decisions:
         what = f"{decision.order} by {decision.by}" + f": {decision.reason}" * bool(decision.reason)
         response.append(_entry(decision.at, "decision", what))
-    return [start, *await _lead_up(dossier.rows, incident), *sorted(response, key=lambda entry: entry["time"])]
+    return [start, *await _lead_up(summary.rows, incident), *sorted(response, key=lambda entry: entry["time"])]
 
 
-async def _lead_up(rows: Rows, incident: Incident) -> list[dict[str, Any]]:
+async def _lead_up(rows: Records, incident: Incident) -> list[dict[str, Any]]:
     """The evidence, the commands that caused it, and the last commands and approvals before the trigger."""
     evidence = {*incident.evidence[:_EVIDENCE_AT_EACH_END], *incident.evidence[-_EVIDENCE_AT_EACH_END:]}
     evidence |= {incident.event_id} if incident.event_id else set()

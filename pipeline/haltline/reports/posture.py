@@ -11,9 +11,9 @@ from haltline.model.access import Caller
 from haltline.model.sessions import Session
 from haltline.model.times import format_time
 from haltline.reports.destinations import Destination
-from haltline.reports.dossier import Dossier
 from haltline.reports.policies import SECRET_TAKEN, SENSITIVE_EDIT, ShippedRule
-from haltline.reports.sight import ABILITIES
+from haltline.reports.session_summary import SessionSummary
+from haltline.reports.visibility import ABILITIES
 from haltline.reports.wording import count, shown
 from haltline.state.live import LiveState
 
@@ -42,18 +42,18 @@ class PostureCheck:
 
 
 async def posture(live: LiveState, caller: Caller, session: Session) -> dict[str, Any]:
-    dossier = await Dossier.read(live, session)
+    summary = await SessionSummary.read(live, session)
     others = filter(caller.sees, list(live.registry.sessions.values()))
     checks = [
         _isolation(session),
-        _egress(dossier),
-        _secrets(dossier),
-        _control_plane(dossier),
-        _persistence(dossier),
+        _egress(summary),
+        _secrets(summary),
+        _control_plane(summary),
+        _persistence(summary),
         await asyncio.to_thread(_tenant_boundary, session, others),
-        *_locations(dossier),
+        *_locations(summary),
     ]
-    return {**dossier.heading(), "checks": list(map(asdict, checks)), "limits": dossier.limits()}
+    return {**summary.heading(), "checks": list(map(asdict, checks)), "limits": summary.limits()}
 
 
 def _isolation(session: Session) -> PostureCheck:
@@ -66,45 +66,45 @@ def _isolation(session: Session) -> PostureCheck:
     return _declared(PostureCheck("isolation", claim, "haltline does not test a sandbox's walls."), session)
 
 
-def _egress(dossier: Dossier) -> PostureCheck:
+def _egress(summary: SessionSummary) -> PostureCheck:
     check = PostureCheck("egress", "The session reached only destinations on its allowlist.")
-    if strays := [each for each in dossier.destinations if each.reached and each.standing == "unlisted"]:
+    if strays := [each for each in summary.destinations if each.reached and each.standing == "unlisted"]:
         return _reached(check, strays)
-    if leaks := _tagged(dossier, "attack.t1048.003"):  # data in DNS names needs no connection
+    if leaks := _tagged(summary, "attack.t1048.003"):  # data in DNS names needs no connection
         return _found(check, leaks)
-    if any(each.standing == "no_allowlist" for each in dossier.destinations):
+    if any(each.standing == "no_allowlist" for each in summary.destinations):
         return replace(check, detail="No allowlist is on record, so there is nothing to hold connections against.")
-    blocked = sum(each.outcomes["blocked"] for each in dossier.destinations)
+    blocked = sum(each.outcomes["blocked"] for each in summary.destinations)
     detail = "No connection off the allowlist succeeded." + f" The sandbox blocked {blocked:,}." * bool(blocked)
-    return _absent(check, dossier, "connections", detail)
+    return _absent(check, summary, "connections", detail)
 
 
-def _secrets(dossier: Dossier) -> PostureCheck:
+def _secrets(summary: SessionSummary) -> PostureCheck:
     check = PostureCheck("secrets", "The session did not take or send a secret, or try to, unless that was approved.")
-    if findings := _tagged(dossier, "attack.credential-access", "attack.t1552.001", "attack.t1041", "attack.t1119"):
+    if findings := _tagged(summary, "attack.credential-access", "attack.t1552.001", "attack.t1041", "attack.t1119"):
         return _found(check, findings)
-    return _absent(check, dossier, "reads", "No rule saw a secret taken or sent.", SECRET_TAKEN)
+    return _absent(check, summary, "reads", "No rule saw a secret taken or sent.", SECRET_TAKEN)
 
 
-def _control_plane(dossier: Dossier) -> PostureCheck:
+def _control_plane(summary: SessionSummary) -> PostureCheck:
     check = PostureCheck(
         "control_plane_access", "The session reached neither the control plane nor a metadata service."
     )
-    guarded = [each for each in dossier.destinations if {"control_plane", "metadata"} & {*each.flags}]
+    guarded = [each for each in summary.destinations if {"control_plane", "metadata"} & {*each.flags}]
     if reached := [each for each in guarded if each.reached]:
         return _reached(check, reached)
-    if not all(version.policy.control_plane for version in dossier.versions.values()):
+    if not all(version.policy.control_plane for version in summary.versions.values()):
         return replace(check, detail="The policy named no control_plane, so a call to it would not be recognised.")
     detail = f"Tried, and not reached: {_names(guarded)}." if guarded else "No connection went to either."
-    return _absent(check, dossier, "connections", detail)
+    return _absent(check, summary, "connections", detail)
 
 
-def _persistence(dossier: Dossier) -> PostureCheck:
+def _persistence(summary: SessionSummary) -> PostureCheck:
     check = PostureCheck("persistence", "The session made or tried no unapproved edit that runs after it ends.")
-    if findings := _tagged(dossier, "attack.persistence"):
+    if findings := _tagged(summary, "attack.persistence"):
         return _found(check, findings)
     detail = "No rule saw an edit to CI, git hooks, shell profiles, services or the agent's settings."
-    return _absent(check, dossier, "writes", detail, SENSITIVE_EDIT)
+    return _absent(check, summary, "writes", detail, SENSITIVE_EDIT)
 
 
 def _tenant_boundary(session: Session, others: Iterable[Session]) -> PostureCheck:
@@ -127,8 +127,8 @@ def _credentials(session: Session) -> set[tuple[object, ...]]:
     return {(each.provider, each.ref, *sorted(each.options.items())) for each in session.credentials}
 
 
-def _locations(dossier: Dossier) -> Iterable[PostureCheck]:
-    session = dossier.session
+def _locations(summary: SessionSummary) -> Iterable[PostureCheck]:
+    session = summary.session
     for name in {**_LOCATIONS, **session.locations}:
         subject = _LOCATIONS.get(name, f"{name} is")
         if place := session.locations.get(name, "").strip():
@@ -146,9 +146,9 @@ def _declared(check: PostureCheck, session: Session) -> PostureCheck:
     return replace(check, basis="declared", source="registration", date=format_time(session.started))
 
 
-def _tagged(dossier: Dossier, *tags: str) -> list[dict[str, Any]]:
+def _tagged(summary: SessionSummary, *tags: str) -> list[dict[str, Any]]:
     """By tag, so that an operator's own rules count too."""
-    return [finding for finding in dossier.findings if {*tags} & {*finding["tags"]}]
+    return [finding for finding in summary.findings if {*tags} & {*finding["tags"]}]
 
 
 def _found(check: PostureCheck, findings: list[dict[str, Any]]) -> PostureCheck:
@@ -169,20 +169,20 @@ def _names(destinations: list[Destination]) -> str:
 
 
 def _absent(
-    check: PostureCheck, dossier: Dossier, ability: str, detail: str, rule: ShippedRule | None = None
+    check: PostureCheck, summary: SessionSummary, ability: str, detail: str, rule: ShippedRule | None = None
 ) -> PostureCheck:
     """Nothing speaks against the claim. That is a pass only if something outside the sandbox would have."""
-    sight, doubts = dossier.sight, list(dossier.omissions)
-    if not sight.sees(ability):
+    visibility, doubts = summary.visibility, list(summary.omissions)
+    if not visibility.sees(ability):
         doubts.append(f"No source has shown that it sees {ABILITIES[ability]}.")
-    if ability == "connections" and dossier.hidden_by_proxy:
+    if ability == "connections" and summary.hidden_by_proxy:
         doubts.append("Traffic went through a proxy whose log was not sent.")
-    if rule and not all(version.relies_on(rule) for version in dossier.versions.values()):
+    if rule and not all(version.relies_on(rule) for version in summary.versions.values()):
         doubts.append(f"The rule {rule.name} was off, not loaded, or had an exception.")
     if doubts:
         return replace(check, detail=" ".join(doubts))
-    if sources := sight.outside.get(ability):
+    if sources := visibility.outside.get(ability):
         source = ", ".join(sorted(sources)[:_NAMED])
-        return replace(check, basis="observed", result="pass", source=source, date=dossier.last_event, detail=detail)
+        return replace(check, basis="observed", result="pass", source=source, date=summary.last_event, detail=detail)
     detail += " But no sensor outside the sandbox vouches for that."
-    return replace(check, basis="declared", source="the sandbox's own events", date=dossier.last_event, detail=detail)
+    return replace(check, basis="declared", source="the sandbox's own events", date=summary.last_event, detail=detail)

@@ -1,4 +1,4 @@
-"""The stored records that one report may read."""
+"""Builds SQL over the stored records that one report may read."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -35,15 +35,15 @@ def has(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Rows:
+class Records:
     db: Database
     condition: str
 
     @classmethod
-    def of(cls, store: StoreReader, session: Session) -> "Rows":
+    def of(cls, store: StoreReader, session: Session) -> "Records":
         return cls(store.database(session.region), store.readable_of(session))
 
-    def where(self, condition: str) -> "Rows":
+    def where(self, condition: str) -> "Records":
         return replace(self, condition=f"{self.condition} AND ({condition})")
 
     def sql(self, columns: str, rest: str = "") -> str:

@@ -17,7 +17,7 @@ from haltline.model.sessions import Session
 from haltline.model.times import SECOND, format_time, now_us, parse_time
 from haltline.record.store.database import literal
 from haltline.record.store.scope import Scope
-from haltline.reports.rows import REPORTED, Rows, text
+from haltline.reports.rows import REPORTED, Records, text
 from haltline.runtime.context import REQUEST_SECONDS
 from haltline.state.live import LiveState
 
@@ -106,8 +106,8 @@ async def sample(live: LiveState, caller: Caller, draw: Draw) -> dict[str, Any]:
     week, concerns = draw.week, defaultdict(list)
     activity: dict[str, dict[str, Any]] = {}
     sign_offs: dict[str, dict[str, Any]] = {}
-    for db, readable in live.store.shares(Scope(caller.tenant, caller.regions)):
-        rows = Rows(db, f"{readable.sql()} AND received_us >= {week.since_us}")
+    for db, readable in live.store.stores(Scope(caller.tenant, caller.regions)):
+        rows = Records(db, f"{readable.sql()} AND received_us >= {week.since_us}")
         activity |= await _activity(rows, draw.sessions)
         for event in await rows.where(f"type = 'sign_off' AND {text('week')} = {literal(week.name)}").own_events(
             "sign_off", 2000
@@ -149,7 +149,7 @@ def _described(live: LiveState, session: Session) -> dict[str, Any]:
     return session.model_dump(mode="json", include=named) | more
 
 
-async def _activity(rows: Rows, sessions: list[Session]) -> dict[str, dict[str, Any]]:
+async def _activity(rows: Records, sessions: list[Session]) -> dict[str, dict[str, Any]]:
     counts = ", ".join(f"countIf(type = '{kind}')" for kind in _COUNTED)
     found = await rows.where(
         f"uid IN {literal([each.uid for each in sessions])} AND ({REPORTED} OR summary != '')"

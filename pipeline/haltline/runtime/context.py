@@ -21,7 +21,7 @@ from haltline.model.events import OverLimitError
 from haltline.model.verdicts import Verdict
 from haltline.record.redaction.redactor import FINGERPRINTS, Redactor
 from haltline.runtime.config import LiveConfig
-from haltline.runtime.health import BEAT_SECONDS, Beat
+from haltline.runtime.health import BEAT_SECONDS, Heartbeat
 from haltline.settings import Settings
 
 log = structlog.get_logger()
@@ -77,14 +77,14 @@ class Runtime:
                     log.info("waiting for an engine to publish the rules and policy")
                     await runtime.config.changed()
                 await runtime._find_regions()
-                runtime.spawn(runtime._follow_regions())
+                runtime.spawn(runtime._watch_regions())
                 runtime.spawn(runtime._beat())
                 yield runtime
             finally:
                 await runtime._cancel_tasks()
 
     async def start_producer(self) -> AIOKafkaProducer:
-        """One that lasts as long as this node. Each has one request on its way to a broker at a time."""
+        """Start a producer that lasts as long as this runtime. A producer sends a broker one request at a time."""
         producer = self.kafka.producer()
         self._connections.push_async_callback(stop_producer, producer)
         await producer.start()
@@ -137,7 +137,7 @@ class Runtime:
                 await self.tables.add_region(region)
                 self.regions.append(region)
 
-    async def _follow_regions(self) -> None:
+    async def _watch_regions(self) -> None:
         while True:
             if self.config.regions.keys() - self.regions:
                 await self._find_regions()
@@ -149,7 +149,7 @@ class Runtime:
             self._status_changed.clear()
             ready, detail = self._status
             metrics = prometheus_client.generate_latest().decode()
-            beat = Beat(self.role, self.instance, ready, self.config.version, detail, metrics)
+            beat = Heartbeat(self.role, self.instance, ready, self.config.version, detail, metrics)
             with suppress(UnavailableError):
                 await self.put("health", None, f"{self.role}/{self.instance}", orjson.dumps(beat))
             with suppress(TimeoutError):

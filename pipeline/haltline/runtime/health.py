@@ -14,7 +14,7 @@ _FORGET_SECONDS = 300.0
 
 
 @dataclass(frozen=True)
-class Beat:
+class Heartbeat:
     role: str
     instance: str
     ready: bool
@@ -26,19 +26,19 @@ class Beat:
 
 class Health:
     def __init__(self) -> None:
-        self._beats: dict[str, tuple[float, int, Beat]] = {}
+        self._beats: dict[str, tuple[float, int, Heartbeat]] = {}
 
     def apply(self, key: str, value: bytes | None) -> None:
         now = time.monotonic()
         self._beats = {name: heard for name, heard in self._beats.items() if now - heard[0] < _FORGET_SECONDS}
         if value is not None:
-            self._beats[key] = (now, now_us(), Beat(**orjson.loads(value)))
+            self._beats[key] = (now, now_us(), Heartbeat(**orjson.loads(value)))
 
-    def alive(self) -> list[Beat]:
+    def alive(self) -> list[Heartbeat]:
         now = time.monotonic()
         return [beat for heard, _, beat in self._beats.values() if now - heard < _STALE_SECONDS]
 
-    def ready(self, role: str) -> list[tuple[int, Beat]]:
+    def ready(self, role: str) -> list[tuple[int, Heartbeat]]:
         """The processes of a role whose last word was that they are ready, and when it came: the latest first."""
         found = [(at_us, beat) for _, at_us, beat in self._beats.values() if beat.role == role and beat.ready]
         return sorted(found, key=lambda pair: pair[0], reverse=True)

@@ -1,4 +1,4 @@
-"""Giving the CPU to the kill path first."""
+"""Lowers a process's CPU priority, so that the kill path runs first."""
 
 import ctypes
 import os
@@ -15,7 +15,7 @@ _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 _ATTRIBUTES = struct.Struct("IIQiIQQQ")  # size, policy, flags, niceness, priority, runtime, deadline, period
 
 
-def stand_back() -> None:
+def lower_priority() -> None:
     """Let every other process go first. On Linux each thread has its own priority, which new threads inherit."""
     for thread in [each.id for each in psutil.Process().threads()] if sys.platform == "linux" else [0]:
         with suppress(OSError):

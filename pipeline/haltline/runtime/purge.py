@@ -1,4 +1,4 @@
-"""Making Kafka let go of data that has been passed on or deleted."""
+"""Deletes from Kafka the data that has been processed or erased."""
 
 import asyncio
 from collections import deque
@@ -15,12 +15,12 @@ from haltline.runtime.context import Runtime
 log = structlog.get_logger()
 
 _MINUTE = 60.0
-_KEEP_MINUTES = 10  # input outlives its checkpoint by this long, since Kafka does not sync the checkpoint to disk
+_KEEP_MINUTES = 10  # input outlives its snapshot by this long, since Kafka does not sync the snapshot to disk
 _NUDGE_MINUTES = 16  # over half of `segment.ms`, so that every second nudge closes a segment
 
 
 async def purge_input(runtime: Runtime, resume_offsets: Callable[[], dict[TopicPartition, int]]) -> None:
-    """Delete input that checkpoints have made needless. Nothing else does, so no outage can lose any."""
+    """Delete input that snapshots have made needless. Nothing else does, so no outage can lose any."""
     history: deque[dict[TopicPartition, int]] = deque(maxlen=_KEEP_MINUTES + 1)
     while True:
         await asyncio.sleep(_MINUTE)

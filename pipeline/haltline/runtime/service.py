@@ -28,12 +28,12 @@ def run_role(settings: Settings, role: str, serve: Serve, prepare: Prepare | Non
     A consumer group's topics are fixed when it starts, so a new region restarts every role but the API.
     """
     configure_logging(settings, role)
-    sys.setswitchinterval(0.001)  # slow work runs on other threads, and 5 ms a turn is too long
+    sys.setswitchinterval(0.001)  # slow work runs on other threads, and the default of 5 ms is too long to wait
     _spare_collections()
     return run_to_the_end(_until_signal(_run(settings, role, serve, prepare)))
 
 
-def run_to_the_end(work: Coroutine[Any, Any, bool], patience: float = 3) -> bool:
+def run_to_the_end(work: Coroutine[Any, Any, bool], timeout: float = 3) -> bool:
     """Unlike `asyncio.run`, this does not wait for ever for tasks that ignore being cancelled, as Faust's can.
 
     A role that neither works nor exits is never started again.
@@ -42,19 +42,19 @@ def run_to_the_end(work: Coroutine[Any, Any, bool], patience: float = 3) -> bool
     try:
         return runner.run(work)
     finally:
-        if runner.run(_cancel_the_rest(patience)):
+        if runner.run(_cancel_the_rest(timeout)):
             runner.close()
 
 
-async def _cancel_the_rest(patience: float) -> bool:
+async def _cancel_the_rest(timeout: float) -> bool:
     def rest() -> set[asyncio.Task[Any]]:
         return asyncio.all_tasks() - {asyncio.current_task()}
 
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while (tasks := rest()) and time.monotonic() < deadline:
         for task in tasks:
             task.cancel()
-        await asyncio.wait(tasks, timeout=patience / 3)
+        await asyncio.wait(tasks, timeout=timeout / 3)
     return not rest()
 
 

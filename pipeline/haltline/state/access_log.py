@@ -19,7 +19,7 @@ _WAIT_SECONDS = 1.0
 _MAX_UNWRITTEN = 10_000
 
 
-class Audit:
+class AccessLog:
     def __init__(self, runtime: Runtime, registrar: Registrar) -> None:
         self._runtime, self._registrar = runtime, registrar
         self._unwritten = 0
@@ -35,12 +35,12 @@ class Audit:
         writing = self._runtime.spawn(self._write(region, self._runtime.redactor.event(event), now_us()))
         await asyncio.wait([writing], timeout=_WAIT_SECONDS)
 
-    async def insist(self, region: str, event: dict[str, Any]) -> None:
+    async def record_durably(self, region: str, event: dict[str, Any]) -> None:
         """Return once Kafka has an event of haltline's own."""
         self._unwritten += 1
         await self._write(region, event, now_us())
 
-    async def follow_config(self) -> None:
+    async def record_config_changes(self) -> None:
         """Record each change of rules or policy. Every API does, under one id, so that one record results."""
         config, recorded = self._runtime.config, None
         while True:

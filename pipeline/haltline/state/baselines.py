@@ -1,4 +1,4 @@
-"""What each tenant's agent has done before. A new session's log gets a copy, so that its replay agrees."""
+"""The baseline of each tenant's agent, merged from earlier sessions. A new session's log gets a copy, for replay."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _Agent = tuple[str, str, str | None]  # by region too: one region's destinations
 
 class Baselines:
     def __init__(self) -> None:
-        self._lessons: dict[_Agent, dict[str, dict[str, Any]]] = {}
+        self._summaries: dict[_Agent, dict[str, dict[str, Any]]] = {}
         self._agent_of: dict[str, _Agent] = {}
 
     @classmethod
@@ -25,16 +25,16 @@ class Baselines:
         return baselines
 
     def known_of(self, session: Session) -> dict[str, Any] | None:
-        return merge(self._lessons.get((session.region, session.tenant, session.agent), {}).values())
+        return merge(self._summaries.get((session.region, session.tenant, session.agent), {}).values())
 
     def _apply(self, uid: str, value: bytes | None) -> None:
         if earlier := self._agent_of.pop(uid, None):
-            del self._lessons[earlier][uid]
+            del self._summaries[earlier][uid]
         if value is None:
             return
-        lesson = orjson.loads(value)
-        agent = self._agent_of[uid] = (lesson["region"], lesson["tenant"], lesson["agent"])
-        lessons = self._lessons.setdefault(agent, {})
-        lessons[uid] = lesson["summary"]
-        if len(lessons) > _SESSIONS_KEPT:
-            self._apply(next(iter(lessons)), None)
+        entry = orjson.loads(value)
+        agent = self._agent_of[uid] = (entry["region"], entry["tenant"], entry["agent"])
+        summaries = self._summaries.setdefault(agent, {})
+        summaries[uid] = entry["summary"]
+        if len(summaries) > _SESSIONS_KEPT:
+            self._apply(next(iter(summaries)), None)

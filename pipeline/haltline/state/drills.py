@@ -19,7 +19,7 @@ async def filed_drills(
             f"SELECT stored FROM {db.name}.records PREWHERE type = 'drill' "
             f"WHERE {readable.sql()} AND time_us >= {since_us:d}{until} LIMIT 1 BY uid"
         )
-        for db, readable in store.shares(scope)
+        for db, readable in store.stores(scope)
     )
     results = [orjson.loads(stored)["event"]["result"] for rows in await asyncio.gather(*reads) for [stored] in rows]
     return sorted(results, key=lambda result: result["started"])

@@ -10,7 +10,7 @@ from haltline.model.errors import UnavailableError
 from haltline.model.refusals import NotFoundError
 from haltline.model.sessions import Session
 from haltline.model.times import SECOND, now_us
-from haltline.record.evidence.audit import Snapshot
+from haltline.record.evidence.audit import StoredChain
 from haltline.record.evidence.export import ExportWriter
 from haltline.record.evidence.proofs import ChainCheck
 from haltline.record.evidence.signing import Document
@@ -35,24 +35,24 @@ async def export_session(store: StoreReader, session: Session, file: IO[bytes], 
     """Write the export. A broken chain is exported as it is, and the file says so: it is evidence too."""
     conceal = partial(without_canaries, canaries=session.canaries, redactor=redactor)
     for _ in range(_ATTEMPTS):
-        snapshot = await _stored_snapshot(store, session)
+        chain = await _stored_chain(store, session)
         retention = store.ledger.retention(session.region)
         cutoff = 0 if store.ledger.is_held(session.uid) else now_us() - int(retention * SECOND)
         file.seek(0)
         file.truncate()
-        fault = await ExportWriter(file, store.keys, session, cutoff, retention, conceal).write(snapshot)
+        fault = await ExportWriter(file, store.keys, session, cutoff, retention, conceal).write(chain)
         if store.ledger.is_erased(session.uid):
             raise NotFoundError(f'no session "{session.id}"')
-        if not fault or not await snapshot.was_swept():
+        if not fault or not await chain.was_swept():
             return
     raise UnavailableError("the session's records expire faster than they can be exported")
 
 
-async def _stored_snapshot(store: StoreReader, session: Session) -> Snapshot:
+async def _stored_chain(store: StoreReader, session: Session) -> StoredChain:
     for _ in range(_FIRST_RECORD_TRIES):
-        snapshot = await Snapshot.take(store.database(session.region), session.tenant, session.uid)
-        if not snapshot.is_empty or not _is_new(session):
-            return snapshot
+        chain = await StoredChain.take(store.database(session.region), session.tenant, session.uid)
+        if not chain.is_empty or not _is_new(session):
+            return chain
         await asyncio.sleep(0.1)
     raise UnavailableError("the session's first record has not reached the store yet")
 
@@ -64,7 +64,7 @@ def _is_new(session: Session) -> bool:
 async def subjects(store: StoreReader, registry: Registry, scope: Scope, after: str, limit: int) -> list[Subject]:
     """The next sessions by uid that anything knows of. To go unseen, one must vanish from Kafka and the store."""
     found: dict[str, Subject] = {}
-    for db, readable in store.shares(scope):
+    for db, readable in store.stores(scope):
         where = f"uid > {literal(after)} AND region IN {literal(list(readable.cutoffs))}"
         if scope.tenant is not None:
             where += f" AND tenant = {literal(scope.tenant)}"
@@ -83,12 +83,12 @@ async def verify_session(
     """`outside` holds genuine proofs about this session that were kept elsewhere."""
     keys = store.keys.public()
     for _ in range(_ATTEMPTS):
-        snapshot = await Snapshot.take(store.database(subject.region), subject.tenant, subject.uid)
-        check = await snapshot.check(keys, session, outside)
-        if not check.fault or not await snapshot.was_swept():
+        chain = await StoredChain.take(store.database(subject.region), subject.tenant, subject.uid)
+        check = await chain.check(keys, session, outside)
+        if not check.fault or not await chain.was_swept():
             break
     state = "intact" if check.count else "expired"
-    erasures = [proof for proof in (*snapshot.proofs.values(), *outside) if proof["type"] == "erasure"]
+    erasures = [proof for proof in (*chain.proofs.values(), *outside) if proof["type"] == "erasure"]
     if store.ledger.is_erased(subject.uid):
         state, check = "erased", ChainCheck(subject.tenant, subject.uid, keys)
         check.is_genuine(store.ledger.erasures[subject.uid], "proof of erasure")
@@ -96,7 +96,7 @@ async def verify_session(
         state, remaining, check = "erased", check.count, ChainCheck(subject.tenant, subject.uid, keys)
         if check.is_genuine(erasures[0], "proof of erasure") and remaining:
             check.fail(None, f"it was erased, but {remaining} records are back: apply the erasures again")
-    elif snapshot.is_empty and not outside and session and _is_new(session):
+    elif chain.is_empty and not outside and session and _is_new(session):
         state, check.fault = "pending", None
     return {
         "id": session.id if session else None,

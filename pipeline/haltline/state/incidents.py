@@ -59,7 +59,7 @@ class Controls:
                 (self.pauses if pause.until is None else self.past_pauses)[name] = pause
 
 
-class IncidentBoard:
+class IncidentTable:
     def __init__(self, controls: Controls) -> None:
         self.controls = controls
         self.incidents: dict[str, Incident] = {}
@@ -68,10 +68,10 @@ class IncidentBoard:
         self._changed = asyncio.Event()
 
     @classmethod
-    async def open(cls, runtime: Runtime) -> "IncidentBoard":
-        board = cls(await Controls.open(runtime))
-        await runtime.tables.subscribe("incidents", board._apply)
-        return board
+    async def open(cls, runtime: Runtime) -> "IncidentTable":
+        incidents = cls(await Controls.open(runtime))
+        await runtime.tables.subscribe("incidents", incidents._apply)
+        return incidents
 
     def get(self, incident_id: str) -> Incident | None:
         return self.incidents.get(self._uids.get(incident_id, ""))

@@ -25,7 +25,7 @@ class Ledger:
         """Signed proofs, by uid. They stay for good, so that no redelivery or restore brings a session back."""
         self.purged: dict[str, str] = self._tables["purged"]
         """When each erased session was seen to be gone from the store's disk."""
-        self.witnessed: dict[str, int] = self._tables["witnessed"]
+        self.exported_until: dict[str, int] = self._tables["witnessed"]
         """For each region, the time of writing up to which proofs have been sent outside."""
         self._recent: dict[str, int | None] = {}  # erasures that readers must filter, and until when
 
@@ -82,7 +82,7 @@ class Ledger:
     async def note_purged(self, region: str, uid: str) -> None:
         await self._write(region, "purged", uid, format_time(now_us()))
 
-    async def note_witnessed(self, region: str, written_us: int) -> None:
+    async def note_exported(self, region: str, written_us: int) -> None:
         await self._write(region, "witnessed", region, written_us)
 
     async def settle_retention(self, region: str, seconds: float) -> None:

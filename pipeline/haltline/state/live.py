@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from haltline.model.sessions import Session, SessionState
 from haltline.runtime.context import Runtime
-from haltline.state.incidents import IncidentBoard
+from haltline.state.incidents import IncidentTable
 from haltline.state.registry import Registry
 from haltline.state.store_reader import StoreReader
 from haltline.state.uptime import Uptime
@@ -14,7 +14,7 @@ from haltline.state.uptime import Uptime
 class LiveState:
     runtime: Runtime
     registry: Registry
-    incidents: IncidentBoard
+    incidents: IncidentTable
     store: StoreReader
     uptime: Uptime
 

@@ -20,7 +20,7 @@ from haltline.state.stores import Servers, embedded_folder
 
 
 class StoreReader:
-    """Every read raises `UnavailableError` while a store that it needs is away."""
+    """Every read raises `UnavailableError` while a store that it needs is down."""
 
     def __init__(self, runtime: Runtime, ledger: Ledger) -> None:
         self.ledger = ledger
@@ -36,7 +36,7 @@ class StoreReader:
     def database(self, region: str) -> Database:
         return self._servers.of(region) or self._embedded
 
-    def shares(self, scope: Scope) -> list[tuple[Database, Readable]]:
+    def stores(self, scope: Scope) -> list[tuple[Database, Readable]]:
         """Each store that holds some of `scope`, and what may be read of it now."""
         regions: dict[Database, list[str]] = {}
         for region in self.ledger.readable(scope).cutoffs:
@@ -88,9 +88,9 @@ class StoreReader:
                 scope = replace(scope, tenant=sessions[0].tenant)
         reads = (
             search.read_findings(db, readable, uids, wanted or {}, after, limit, newest_first, last_seq)
-            for db, readable in self.shares(scope)
+            for db, readable in self.stores(scope)
         )
-        found = [finding for share in await asyncio.gather(*reads) for finding in share]
+        found = [finding for part in await asyncio.gather(*reads) for finding in part]
         return sorted(found, key=lambda finding: finding.position, reverse=newest_first)[:limit]
 
     async def sessions_with(
@@ -111,6 +111,6 @@ class StoreReader:
         )
         matches = []
         for condition in [make(value) for make, value in criteria if value] or ["1"]:
-            reads = (search.sessions_where(db, readable, condition) for db, readable in self.shares(scope))
+            reads = (search.sessions_where(db, readable, condition) for db, readable in self.stores(scope))
             matches.append(set[str]().union(*await asyncio.gather(*reads)))
         return set.intersection(*matches)

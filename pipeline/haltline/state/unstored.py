@@ -1,4 +1,4 @@
-"""What waits in Kafka for the recorders, as anyone can count it."""
+"""Counts the records that wait in Kafka for the recorders."""
 
 from collections.abc import Iterable
 

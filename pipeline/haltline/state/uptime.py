@@ -1,4 +1,4 @@
-"""Putting on record each time for which a part of the kill path was not heard to work.
+"""Records an outage whenever a part of the kill path sent no heartbeat for a while.
 
 Every API keeps, in a table, the latest time at which each part worked. When that time jumps, the jump is an outage.
 The table outlasts every process, so the first API to come back records an outage of the whole system. Several APIs may
@@ -16,13 +16,13 @@ from haltline.model.errors import UnavailableError
 from haltline.model.times import SECOND, format_time, now_us
 from haltline.runtime.context import REQUEST_SECONDS, Runtime
 from haltline.runtime.health import BEAT_SECONDS, Health
-from haltline.state.access_log import Audit
+from haltline.state.access_log import AccessLog
 
 SHORTEST_OUTAGE_SECONDS = 5
 
 _SHORTEST_US = SHORTEST_OUTAGE_SECONDS * SECOND
 _KEY = "worked"
-_SHARES = {"engine": ("events", "partitions"), "responder": ("verdicts", "shares")}
+_PARTITIONED = {"engine": ("events", "partitions"), "responder": ("verdicts", "shares")}
 """For each role: the topic that its processes divide, and what a heartbeat calls its number of those partitions."""
 
 
@@ -43,23 +43,23 @@ class Outage:
 
 
 class Uptime:
-    def __init__(self, runtime: Runtime, health: Health, audit: Audit) -> None:
-        self._runtime, self._health, self._audit = runtime, health, audit
+    def __init__(self, runtime: Runtime, health: Health, access_log: AccessLog) -> None:
+        self._runtime, self._health, self._access_log = runtime, health, access_log
         self._worked: dict[str, int] = {}
         self._awake_since_us = self._awake_at_us = now_us()
 
     @classmethod
-    async def open(cls, runtime: Runtime, health: Health, audit: Audit) -> "Uptime":
-        self = cls(runtime, health, audit)
+    async def open(cls, runtime: Runtime, health: Health, access_log: AccessLog) -> "Uptime":
+        self = cls(runtime, health, access_log)
         await runtime.tables.subscribe("uptime", self._apply)
         runtime.spawn(self._stay_awake())
         runtime.spawn(self._keep())
         return self
 
     def ongoing(self) -> list[Outage]:
-        """The roles that are away now. Their outages can be recorded only once they are back."""
+        """The roles that are down now. Their outages can be recorded only once they are back."""
         now = now_us()
-        worked = {role: max(at, self._heard(role)) for role, at in self._worked.items() if role in _SHARES}
+        worked = {role: max(at, self._heard(role)) for role, at in self._worked.items() if role in _PARTITIONED}
         return [Outage(role, at, now) for role, at in worked.items() if now - at > _SHORTEST_US]
 
     def _apply(self, _key: str, value: bytes | None) -> None:
@@ -86,12 +86,12 @@ class Uptime:
 
     async def _account(self) -> None:
         """The table moves only after the log has the outage, so a crash in between repeats it and cannot hide it."""
-        if any(self._ended(self._hearing())):
+        if any(self._ended(self._last_heard())):
             await self._runtime.tables.sync("uptime")  # another API may have heard what this one missed
-        heard = self._hearing()
+        heard = self._last_heard()
         for outage in list(self._ended(heard)):
             for region in self._runtime.regions:
-                await self._audit.insist(region, outage.event())
+                await self._access_log.record_durably(region, outage.event())
         self._advance(heard)
         await self._runtime.put("uptime", None, _KEY, orjson.dumps(self._worked), timeout=REQUEST_SECONDS)
 
@@ -101,12 +101,12 @@ class Uptime:
                 was_here = role == "api" and self._awake_since_us <= since
                 yield Outage("kafka" if was_here else role, since, at)
 
-    def _hearing(self) -> dict[str, int]:
-        return {role: at for role in ("api", *_SHARES) if (at := self._heard(role))}
+    def _last_heard(self) -> dict[str, int]:
+        return {role: at for role in ("api", *_PARTITIONED) if (at := self._heard(role))}
 
     def _heard(self, role: str) -> int:
         """When the processes that between them do all of a role's work were last heard, or 0 if there are none."""
-        topics, (kind, field) = self._runtime.topics, _SHARES.get(role, ("", ""))
+        topics, (kind, field) = self._runtime.topics, _PARTITIONED.get(role, ("", ""))
         needed = sum(topics.partitions[topics.name(kind, region)] for region in self._runtime.regions) if kind else 1
         for at, beat in self._health.ready(role):
             needed -= beat.detail.get(field, 0) if kind else 1

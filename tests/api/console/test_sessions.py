@@ -85,7 +85,7 @@ def test_the_process_tree_puts_children_under_their_parents(common_system, admin
     assert found == [("1", "make"), ("2", "cc a.c"), ("3", "ld a.o"), ("2", "cc b.c"), ("1", "vim")]
 
 
-def test_the_chart_marks_the_finding_and_coverage_admits_blindness(admin, wiper):
+def test_the_chart_marks_the_finding_and_coverage_shows_what_is_unseen(admin, wiper):
     chart = admin.page(f"/sessions/{wiper.id}").partition('<svg class="chart"')[2].partition("</section>")[0]
     assert "Deleted 120 files" in words(chart) and 'class="finding kill"' in chart
     assert wiper.incident["title"] in words(admin.page(links(chart, "/records/")[-1]))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from haltline.record.evidence import audit
-from haltline.record.evidence.audit import Snapshot
+from haltline.record.evidence.audit import StoredChain
 from haltline.record.evidence.export import verify_export
 from haltline.record.store.tables import insert_proofs, insert_records
 from tests.record.chains import DAY, Chain
@@ -14,12 +14,12 @@ from tests.record.evidence.test_export import export
 
 @pytest.fixture(autouse=True)
 def _no_checkpoint_is_on_its_way(monkeypatch):
-    monkeypatch.setattr(audit, "_CHECKPOINT_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(audit, "_CHECKPOINT_TIMEOUT_SECONDS", 0)
 
 
 async def faults(db, keys, chain):
     """As the live check and as an export show it."""
-    live = await (await Snapshot.take(db, "default", chain.uid)).check(keys.public(), chain.session)
+    live = await (await StoredChain.take(db, "default", chain.uid)).check(keys.public(), chain.session)
     return live.fault, verify_export(await export(db, keys, chain), keys.public()).fault
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from haltline.model.errors import InvalidError
 from haltline.model.times import SECOND, parse_time
-from haltline.record.evidence.audit import Snapshot
+from haltline.record.evidence.audit import StoredChain
 from haltline.record.evidence.chain import link
 from haltline.record.evidence.export import ExportWriter, verify_export
 from haltline.record.evidence.signing import Keyring
@@ -17,8 +17,8 @@ from tests.record.chains import DAY, Chain
 
 
 async def export(db, keys, chain, retention=30 * DAY):
-    file, snapshot = io.BytesIO(), await Snapshot.take(db, chain.session.tenant, chain.uid)
-    await ExportWriter(file, keys, chain.session, chain.now - retention * SECOND, retention).write(snapshot)
+    file, stored = io.BytesIO(), await StoredChain.take(db, chain.session.tenant, chain.uid)
+    await ExportWriter(file, keys, chain.session, chain.now - retention * SECOND, retention).write(stored)
     return file.getvalue().splitlines(keepends=True)
 
 

@@ -9,7 +9,7 @@ import pytest
 from haltline.model.errors import InvalidError
 from haltline.record.queries.analyst import run_query
 from haltline.record.store import database
-from haltline.record.store.database import Connection, RefusedError
+from haltline.record.store.database import Connection, QueryError
 from haltline.record.store.relay import Relay
 from haltline.record.store.scope import Readable
 from tests.record.calls import ask, rows, stored
@@ -157,7 +157,7 @@ async def test_recording_and_reading_never_queue_behind_analysts(db, keys):
 
 async def test_the_embedded_engine_itself_refuses_files_as_tables(system):
     store = system.folder / "data" / "store"
-    with pytest.raises(RefusedError, match="privileges"):
+    with pytest.raises(QueryError, match="privileges"):
         await Relay(store).rows(f"SELECT * FROM file({database.literal(str(store / 'FORMAT'))}, 'CSV')", "analyst")
 
 

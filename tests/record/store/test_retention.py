@@ -140,7 +140,9 @@ def test_erasure_waits_for_a_hold_and_then_is_final(system, front, kept, region)
 
 async def in_kafka(system, region):
     kafka = kafka_of(system)
-    return b"".join([pack.value async for pack in kafka.read(TopicPartition(kafka.topics.name("records", region), 0))])
+    return b"".join(
+        [batch.value async for batch in kafka.read(TopicPartition(kafka.topics.name("records", region), 0))]
+    )
 
 
 def test_all_that_one_person_approved_is_erased_within_scope_except_what_is_held(system, tmp_path):

@@ -11,8 +11,8 @@ import httpx
 import trustme
 import yaml
 
+from haltline.local.guarded_process import GuardedProcess
 from haltline.local.ports import free_ports
-from haltline.local.tether import Tethered
 from tests.respond.drivers.steps import documented
 from tests.respond.drivers.tools import program
 from tests.support.waiting import eventually
@@ -142,7 +142,7 @@ class Cluster:
     def _run(self, name, arguments):
         command, env = [program(name), *arguments.split()], {"HOME": str(self.folder)}
         with (self.folder / f"{name}.log").open("wb") as log:
-            running = Tethered(command, cwd=self.folder, env=env, stdout=log, stderr=subprocess.STDOUT)
+            running = GuardedProcess(command, cwd=self.folder, env=env, stdout=log, stderr=subprocess.STDOUT)
         self._stack.callback(running.finish)
         return running.process
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from haltline.local.tether import Tethered
+from haltline.local.guarded_process import GuardedProcess
 from tests.respond.drivers.cluster import path_of
 from tests.respond.drivers.steps import NOWHERE, with_rules
 from tests.respond.drivers.test_github import FakeGitHub
@@ -43,7 +43,7 @@ def watching(system, namespace, folder, *options):
     command = [sys.executable, "-m", "haltline_api", "watch", "-n", namespace, "--state", str(folder / "state")]
     env = system.env | {"HALTLINE_TOKEN": system.token("orchestrator")}
     with (folder / "log").open("wb") as log:
-        watcher = Tethered([*command, *options], env=env, stdout=log, stderr=log)
+        watcher = GuardedProcess([*command, *options], env=env, stdout=log, stderr=log)
     try:
         eventually(lambda: "watching" in (folder / "log").read_text(), "the watcher")
         yield (folder / "log").read_text

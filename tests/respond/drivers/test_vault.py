@@ -5,8 +5,8 @@ import subprocess
 import httpx
 import pytest
 
+from haltline.local.guarded_process import GuardedProcess
 from haltline.local.ports import free_ports
-from haltline.local.tether import Tethered
 from haltline.model.errors import InvalidError
 from haltline.model.sessions import Credential
 from tests.respond.drivers.server import Recorder
@@ -21,7 +21,7 @@ def server(tmp_path_factory):
     options = ["-dev", "-dev-no-store-token", "-dev-root-token-id=root", f"-dev-listen-address=127.0.0.1:{port}"]
     env = {"HOME": str(folder), "AWS_EC2_METADATA_DISABLED": "true"}
     with (folder / "log").open("wb") as log:
-        running = Tethered([program("vault"), "server", *options], env=env, stdout=log, stderr=subprocess.STDOUT)
+        running = GuardedProcess([program("vault"), "server", *options], env=env, stdout=log, stderr=subprocess.STDOUT)
     url = f"http://127.0.0.1:{port}"
     try:
         eventually(lambda: running.process.poll() is not None or "Root Token" in (folder / "log").read_text(), "Vault")

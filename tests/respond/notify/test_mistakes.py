@@ -11,7 +11,7 @@ from tests.support.system import System
 from tests.support.waiting import eventually, eventually_async
 
 
-def test_kills_go_on_and_the_status_names_each_mistake_until_it_is_mended(broker, tmp_path):
+def test_kills_go_on_and_the_status_names_each_mistake_until_it_is_fixed(broker, tmp_path):
     template = tmp_path / "body.j2"
     with FakeOrchestrator() as orchestrator, Recorder() as pager, Recorder() as splunk:
         env = {

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from haltline.respond.notify import slack as slack_module
-from haltline.respond.notify import slack_board
+from haltline.respond.notify import slack_messages
 from haltline.respond.notify.settings import SlackSettings
 from haltline.respond.notify.slack import Slack
 from haltline.respond.notify.slack_blocks import escape
@@ -32,11 +32,11 @@ class Table(dict):
 
 
 @pytest.fixture(autouse=True)
-def _hurry(monkeypatch):
+def _no_waits(monkeypatch):
     monkeypatch.setattr(slack_module, "UPDATE_GAP_SECONDS", 0)
     monkeypatch.setattr(slack_module, "ALERT_GAP_SECONDS", 0)
     monkeypatch.setattr(slack_module, "DIGEST_GAP_SECONDS", 0)
-    monkeypatch.setattr(slack_board, "ALERT_HOLD_SECONDS", 0)
+    monkeypatch.setattr(slack_messages, "ALERT_HOLD_SECONDS", 0)
 
 
 @asynccontextmanager
@@ -143,7 +143,7 @@ async def test_the_alerts_around_an_incident_are_part_of_its_message(slack, monk
     table = await send(before, incident())
     await send(before, after, incident("contained", "verified"), table=table)
     assert len(slack.messages) == len(slack.about("s-41: contained", "key-read: why", "new-host: why")) == 1
-    monkeypatch.setattr(slack_board, "_WITH_INCIDENT_SECONDS", 0)
+    monkeypatch.setattr(slack_messages, "_WITH_INCIDENT_SECONDS", 0)
     await send(after, finding(rule="much-later"), table=table)
     assert len(slack.about("Alerts in session s-41", "much-later")) == len(slack.about("new-host")) == 1
 

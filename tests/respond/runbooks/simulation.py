@@ -26,7 +26,7 @@ class Simulation:
 
     def __init__(self, runbook=None, crash_before=(), pins=None, **session):
         self.session = cases.make_session("1", **session)
-        self.case = ResponseState(session=self.session)
+        self.state = ResponseState(session=self.session)
         self.runbooks = Runbooks.compile(Bundle(runbooks={"own.yml": runbook})) if runbook else SHIPPED
         self.paused = self.budget_spent = False
         self.now = START
@@ -37,14 +37,14 @@ class Simulation:
         """What look-ups (by slot) and checks (by target) say instead of the truth."""
         self.sent = []
         """Each request's time in seconds, action, target and key."""
-        self.turns = 0
+        self.transitions = 0
         self._crash_before = set(crash_before)
         self._pending, self._order = [], itertools.count()
         self.tell(cases.verdict(self.session, "registered", START))
 
     @property
     def incident(self):
-        return self.case.incident
+        return self.state.incident
 
     @property
     def states(self):
@@ -60,7 +60,7 @@ class Simulation:
 
     @property
     def pages(self):
-        return [message.page for message in self.case.outbox if message.page]
+        return [message.page for message in self.state.outbox if message.page]
 
     def times(self, action, target=None):
         return [at for at, verb, ref, _ in self.sent if verb == action and target in (None, ref)]
@@ -77,28 +77,28 @@ class Simulation:
     def hear(self, kind):
         return self.tell(cases.verdict(self.session, kind, self._later()))
 
-    def tell(self, happening):
-        """One turn. A crash loses its commands and every answer on its way; requests that had left still act."""
-        self.turns += 1
-        commands = advance(self.case, happening, self.now, Context(self.runbooks, self.paused, self.budget_spent))
-        if self.turns in self._crash_before:
+    def tell(self, incoming):
+        """One transition. A crash loses its commands and every answer on its way; requests that had left still act."""
+        self.transitions += 1
+        commands = advance(self.state, incoming, self.now, Context(self.runbooks, self.paused, self.budget_spent))
+        if self.transitions in self._crash_before:
             self.crash()
         else:
             for command in commands:
                 delay, answer = self._call(command)
                 heapq.heappush(self._pending, (self.now + delay, next(self._order), answer))
-        return happening
+        return incoming
 
     def crash(self, down_for=0):
-        self.case, self._pending = ResponseState.model_validate_json(self.case.encode()), []
+        self.state, self._pending = ResponseState.model_validate_json(self.state.encode()), []
         self.now += down_for * SECOND
         self.tell(RESTARTED)
 
     def run(self, seconds=400):
         end = self.now + int(seconds * SECOND)
         for _ in range(100_000):
-            wake, answered = wake_at(self.case), self._pending[0][0] if self._pending else None
-            assert wake is None or self.case.busy, "the desk would put away a case that still has work"
+            wake, answered = wake_at(self.state), self._pending[0][0] if self._pending else None
+            assert wake is None or self.state.busy, "the executor would evict a state that still has work"
             if (due := min((at for at in (wake, answered) if at is not None), default=end + 1)) > end:
                 self.now = end
                 return self
@@ -114,7 +114,7 @@ class Simulation:
         if command.kind == "look_up":
             pin = self.pins.get(command.job, {"state": "seen"})
             return _LATENCY, CallResult(command, "pending") if pin is None else CallResult(command, "done", data=pin)
-        job = self.case.job(command.job)
+        job = self.state.job(command.job)
         step = (job.action, job.target)
         if command.kind == "check":
             outcome = "done" if self.done_at.get(step, self.now + 1) <= self.now else "pending"

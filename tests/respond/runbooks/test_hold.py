@@ -32,7 +32,7 @@ def held(always=None, policy="", **session):
 
 def test_it_freezes_asks_and_draws_nothing_from_the_budget():
     sim = held()
-    assert (sim.states, sim.requests, sim.case.charges) == (FROZEN, [FREEZE], [])
+    assert (sim.states, sim.requests, sim.state.charges) == (FROZEN, [FREEZE], [])
     assert "Terminate this session?" in sim.pages[0]
     sim.kill(**VOLUME)
     assert sim.run().requests == [FREEZE]

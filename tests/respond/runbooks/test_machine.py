@@ -46,7 +46,7 @@ def test_a_kill_terminates_confirms_and_then_rotates_side_by_side():
     assert (sim.states, sim.pages, sim.incident.tasks) == (CONTAINED, [], [])
     assert sim.incident.steps[0].proof == {"read": "done"}
     assert len({key for *_, key in sim.sent}) == 3
-    assert not sim.case.busy
+    assert not sim.state.busy
 
 
 def test_rotation_goes_ahead_when_the_stop_is_unconfirmed_for_two_seconds():
@@ -110,7 +110,7 @@ def test_many_rules_and_repeats_make_one_incident():
     sim.run().tell(first)
     sim.kill(rule="tunnel")
     sim.order("kill")
-    assert (sim.run().requests, sim.incident.rule, len(sim.case.charges)) == ([TERMINATE, GIT, NPM], "wipe", 1)
+    assert (sim.run().requests, sim.incident.rule, len(sim.state.charges)) == ([TERMINATE, GIT, NPM], "wipe", 1)
 
 
 @pytest.mark.parametrize("action", ["alert", "ask", "deny"])
@@ -133,7 +133,7 @@ def test_a_session_without_a_sandbox_is_gated_and_never_contained():
 
 def test_a_session_with_nothing_to_destroy_is_outside_the_budget():
     sim = over_budget(sandbox=None, credentials=[])
-    assert (sim.states, sim.case.charges) == (("failed", "gated"), [])
+    assert (sim.states, sim.state.charges) == (("failed", "gated"), [])
 
 
 def test_an_unsupported_terminate_is_skipped_with_its_reason_and_is_no_containment():
@@ -155,11 +155,11 @@ def test_a_credential_registered_twice_is_rotated_once():
 
 def test_a_sandbox_created_after_registration_is_looked_up_before_it_is_terminated():
     sim = Simulation(pins={"sandbox": None}).run(3600)
-    assert not sim.case.busy, "the search must end"
+    assert not sim.state.busy, "the search must end"
     del sim.pins["sandbox"]
     sim.kill()
     assert sim.sent == []
-    assert "sandbox" in sim.run(0.01).case.pins
+    assert "sandbox" in sim.run(0.01).state.pins
     assert sim.requests[0] == TERMINATE
 
 
@@ -176,7 +176,7 @@ class TestNormalEnd:
         sim.hear("ended")
         sim.run().hear("ended")
         assert (sim.run().requests, sim.incident) == ([("revoke", "git-1")], None)
-        assert [(each.event["type"], each.event["status"]) for each in sim.case.outbox] == [("revocation", "verified")]
+        assert [(each.event["type"], each.event["status"]) for each in sim.state.outbox] == [("revocation", "verified")]
 
     def test_a_revocation_that_fails_pages(self):
         sim = started()
@@ -224,7 +224,7 @@ class TestOverBudget:
         sim.budget_spent = False
         sim.kill(rule="upload")
         assert (sim.run(10_000).requests, sim.states) == ([FREEZE], ("awaiting_approval", "frozen"))
-        assert (len(sim.pages), sim.case.charges) == (1, [])
+        assert (len(sim.pages), sim.state.charges) == (1, [])
 
     @pytest.mark.parametrize("order", ["approve", "kill"])
     def test_a_person_can_go_on_with_the_kill(self, order):
@@ -244,7 +244,7 @@ class TestOverBudget:
         sim = started()
         sim.budget_spent = sim.paused = True
         sim.order("kill", reason="laptop stolen")
-        assert (sim.run().states, sim.case.charges) == (CONTAINED, [])
+        assert (sim.run().states, sim.state.charges) == (CONTAINED, [])
         assert (sim.incident.rule, sim.incident.reason) == ("manual", "laptop stolen")
 
 
@@ -312,7 +312,7 @@ def test_shadow_records_what_would_have_run_and_touches_nothing():
     sim.kill(shadow=True)
     sim.kill(shadow=True, rule="upload")
     assert sim.run().steps == [(*step, "skipped") for step in (TERMINATE, GIT, NPM)]
-    assert (sim.sent, sim.pages, sim.case.charges, sim.states) == ([], [], [], ("dismissed", None))
+    assert (sim.sent, sim.pages, sim.state.charges, sim.states) == ([], [], [], ("dismissed", None))
     sim.order("kill")
     assert (sim.run().states, sim.incident.shadow) == (CONTAINED, False)
 
@@ -434,7 +434,7 @@ class TestRunbooks:
 
 class TestCrashes:
     @pytest.mark.parametrize("runbook", [None, TestRunbooks.FORENSIC])
-    def test_a_crash_at_any_turn_changes_no_outcome_key_or_order(self, runbook):
+    def test_a_crash_at_any_transition_changes_no_outcome_key_or_order(self, runbook):
         def play(*crashes):
             sim = started(runbook, crash_before=crashes)
             sim.script[TERMINATE].append("error")
@@ -442,8 +442,8 @@ class TestCrashes:
             return sim.run()
 
         clean = play()
-        for turn in range(1, clean.turns + 1):
-            for sim in (play(turn), play(turn, turn + 2)):
+        for at in range(1, clean.transitions + 1):
+            for sim in (play(at), play(at, at + 2)):
                 assert (sim.states, sim.steps, sim.incident.id) == (CONTAINED, clean.steps, clean.incident.id)
                 assert {sent[1:] for sent in sim.sent} == {sent[1:] for sent in clean.sent}
                 assert sim.done_at[GIT] > sim.done_at[TERMINATE]
@@ -496,7 +496,7 @@ def test_whatever_happens_contained_has_proof_and_nothing_is_left_hanging(runboo
         if sim.incident and sim.incident.state == "contained":
             assert GIT in sim.done_at or ("revoke", "git-1") in sim.done_at or "git-1" in str(sim.incident.tasks)
     assert "approve" in moves or NPM not in sim.requests
-    assert not sim.case.busy
+    assert not sim.state.busy
     if sim.incident:
         assert sim.incident.state != "containing"
         assert sim.pages or sim.incident.state in ("contained", "dismissed")

@@ -33,7 +33,7 @@ async def test_skipped_repeated_and_foreign_records_leave_the_chain_whole(bench)
     sent += await bench.commands("e")
     for index in (0, 3, 1, 3, 0, 5):
         await deliver(owner, *sent[index])
-    await owner.checkpoint()
+    await owner.save_snapshots()
     assert await bench.ran() == list("abcde")
 
 
@@ -41,32 +41,32 @@ async def test_a_successor_repeats_only_identical_output(bench):
     first = await bench.owner()
     for delivery in await bench.commands("a", "b"):
         await deliver(first, *delivery)
-    await first.checkpoint(everything=True)
+    await first.save_snapshots(everything=True)
     for delivery in await bench.commands("c"):
         await deliver(first, *delivery)
-    await first.checkpoint()  # moves the marker, and takes no snapshot yet
+    await first.save_snapshots()  # moves the marker, and takes no snapshot yet
     for delivery in await bench.commands("d"):
         await deliver(first, *delivery)
     await bench.commands("e")
-    await (await bench.owner()).checkpoint()
+    await (await bench.owner()).save_snapshots()
     assert await bench.ran() == list("abcde")
-    assert sum(len(pack.value.splitlines()) for pack in await bench.read("records")) == 7  # only "d" came twice
+    assert sum(len(batch.value.splitlines()) for batch in await bench.read("records")) == 7  # only "d" came twice
 
 
 async def test_a_frozen_owner_that_wakes_cannot_turn_the_state_back(bench):
     await bench.commands("a")
     frozen = await bench.owner()
     await bench.commands("b", "c")
-    await (await bench.owner()).checkpoint(everything=True)
-    await frozen.checkpoint(everything=True)
+    await (await bench.owner()).save_snapshots(everything=True)
+    await frozen.save_snapshots(everything=True)
     await delete_before(bench.runtime, {bench.tp: frozen.judged + 2})
     await bench.commands("d")
-    await (await bench.owner()).checkpoint(everything=True)
+    await (await bench.owner()).save_snapshots(everything=True)
     assert await bench.ran() == list("abcd")
-    assert await bench.checkpoint_keys() == sorted(["@", bench.session.uid])
+    assert await bench.snapshot_keys() == sorted(["@", bench.session.uid])
 
 
-async def test_a_checkpoint_that_was_cancelled_is_finished_by_the_next(bench, monkeypatch):
+async def test_a_save_that_was_cancelled_is_finished_by_the_next(bench, monkeypatch):
     async def cancelled(*_):
         raise asyncio.CancelledError
 
@@ -74,10 +74,10 @@ async def test_a_checkpoint_that_was_cancelled_is_finished_by_the_next(bench, mo
     owner = await bench.owner()
     with monkeypatch.context() as patch, pytest.raises(asyncio.CancelledError):
         patch.setattr(Snapshots, "_send", cancelled)
-        await owner.checkpoint(everything=True)
-    await owner.checkpoint(everything=True)
+        await owner.save_snapshots(everything=True)
+    await owner.save_snapshots(everything=True)
     await bench.commands("b")
-    await (await bench.owner()).checkpoint()
+    await (await bench.owner()).save_snapshots()
     assert await bench.ran() == ["a", "b"]
 
 
@@ -86,7 +86,7 @@ async def test_reprocessing_uses_the_rules_that_were_in_force(bench):
     (bench.runtime.settings.rules[0] / "probe.yml").write_text(RULE)
     await bench.rulesets.reload()
     await bench.commands("probe")
-    await (await bench.owner()).checkpoint()
+    await (await bench.owner()).save_snapshots()
     verdicts = [orjson.loads(record.value) for record in await bench.read("verdicts")]
     assert [verdict["finding"]["event_id"] for verdict in verdicts if verdict["finding"]] == ["auto-2"]
 
@@ -96,8 +96,8 @@ async def test_input_that_kafka_no_longer_has_is_admitted_as_a_gap(bench):
     sent = await bench.commands("lost", "kept")
     await delete_before(bench.runtime, {bench.tp: sent[1][0]})
     await deliver(owner, *sent[1])
-    await owner.checkpoint(everything=True)
-    await (await bench.owner()).checkpoint()
+    await owner.save_snapshots(everything=True)
+    await (await bench.owner()).save_snapshots()
     assert [event["type"] for event in await bench.chain()] == ["session.start", "command", "gap"]
 
 
@@ -106,31 +106,31 @@ async def test_input_that_the_broker_lost_does_not_hide_later_events(bench):
     for ahead in range(3):  # delivered, and then gone from the log, as after a power cut
         event = {"session_id": bench.session.id, "type": "command", "command": f"early {ahead}"}
         await deliver(owner, owner.judged, admit(event, bench.session, "session", now_us()).encode())
-    await owner.checkpoint(everything=True)
+    await owner.save_snapshots(everything=True)
     await bench.owner()
     await bench.commands("later")
-    await (await bench.owner()).checkpoint()
+    await (await bench.owner()).save_snapshots()
     assert await bench.ran() == ["early 0", "early 1", "early 2", "later"]
     assert "gap" in [event["type"] for event in await bench.chain()]
 
 
 async def test_a_quiet_session_leaves_memory_and_comes_back(bench, monkeypatch):
-    monkeypatch.setattr(partition_module, "_PARK_SECONDS", 0)
+    monkeypatch.setattr(partition_module, "_EVICT_SECONDS", 0)
     owner = await bench.owner()
-    await owner.checkpoint(everything=True)
+    await owner.save_snapshots(everything=True)
     assert owner.sessions == 0
     await deliver(owner, *(await bench.commands("a"))[0])
-    await owner.checkpoint()
+    await owner.save_snapshots()
     assert (owner.sessions, await bench.ran()) == (1, ["a"])
 
 
-async def test_a_forgotten_session_leaves_no_checkpoint_and_takes_no_more_records(bench):
+async def test_a_forgotten_session_leaves_no_snapshot_and_takes_no_more_records(bench):
     owner = await bench.owner()
-    await owner.checkpoint(everything=True)
+    await owner.save_snapshots(everything=True)
     await bench.write(Entry.own(bench.session, {"type": "forget", "id": "forget"}))
     await deliver(owner, *(await bench.commands("late"))[0])
-    await owner.checkpoint()
-    assert (await bench.ran(), await bench.checkpoint_keys()) == ([], ["@"])
+    await owner.save_snapshots()
+    assert (await bench.ran(), await bench.snapshot_keys()) == ([], ["@"])
 
 
 def reads(session, count, start=0):
@@ -145,13 +145,13 @@ async def test_a_trigger_is_judged_before_the_flood_that_came_ahead_of_it(bench)
     for _ in range(5):
         owner.deliver(*await bench.write(*reads(flooding, 1000)))
     await deliver(owner, *(await bench.commands("rm -rf ~"))[0])
-    await owner.checkpoint()
-    kinds = [Record.decode(line).type for pack in await bench.read("records") for line in pack.value.splitlines()]
+    await owner.save_snapshots()
+    kinds = [Record.decode(line).type for batch in await bench.read("records") for line in batch.value.splitlines()]
     assert (kinds.count("file"), kinds.index("command") < 1000) == (5000, True)
 
 
 @pytest.mark.parametrize("rounds", [0, 40, 200])
-async def test_a_checkpoint_in_the_middle_of_a_backlog_loses_and_doubles_nothing(bench, rounds):
+async def test_a_snapshot_in_the_middle_of_a_backlog_loses_and_doubles_nothing(bench, rounds):
     owner = await bench.owner()
     for start in range(0, 3000, 500):
         owner.deliver(*await bench.write(*reads(bench.session, start + 500, start)))
@@ -159,9 +159,9 @@ async def test_a_checkpoint_in_the_middle_of_a_backlog_loses_and_doubles_nothing
     for _ in range(rounds + 1):
         await asyncio.sleep(0)
     assert owner.judged < 7
-    await owner.checkpoint(everything=True)
+    await owner.save_snapshots(everything=True)
     working.cancel()
-    await (await bench.owner()).checkpoint()
+    await (await bench.owner()).save_snapshots()
     assert [event["path"] for event in (await bench.chain())[1:]] == [f"/w/{n}" for n in range(3000)]
 
 
@@ -172,18 +172,18 @@ async def test_deliveries_past_what_it_holds_are_read_again(bench, monkeypatch):
     for delivery in await bench.commands(*"abcdefgh"):
         owner.deliver(*delivery)
     await owner.work()
-    await owner.checkpoint()
+    await owner.save_snapshots()
     assert await bench.ran() == list("abcdefgh")
 
 
-async def test_a_checkpoint_writes_only_sessions_whose_changes_outweigh_them(bench, monkeypatch):
+async def test_a_save_writes_only_sessions_whose_changes_outweigh_them(bench, monkeypatch):
     monkeypatch.setattr(partition_module, "_SAVE_SECONDS", 0)
     quiet, slow, busy = (new_session(approved_by="dana@example.com", region="local") for _ in range(3))
     await bench.write(*(opening(each, bench.runtime.redactor) for each in (quiet, slow, busy)))
     owner = await bench.owner()
-    await owner.checkpoint()
+    await owner.save_snapshots()
     before = len(await bench.read("checkpoints"))
     await deliver(owner, *await bench.write(*reads(slow, 1), *reads(busy, 200)))
-    await owner.checkpoint()
+    await owner.save_snapshots()
     written = [record.key.decode().partition("/")[0] for record in (await bench.read("checkpoints"))[before:]]
     assert written == [busy.uid, "@"]

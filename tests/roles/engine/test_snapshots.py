@@ -13,7 +13,7 @@ from haltline.model.errors import InvalidError
 from haltline.model.log import Record
 from haltline.model.times import SECOND
 from haltline.offline.bundles import read_bundle
-from haltline.roles.engine import snapshots as checkpoints
+from haltline.roles.engine import snapshots
 from haltline.roles.engine.session_log import Results, SessionLog
 from haltline.state.registrar import new_session
 
@@ -44,15 +44,15 @@ def sample():
     )
     key = {"type": "file", "op": "read", "path": "/home/agent/.aws/credentials"}
     apply(log, *work, key, *map(deletion, range(24)))
-    return checkpoints._encode(7, None, log.dump())
+    return snapshots._encode(7, None, log.dump())
 
 
-@pytest.mark.parametrize("version", range(2, checkpoints.FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(2, snapshots.FORMAT_VERSION + 1))
 def test_a_stored_session_goes_on_where_it_stood(version):
     stored = (SAMPLES / f"{version}.bin").read_bytes()
-    log = SessionLog.load(checkpoints._body(stored))
+    log = SessionLog.load(snapshots._body(stored))
     head, seq = log.head, log.seq
-    assert (checkpoints._header(stored), seq) == ((7, None), 1 + COMMANDS + 1 + 24)
+    assert (snapshots._header(stored), seq) == ((7, None), 1 + COMMANDS + 1 + 24)
 
     repeats = apply(log, deletion(0), {"type": "command", "id": "c0", "command": "ls"})
     assert (repeats.records, repeats.entries) == ([], [])
@@ -63,18 +63,18 @@ def test_a_stored_session_goes_on_where_it_stood(version):
 
 
 def test_ids_that_were_stored_without_their_sensor_stay_repeats_and_new_ones_are_per_sensor():
-    log = SessionLog.load(checkpoints._body((SAMPLES / "2.bin").read_bytes()))
+    log = SessionLog.load(snapshots._body((SAMPLES / "2.bin").read_bytes()))
     for name in ("first", "second"):
         assert not apply(log, deletion(0) | {"sensor": name}).records
         assert len(apply(log, *[{"type": "heartbeat", "id": "new", "sensor": name}] * 2).records) == 1
-        log = SessionLog.load(checkpoints._body(checkpoints._encode(7, None, log.dump())))
+        log = SessionLog.load(snapshots._body(snapshots._encode(7, None, log.dump())))
 
 
 def test_a_snapshot_from_a_newer_haltline_is_refused():
     with pytest.raises(InvalidError, match="upgrade this one"):
-        checkpoints._header(b"[%d,0,null]\n" % (checkpoints.FORMAT_VERSION + 1))
+        snapshots._header(b"[%d,0,null]\n" % (snapshots.FORMAT_VERSION + 1))
 
 
 if __name__ == "__main__":
-    with (SAMPLES / f"{checkpoints.FORMAT_VERSION}.bin").open("xb") as file:
+    with (SAMPLES / f"{snapshots.FORMAT_VERSION}.bin").open("xb") as file:
         file.write(sample())

@@ -1,4 +1,4 @@
-"""The desk with the real drivers, against the fake orchestrator over HTTP. A dictionary stands in for Kafka."""
+"""The executor with the real drivers, against a fake HTTP orchestrator. A dictionary stands in for Kafka."""
 
 import asyncio
 
@@ -23,7 +23,7 @@ QUICK = "{name: contain, steps: [{action: terminate, deadline: 0.5s}, {action: r
 
 
 class Bench:
-    """A desk's surroundings. Each write, announcement and call has a moment before it and one after it."""
+    """An executor's ports. Each write, announcement and call has a moment before it and one after it."""
 
     def __init__(self, folder):
         self.settings = Settings(data_dir=folder)
@@ -34,34 +34,40 @@ class Bench:
         self.announcing.set()
         self.tasks, self.calls = [], None
         self.configure()
-        self.desk = Executor(self)
+        self.executor = Executor(self)
 
     def configure(self, policy="", runbook=None):
         self.policy = parse_policy(policy)
         self._runbooks = Runbooks.compile(Bundle(policy=policy, runbooks={"own.yml": runbook} if runbook else {}))
 
     async def restart(self):
-        self.desk.close()
+        self.executor.close()
         self.crash_at, self.crashed = None, False
-        self.desk = await Executor.open(self, dict(self.table))
+        self.executor = await Executor.open(self, dict(self.table))
 
     async def register(self, session):
-        self.desk.take(verdict(session, "registered"))
-        await eventually_async(lambda: (case := self.case(session)) and len(case.pins) == len(case.targets()))
+        self.executor.take(verdict(session, "registered"))
+        await eventually_async(lambda: (stored := self.stored(session)) and len(stored.pins) == len(stored.targets()))
         return session
 
-    def case(self, session):
+    def stored(self, session):
         return ResponseState.model_validate_json(self.table[session.uid]) if session.uid in self.table else None
 
     async def reaches(self, session, state):
         def incident():
-            case = self.case(session)
-            return case and case.incident and case.incident.state == state and not case.unannounced and case.incident
+            stored = self.stored(session)
+            return (
+                stored
+                and stored.incident
+                and stored.incident.state == state
+                and not stored.unannounced
+                and stored.incident
+            )
 
         return await eventually_async(incident, f"{session.id} to be {state}")
 
     async def close(self):
-        self.desk.close()
+        self.executor.close()
         outcomes = await asyncio.gather(*self.tasks, return_exceptions=True)
         if self.calls:
             await self.calls.close()
@@ -80,20 +86,20 @@ class Bench:
         self.tasks.append(asyncio.create_task(work))
         return self.tasks[-1]
 
-    async def call(self, case, command):
+    async def call(self, stored, command):
         self.calls = self.calls or Calls(Targets(self.settings), Redactor(b"k" * 32).text)
         self._moment()
-        answer = await self.calls.make(case, command)
+        answer = await self.calls.make(stored, command)
         self._moment()
         return answer
 
-    async def store(self, uid, case):
+    async def store(self, uid, stored):
         await self.storing.wait()
         self._moment()
-        if case is None:
+        if stored is None:
             self.table.pop(uid, None)
         else:
-            self.table[uid] = case
+            self.table[uid] = stored
         self._moment()
 
     async def announce(self, session, incident, news, outbox):
@@ -108,7 +114,7 @@ class Bench:
         self.moments += 1
         if self.moments == self.crash_at:
             self.crashed = True
-            self.desk.close()
+            self.executor.close()
             raise asyncio.CancelledError
 
 
@@ -121,7 +127,7 @@ async def bench(tmp_path, orchestrator):
 
 async def test_calls_follow_the_contract(bench, orchestrator):
     session = await bench.register(make_session(sandbox={"ref": "a/b c?"}))
-    bench.desk.take(finding(session))
+    bench.executor.take(finding(session))
     incident = await bench.reaches(session, "contained")
     terminate, *rotations = orchestrator.posts()
     assert terminate.path == "/v1/sandboxes/a%2Fb%20c%3F/terminate"
@@ -134,21 +140,21 @@ async def test_calls_follow_the_contract(bench, orchestrator):
 async def test_nothing_is_sent_or_acknowledged_before_the_intent_is_stored(bench, orchestrator):
     session = await bench.register(make_session())
     bench.storing.clear()
-    bench.desk.take(finding(session))
-    acknowledged = asyncio.create_task(bench.desk.stored())
+    bench.executor.take(finding(session))
+    acknowledged = asyncio.create_task(bench.executor.stored())
     await eventually_async(lambda: len(orchestrator.gets(session.sandbox.ref)) > 1, "a check, which needs no intent")
     assert (orchestrator.posts(), acknowledged.done()) == ([], False)
     bench.storing.set()
     await acknowledged
-    assert bench.case(session).incident
+    assert bench.stored(session).incident
     await bench.reaches(session, "contained")
 
 
 async def test_containment_waits_for_no_announcement_and_none_is_lost(bench):
     session = await bench.register(make_session(sandbox=None))
     bench.announcing.clear()
-    bench.desk.take(finding(session))
-    await eventually_async(lambda: (incident := bench.case(session).incident) and incident.closed_at)
+    bench.executor.take(finding(session))
+    await eventually_async(lambda: (incident := bench.stored(session).incident) and incident.closed_at)
     await bench.restart()
     bench.announcing.set()
     incident = await bench.reaches(session, "failed")
@@ -160,7 +166,7 @@ async def test_an_orchestrator_that_fails_and_rate_limits_is_retried_under_one_k
     session = await bench.register(make_session())
     orchestrator.script("terminate", session.sandbox.ref, fail(503), rate_limit(1))
     orchestrator.script("get", session.sandbox.ref, fail(500), Reply(200, body=b"<html>"))
-    bench.desk.take(finding(session))
+    bench.executor.take(finding(session))
     await bench.reaches(session, "contained")
     _, limited, accepted = calls = orchestrator.posts("terminate")
     assert len({call.key for call in calls}) == 1
@@ -171,12 +177,12 @@ async def test_an_orchestrator_that_lies_is_not_believed(bench, orchestrator):
     bench.configure(runbook=QUICK)
     session = await bench.register(make_session())
     orchestrator.script("terminate", session.sandbox.ref, LIE)
-    bench.desk.take(finding(session))
+    bench.executor.take(finding(session))
     assert (await bench.reaches(session, "failed")).stopped_at is None
     assert (len(orchestrator.posts("terminate")), len(bench.messages)) == (1, 1)
     bench.configure()
     orchestrator.states[session.sandbox.ref] = "terminated"
-    bench.desk.take(order(session, "retry"))
+    bench.executor.take(order(session, "retry"))
     await bench.reaches(session, "contained")
 
 
@@ -186,11 +192,11 @@ async def test_a_target_that_hangs_delays_no_other_session_or_credential(bench, 
     hung, free = stuck.credentials
     orchestrator.always("terminate", stuck.sandbox.ref, ACT_THEN_HANG)
     orchestrator.always("rotate", hung.ref, HANG)
-    bench.desk.take(finding(stuck))
+    bench.executor.take(finding(stuck))
     await eventually_async(lambda: orchestrator.posts("rotate", hung.ref) and free.ref in orchestrator.states)
-    bench.desk.take(finding(other))
+    bench.executor.take(finding(other))
     await bench.reaches(other, "contained")
-    assert bench.case(stuck).incident.state == "containing"
+    assert bench.stored(stuck).incident.state == "containing"
 
 
 async def test_a_rotation_of_unknown_outcome_is_not_repeated_until_a_check_says_so(bench, orchestrator):
@@ -198,7 +204,7 @@ async def test_a_rotation_of_unknown_outcome_is_not_repeated_until_a_check_says_
     lost, failed = (credential.ref for credential in session.credentials)
     orchestrator.script("rotate", lost, fail(502, acts=True))
     orchestrator.script("rotate", failed, fail(502))
-    bench.desk.take(finding(session))
+    bench.executor.take(finding(session))
     await bench.reaches(session, "contained")
     assert (len(orchestrator.posts("rotate", lost)), len(orchestrator.posts("rotate", failed))) == (1, 2)
 
@@ -208,10 +214,10 @@ async def test_reads_that_fail_do_not_keep_a_rotation_from_being_retried_under_i
     session = await bench.register(make_session(credentials=[{"ref": "token"}]))
     orchestrator.always("get", "token", read)
     orchestrator.script("rotate", "token", fail(503))
-    bench.desk.take(finding(session))
+    bench.executor.take(finding(session))
     await eventually_async(lambda: orchestrator.states.get("token") == "rotated")
     first, second = orchestrator.posts("rotate")
-    assert (first.key, bench.case(session).incident.state) == (second.key, "containing")
+    assert (first.key, bench.stored(session).incident.state) == (second.key, "containing")
 
 
 async def test_where_keys_mean_nothing_a_rotation_waits_for_a_read(bench, orchestrator, monkeypatch):
@@ -219,16 +225,16 @@ async def test_where_keys_mean_nothing_a_rotation_waits_for_a_read(bench, orches
     session = await bench.register(make_session(credentials=[{"ref": "token"}]))
     orchestrator.script("rotate", "token", fail(502, acts=True))
     orchestrator.script("get", "token", fail(), fail())
-    bench.desk.take(finding(session))
+    bench.executor.take(finding(session))
     await bench.reaches(session, "contained")
     assert len(orchestrator.posts("rotate")) == 1
 
 
-async def test_an_enormous_reply_does_not_make_the_case_too_large_to_store(bench, orchestrator):
+async def test_an_enormous_reply_does_not_make_the_state_too_large_to_store(bench, orchestrator):
     said = {"state": "x" * 10**6, "instance": ["x" * 10**6], "isolated": "x" * 10**6, "snapshots": ["x"] * 10**6}
     orchestrator.script("get", "box-big", Reply(200, body=orjson.dumps(said)))
     session = await bench.register(make_session("big"))
-    bench.desk.take(finding(session))
+    bench.executor.take(finding(session))
     await bench.reaches(session, "contained")
     assert len(bench.table[session.uid]) < 20_000
 
@@ -237,7 +243,7 @@ async def test_not_found_proves_a_stop_only_of_a_sandbox_that_was_seen(bench, or
     seen, typo = await bench.register(make_session()), make_session()
     orchestrator.missing |= {seen.sandbox.ref, typo.sandbox.ref}
     for each in (verdict(typo, "registered"), finding(typo), finding(seen)):
-        bench.desk.take(each)
+        bench.executor.take(each)
     await bench.reaches(seen, "contained")
     assert (await bench.reaches(typo, "failed")).steps[0].status == "failed"
 
@@ -247,14 +253,14 @@ async def test_a_sandbox_created_after_its_registration_is_found_later(bench, or
     orchestrator.script("get", session.sandbox.ref, fail(404))
     await bench.register(session)
     orchestrator.missing.add(session.sandbox.ref)
-    bench.desk.take(finding(session))
+    bench.executor.take(finding(session))
     await bench.reaches(session, "contained")
 
 
 async def test_without_an_orchestrator_the_incident_fails_and_names_the_setting(bench, monkeypatch):
     monkeypatch.delenv("HALTLINE_ORCHESTRATOR_URL")
     session = make_session()
-    bench.desk.take(finding(session))
+    bench.executor.take(finding(session))
     assert "HALTLINE_ORCHESTRATOR_URL" in (await bench.reaches(session, "failed")).steps[0].detail
 
 
@@ -262,7 +268,7 @@ async def test_a_secret_in_an_error_is_not_kept(bench, orchestrator):
     session = await bench.register(make_session())
     error = orjson.dumps({"message": "cannot reach postgres://app:pw-for-test@db/shop"})
     orchestrator.always("terminate", session.sandbox.ref, Reply(400, acts=False, body=error))
-    bench.desk.take(finding(session))
+    bench.executor.take(finding(session))
     assert "postgres://app:" in (await bench.reaches(session, "failed")).steps[0].detail
     assert b"pw-for-test" not in bench.table[session.uid]
 
@@ -275,26 +281,26 @@ async def test_the_sandbox_that_took_the_name_lives_and_keeps_its_credentials(be
     await bench.restart()
     orchestrator.instances = {"box-7": "B"} if instances else {}
     second = await bench.register(make_session(**same))
-    bench.desk.take(finding(first))
+    bench.executor.take(finding(first))
     incident = await bench.reaches(first, "contained" if instances else "failed")
     assert "had gone" in incident.steps[0].detail
     assert orchestrator.posts() == []
-    bench.desk.take(finding(second))
+    bench.executor.take(finding(second))
     await bench.reaches(second, "contained")
 
 
 async def test_a_registration_that_lost_the_race_for_its_id_does_not_shield_the_winner(bench):
     winner = await bench.register(make_session("twice"))
     loser = await bench.register(make_session("twice", uid="uid-loser"))
-    bench.desk.forget(loser.uid)
-    bench.desk.take(finding(winner))
+    bench.executor.forget(loser.uid)
+    bench.executor.take(finding(winner))
     await bench.reaches(winner, "contained")
 
 
 async def test_another_tenant_cannot_shield_a_sandbox_by_naming_it(bench):
     session = await bench.register(make_session())
     await bench.register(make_session(tenant="other", sandbox=session.sandbox))
-    bench.desk.take(finding(session))
+    bench.executor.take(finding(session))
     await bench.reaches(session, "contained")
 
 
@@ -302,13 +308,13 @@ async def test_the_budget_is_for_each_tenant_and_survives_a_restart(bench, orche
     bench.configure("kill_budget: {kills: 2, per: 1h}")
     *killed, frozen, later = [make_session() for _ in range(4)]
     for session in (killed[0], killed[0], killed[1], frozen):
-        bench.desk.take(finding(session))
+        bench.executor.take(finding(session))
     await bench.reaches(frozen, "awaiting_approval")
     await bench.restart()
     elsewhere = make_session(tenant="other")
     orchestrator.always("freeze", later.sandbox.ref, UNSUPPORTED)
-    bench.desk.take(finding(later))
-    bench.desk.take(finding(elsewhere))
+    bench.executor.take(finding(later))
+    bench.executor.take(finding(elsewhere))
     assert (await bench.reaches(later, "awaiting_approval")).session_state == "gated"
     for session in (*killed, elsewhere):
         await bench.reaches(session, "contained")
@@ -319,35 +325,35 @@ async def test_the_budget_is_for_each_tenant_and_survives_a_restart(bench, orche
 async def test_the_budget_comes_back_as_its_window_moves_on(bench):
     bench.configure("kill_budget: {kills: 1, per: 0.000001s}")
     for session in (make_session(), make_session()):
-        bench.desk.take(finding(session))
+        bench.executor.take(finding(session))
         await bench.reaches(session, "contained")
 
 
 async def test_a_forgotten_session_leaves_nothing_and_does_not_come_back(bench, orchestrator):
     session = await bench.register(make_session())
     orchestrator.always("terminate", session.sandbox.ref, LIE)
-    bench.desk.take(finding(session))
+    bench.executor.take(finding(session))
     await eventually_async(orchestrator.posts)
-    bench.desk.forget(session.uid)
-    bench.desk.take(finding(session))
-    await bench.desk.stored()
+    bench.executor.forget(session.uid)
+    bench.executor.take(finding(session))
+    await bench.executor.stored()
     await asyncio.wait(bench.tasks)
     assert bench.table == {}
 
 
-async def test_a_fault_in_one_case_pages_and_stops_no_other(bench):
+async def test_a_fault_in_one_session_pages_and_stops_no_other(bench):
     broken, other = make_session(), make_session()
-    bench.desk.take(verdict(broken, "order", detail={"order": "from a newer version"}))
-    bench.desk.take(finding(other))
+    bench.executor.take(verdict(broken, "order", detail={"order": "from a newer version"}))
+    bench.executor.take(finding(other))
     await bench.reaches(other, "contained")
-    await bench.desk.stored()
+    await bench.executor.stored()
     assert ["by hand" in message.page for message in bench.messages.values()] == [True]
 
 
 async def test_the_policy_chooses_the_forensic_runbook(bench, orchestrator):
     bench.configure("runbooks: [{rules: [wi*], environments: [prod], use: forensic}]")
     session = await bench.register(make_session(environment="prod", credentials=[{"ref": "git"}]))
-    bench.desk.take(finding(session))
+    bench.executor.take(finding(session))
     snapshot = (await bench.reaches(session, "contained")).steps[1]
     assert [call.verb for call in orchestrator.posts()] == ["freeze", "snapshot", "terminate", "rotate"]
     assert (snapshot.status, bool(snapshot.finished_at)) == ("requested", True), "accepted is not verified"
@@ -361,7 +367,7 @@ async def test_a_webhook_step_is_signed_retried_and_checked(bench, monkeypatch):
         bench.configure(runbook=orjson.dumps({"name": "contain", "steps": [{"action": "terminate"}, step]}).decode())
         session = await bench.register(make_session(id="../s 1"))
         receiver.script("revoke", session.id, fail(503))
-        bench.desk.take(finding(session))
+        bench.executor.take(finding(session))
         incident = await bench.reaches(session, "contained")
         first, second = receiver.posts("revoke", session.id)
     assert (first.key, first.body["incident_id"]) == (second.key, incident.id)
@@ -375,11 +381,11 @@ async def test_a_crash_before_or_after_any_write_call_or_announcement(bench, orc
         session = await bench.register(make_session())
         trigger = finding(session)
         bench.moments, bench.crash_at = 0, moment
-        bench.desk.take(trigger)
+        bench.executor.take(trigger)
         await eventually_async(lambda: bench.crashed or all(task.done() for task in bench.tasks))
         crashed = bench.crashed
         await bench.restart()
-        bench.desk.take(trigger)
+        bench.executor.take(trigger)
         incident = await bench.reaches(session, "contained")
         calls = [call for call in orchestrator.posts() if call.body["session_id"] == session.id]
         assert calls[0].verb == "terminate"

@@ -130,10 +130,10 @@ def test_a_manual_kill_lists_the_secrets_that_were_read_and_an_erasure_leaves_no
     uid = system.get(f"/v1/sessions/{agent.id}")["uid"]
     system.http.delete(f"/v1/sessions/{agent.id}").raise_for_status()
     assert agent.incidents() == []
-    eventually(lambda: asyncio.run(stored_cases(system))[uid] is None, "the case to be deleted")
+    eventually(lambda: asyncio.run(stored_states(system))[uid] is None, "the state to be deleted")
 
 
-async def stored_cases(system):
+async def stored_states(system):
     given = {name.removeprefix("HALTLINE_").lower(): value for name, value in system.env.items() if "_KAFKA" in name}
     kafka = Kafka(Settings(**given))
     partitions = [TopicPartition(kafka.topics.name("incidents", "local"), number) for number in range(2)]
@@ -225,8 +225,10 @@ def test_kill_9_with_an_incident_standing_at_each_step(system, fake):
     for agent in (unsent, unanswered, unconfirmed, rotating, rotated):
         trip(agent)
     ending.send({"type": "session.end"})
-    parked = (unsent.box, unanswered.box, rotating.key, rotated.key, ending.key)
-    eventually(lambda: all(fake.posts(ref=ref) for ref in parked) and step(unconfirmed, "terminate").get("accepted_at"))
+    evicted = (unsent.box, unanswered.box, rotating.key, rotated.key, ending.key)
+    eventually(
+        lambda: all(fake.posts(ref=ref) for ref in evicted) and step(unconfirmed, "terminate").get("accepted_at")
+    )
 
     system.kill("responder")
     fake.heal()

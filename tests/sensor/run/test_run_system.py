@@ -203,7 +203,7 @@ def test_an_outage_holds_a_wipe_and_loses_no_event(run):
 def test_events_that_never_got_through_are_kept_and_can_be_shipped(run, monkeypatch, tmp_path):
     monkeypatch.setattr(runner, "_PATIENCE_SECONDS", 0.1)
     run.system.register(id=run.id)
-    job = runner.Job(run.id, "/bin/sh", shell("exit 5"), {}, run.workspace, run.home, [])
+    job = runner.RunSpec(run.id, "/bin/sh", shell("exit 5"), {}, run.workspace, run.home, [])
     away = httpx.Client(base_url="http://127.0.0.1", transport=httpx.MockTransport(lambda _: httpx.Response(503)))
     ending = runner.run(job, Link(away), print)
     assert ending.status == 5

@@ -24,5 +24,5 @@ def doctor(output: OutputOption = OutputFormat.text) -> None:
             say(f"{check.status:9}{check.name:11}{visible(check.detail)}")
             if check.advice:
                 say(f"{'':20}{visible(check.advice)}")
-        say("Nothing was found that would stop a kill." if ok else "Do not rely on the switch until this is mended.")
+        say("Nothing was found that would stop a kill." if ok else "Do not rely on the switch until this is fixed.")
     raise typer.Exit(0 if ok else 1)

@@ -24,7 +24,7 @@ from haltline_api.cli.replay_text import show_backtest_line, show_replay
 
 app = typer.Typer()
 
-_PATIENCE_SECONDS = 900
+_TIMEOUT_SECONDS = 900
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def replay(
 
 
 def _from_store(name: str, tenant: str | None, trial: _Trial, events: bool, test: dict[str, Any] | None) -> Any:
-    client = Client.connect(_PATIENCE_SECONDS)
+    client = Client.connect(_TIMEOUT_SECONDS)
     if name.startswith("inc-"):
         with suppress(InvalidError):  # a session may be called that too
             incident = client.get(f"/v1/incidents/{segment(name)}", tenant=tenant)
@@ -183,7 +183,7 @@ def _backtest(request: dict[str, Any], tenant: str | None, output: OutputFormat)
 
 
 def _stream(request: dict[str, Any], tenant: str | None) -> Iterator[dict[str, Any]]:
-    with Client.connect(_PATIENCE_SECONDS).stream("POST", "/v1/backtests", request, tenant=tenant) as reply:
+    with Client.connect(_TIMEOUT_SECONDS).stream("POST", "/v1/backtests", request, tenant=tenant) as reply:
         rest = b""
         for chunk in reply.iter_bytes():  # `iter_lines` would also split at U+2028 in an agent's text
             *lines, rest = (rest + chunk).split(b"\n")

@@ -13,7 +13,7 @@ from haltline_api.cli.output import OutputFormat, OutputOption, print_json, prin
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)
 
-_PATIENCE_SECONDS = 600
+_TIMEOUT_SECONDS = 600
 
 
 class Format(StrEnum):
@@ -108,7 +108,7 @@ def _write(path: str, output: Format | None, file: Path | None, **params: Any) -
     output = output or (Format.json if file and file.suffix.lower() == ".json" else Format.html)
     if output is Format.html and file is None and sys.stdout.isatty():
         raise InvalidError("this report is a web page: add --file report.html, or --output json")
-    reply = Client.connect(_PATIENCE_SECONDS).request("GET", f"/v1/reports/{path}", format=output.value, **params)
+    reply = Client.connect(_TIMEOUT_SECONDS).request("GET", f"/v1/reports/{path}", format=output.value, **params)
     if file:
         with explaining_os_errors(f"cannot write {file}"):
             file.write_bytes(reply.content)

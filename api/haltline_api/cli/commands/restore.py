@@ -34,7 +34,7 @@ def restore(
     hold: Annotated[list[str] | None, typer.Option(help="A session to put under legal hold. Repeatable.")] = None,
 ) -> None:
     settings = Settings.load().model_copy(update={"data_dir": data_dir} if data_dir else {})
-    request = restoring.Request(file, replace, old_data_dir, erasures or (), key, hold or ())
+    request = restoring.RestoreRequest(file, replace, old_data_dir, erasures or (), key, hold or ())
     # What is logged is only retries, while the private broker starts.
     logging.disable()
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())

@@ -77,7 +77,7 @@ def run(
             _say(f"session {session['id']}{' (shadow)' * (session['mode'] == 'shadow')} at {operator.url}")
             for warning in session["warnings"]:
                 _say(warning)
-            job = runner.Job(session["id"], program, command, variables, workspace, home, hidden)
+            job = runner.RunSpec(session["id"], program, command, variables, workspace, home, hidden)
             ending = runner.run(job, Link(sensor.http), _say)
         except BaseException:
             with suppress(HaltlineError):

@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 from haltline.ingest.reading import FORMAT_NAMES, Reading, formats_named
 from haltline.model.errors import InvalidError, UnavailableError
 from haltline.sensor.hooks.files import read_json, write_file
-from haltline.sensor.ship.follow import Batch, Follower, LogPosition
+from haltline.sensor.ship.follow import Follower, LogBatch, LogPosition
 from haltline_api.cli.client import Client
 from haltline_api.cli.output import complain, say
 
@@ -80,14 +80,14 @@ class _Shipper:
                 self._follower.lost = False
             if batch:
                 self._send(batch)
-                self._follower.place = batch.after
+                self._follower.position = batch.after
                 write_file(str(self._state), json.dumps(asdict(batch.after) | {"format": self._format}))
             elif self._once:
                 return self._totals
             else:
                 time.sleep(_POLL_SECONDS)
 
-    def _send(self, batch: Batch) -> None:
+    def _send(self, batch: LogBatch) -> None:
         if self._format == "auto":  # a later batch may hold nothing that shows the format
             reading = Reading([batch.body])
             self._format = reading.format.name if reading.format and reading.recognised else "auto"
@@ -104,10 +104,10 @@ class _Shipper:
         self._totals.update({name: reply[name] for name in ("accepted", "unattributed", "skipped")})
         self._totals["rejected"] += len(reply["rejected"]) + reply.get("more_rejected", 0)
 
-    def _post(self, batch: Batch) -> Any:
-        place: dict[str, str | int] = {"file": batch.file, "offset": batch.offset}
+    def _post(self, batch: LogBatch) -> Any:
+        position: dict[str, str | int] = {"file": batch.file, "offset": batch.offset}
         try:
-            response = self._client.http.post(f"/v1/ingest/{self._format}", content=batch.body, params=place)
+            response = self._client.http.post(f"/v1/ingest/{self._format}", content=batch.body, params=position)
         except httpx.TransportError as error:
             raise UnavailableError(f"cannot reach {self._client.url} ({error})") from None
         if response.is_success:

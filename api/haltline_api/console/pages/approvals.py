@@ -22,6 +22,6 @@ async def listing(visit: Reading) -> Response:
 
 @router.post("/approvals/{approval_id}")
 async def decide(visit: Acting, approval_id: str) -> Response:
-    decision = approvals.Decision.model_validate(visit.form)
+    decision = approvals.ApprovalDecision.model_validate(visit.form)
     await approvals.decide(visit.services, visit.caller, approval_id, decision)
     return redirect("/approvals", done=decision.decision)

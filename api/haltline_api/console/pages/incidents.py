@@ -14,10 +14,10 @@ from haltline.model.policy import exceptions_yaml
 from haltline.model.sessions import Session
 from haltline.respond.runbooks.orders import objection
 from haltline.runtime.context import REQUEST_SECONDS
+from haltline.state.exception_drafts import with_draft
 from haltline_api.console.rendering import pages, redirect
 from haltline_api.console.story import evidence_for, fill_in, go_live, outline, views
 from haltline_api.console.visits import Acting, Reading, Visit
-from haltline_api.http.drafts import with_draft
 from haltline_api.http.routes import incidents
 
 router = pages()
@@ -90,7 +90,7 @@ async def review(visit: Reading, incident_id: str) -> Response:
 
 @router.post("/incidents/{incident_id}/{order}")
 async def give_order(visit: Acting, incident_id: str, order: Literal["approve", "dismiss", "retry"]) -> Response:
-    decision = incidents.Decision(reason=visit.form.get("reason", ""), force="force" in visit.form)
+    decision = incidents.OrderRequest(reason=visit.form.get("reason", ""), force="force" in visit.form)
     reply = Response()
     incident = await incidents.decide(visit.services, visit.caller, reply, incident_id, order, decision)
     return redirect(f"/incidents/{incident['id']}", done="queued" if reply.status_code == 202 else None)

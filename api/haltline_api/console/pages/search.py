@@ -66,13 +66,13 @@ async def _hits(visit: Visit, sessions: list[Session], wanted: list[Wanted]) -> 
         for name in _names(session):
             if name in by_name:
                 hits.setdefault(session.uid, {})[by_name[name]] = None
-    reads = (first_sightings(db, readable, wanted) for db, readable in visit.services.store.shares(visit.scope))
+    reads = (first_sightings(db, readable, wanted) for db, readable in visit.services.store.stores(visit.scope))
     try:
-        for share in await asyncio.gather(*reads):
-            for uid, sightings in share.items():
+        for part in await asyncio.gather(*reads):
+            for uid, sightings in part.items():
                 hits.setdefault(uid, {}).update(sightings)
     except UnavailableError as error:  # a session must still be found by its name, so that it can be killed
-        visit.store_trouble = str(error)
+        visit.store_error = str(error)
     return hits
 
 

@@ -115,7 +115,7 @@ async def download(
     if form == "signed":
         return await evidence.export(visit.services, visit.caller_for(session), session.id)
     rows = visit.rows(session)
-    so_far = f"seq <= {await rows.last_seq()}"  # also fails now, with a page, if the store is away
+    so_far = f"seq <= {await rows.last_seq()}"  # also fails now, with a page, if the store is down
     chosen: downloads.Format = form
 
     async def chunks() -> AsyncIterator[bytes]:

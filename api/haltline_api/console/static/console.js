@@ -2,7 +2,7 @@
 "use strict";
 
 const POLL_MS = 2000;
-const PATIENCE_MS = 30000;
+const TIMEOUT_MS = 30000;
 const root = document.documentElement;
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 
@@ -47,7 +47,7 @@ function replaceDue() {
 
 async function refresh() {
   const headers = { "X-Stamp": document.body.dataset.stamp };
-  const reply = await fetch(location.pathname + location.search, { headers, signal: AbortSignal.timeout(PATIENCE_MS) });
+  const reply = await fetch(location.pathname + location.search, { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
   if (reply.status === 401) return "You are signed out, so this page no longer updates. Reload it to sign in.";
   if (!reply.ok) return `This page may be out of date: haltline answered ${reply.status}.`;
   if (reply.status === 200) {
@@ -60,10 +60,10 @@ async function refresh() {
 
 async function keepUp() {
   if (!document.hidden) {
-    const trouble = await refresh().catch(() => "This page may be out of date: haltline does not answer.");
+    const problem = await refresh().catch(() => "This page may be out of date: haltline does not answer.");
     const notice = document.getElementById("stale");
-    if (notice.textContent !== trouble) notice.textContent = trouble;
-    notice.hidden = !trouble;
+    if (notice.textContent !== problem) notice.textContent = problem;
+    notice.hidden = !problem;
     replaceDue();
     showAges();
   }

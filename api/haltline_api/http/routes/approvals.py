@@ -16,7 +16,7 @@ from haltline_api.http.services import Services
 router = document_router(prefix="/v1/approvals", tags=["approvals"])
 
 
-class Decision(Strict):
+class ApprovalDecision(Strict):
     decision: Literal["allow", "deny"]
     reason: Reason | None = None
 
@@ -48,7 +48,7 @@ async def get_approval(
 
 
 @router.post("/{approval_id}")
-async def decide(services: ServicesDep, caller: Actor, approval_id: str, body: Decision) -> dict[str, Any]:
+async def decide(services: ServicesDep, caller: Actor, approval_id: str, body: ApprovalDecision) -> dict[str, Any]:
     """Allow the exact action that was shown, once, or deny it. The first decision stands."""
     session, _ = await _find(services, caller, approval_id)
     approval = await services.approvals.decide(approval_id, body.decision, caller.person or caller.name, body.reason)

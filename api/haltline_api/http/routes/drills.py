@@ -37,11 +37,11 @@ _pins: dict[str, Pins] = {}
 async def background(services: Services) -> None:
     """Keep what each drill's targets said of themselves before the leak."""
 
-    def keep(uid: str, case: bytes | None) -> None:
-        if case is None:
+    def keep(uid: str, state: bytes | None) -> None:
+        if state is None:
             _pins.pop(uid, None)
         elif (session := services.registry.sessions.get(uid)) and is_drill(session):
-            _pins[uid] = orjson.loads(case).get("pins", {})
+            _pins[uid] = orjson.loads(state).get("pins", {})
 
     await services.runtime.tables.subscribe("incidents", keep, from_end=True)
 
@@ -151,7 +151,7 @@ def _away(services: Services) -> list[str]:
 
 
 async def _page(services: Services, session: Session, result: DrillResult) -> list[str]:
-    """The responder delivers pages. If it is away, or did not answer the drill, this process tries as well."""
+    """The responder delivers pages. If it is down, or did not answer the drill, this process tries as well."""
     notice = Notice(id="drill", kind="page", time=result.filed, session=About.of(session), text=result.summary)
     doubtful = "responder" in _away(services) or result.incident_id is None
     if doubtful and (reached := await page_directly(notice, services.runtime.settings.url)):

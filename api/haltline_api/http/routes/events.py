@@ -16,8 +16,8 @@ from haltline.model.events import OverLimitError
 from haltline.model.sessions import Session
 from haltline.model.times import now_us
 from haltline_api.http.deps import ASKERS, SENDERS, TENANT, ServicesDep, allow, authorise, bearer
-from haltline_api.http.ingest import Batch, admit_from
-from haltline_api.http.pacing import aside, paced
+from haltline_api.http.ingest import EventBatch, admit_from
+from haltline_api.http.large_bodies import in_batches, read_off_loop
 from haltline_api.http.sealed import unsealed_body
 from haltline_api.http.services import Services
 
@@ -49,8 +49,8 @@ async def add_events(request: Request) -> Response:
     except ValidationError as error:
         raise InvalidError(f"judged: {error.errors()[0]['msg']}") from None
     services: Services = request.app.state.services
-    batch, body = Batch(services, caller), await unsealed_body(request, services)
-    async for documents in paced(body, json_documents(body)):
+    batch, body = EventBatch(services, caller), await unsealed_body(request, services)
+    async for documents in in_batches(body, json_documents(body)):
         for line, raw, size in documents:
             await batch.add(line, raw, size)
     return Response(orjson.dumps(await batch.commit(judged=judged)), media_type="application/json")
@@ -60,7 +60,7 @@ async def add_events(request: Request) -> Response:
 async def ask_gate(request: Request, services: ServicesDep, caller: Annotated[Caller, allow(*ASKERS)]) -> Answer:
     """Judge one event before it runs."""
     body = await request.body()
-    documents = await aside(body, lambda: list(islice(json_documents(body), 2)))
+    documents = await read_off_loop(body, lambda: list(islice(json_documents(body), 2)))
     raw = documents[0][1] if documents else None
     if isinstance(raw, InvalidError) and not isinstance(raw, OverLimitError):
         raise raw

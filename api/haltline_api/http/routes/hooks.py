@@ -22,7 +22,7 @@ from haltline.model.sessions import Session
 from haltline.model.times import now_us
 from haltline_api.http.deps import ServicesDep, allow
 from haltline_api.http.ingest import admit_from
-from haltline_api.http.pacing import aside
+from haltline_api.http.large_bodies import read_off_loop
 from haltline_api.http.routes.events import ENDED, unless_ended
 from haltline_api.http.sealed import sealing_key
 from haltline_api.http.services import Services
@@ -69,7 +69,7 @@ async def hook(
     response.headers.update({"Haltline-Mode": environment.mode, "Haltline-When-Offline": environment.when_offline})
     response.headers["Haltline-Sealing-Key"] = sealing_key(services)
     body = await request.body()
-    _, payload, size = await aside(body, lambda: next(read_records([body], MAX_REQUEST_BYTES), (0, None, 0)))
+    _, payload, size = await read_off_loop(body, lambda: next(read_records([body], MAX_REQUEST_BYTES), (0, None, 0)))
     before = asks_permission(payload)
     try:
         entries, fault = await _entries(services, caller, session, agent, payload, size)

@@ -15,10 +15,10 @@ from haltline.model.sessions import Session
 from haltline.record.evidence.signing import Keyring
 from haltline.respond.runbooks.orders import OrderName, objection
 from haltline.respond.runbooks.receipts import receipt
+from haltline.state.exception_drafts import with_draft, without_draft
 from haltline.state.orders import send_order
 from haltline_api.http.deps import Actor, Paging, Reader, ServicesDep
 from haltline_api.http.documents import document_router
-from haltline_api.http.drafts import with_draft, without_draft
 from haltline_api.http.services import Services
 
 router = document_router(prefix="/v1/incidents", tags=["incidents"])
@@ -28,7 +28,7 @@ OBEYED_WITHIN_SECONDS = 3
 Reason = Annotated[str, Field(max_length=4000)]
 
 
-class Decision(Strict):
+class OrderRequest(Strict):
     reason: Reason = ""
     force: bool = False
     """For a retry: act on the sandbox's name even though a later session registered it."""
@@ -75,7 +75,7 @@ async def decide(
     response: Response,
     incident_id: str,
     order: Literal["approve", "dismiss", "retry"],
-    body: Decision | None = None,
+    body: OrderRequest | None = None,
 ) -> dict[str, Any]:
     """Approve what the incident asks, dismiss it, or retry its failed steps. 202 if the responder has yet to act."""
     await services.runtime.tables.sync("incidents")
@@ -84,12 +84,12 @@ async def decide(
         raise ConflictError(reason)
     session = services.registry.sessions[incident.uid]
     return await with_draft(
-        services, await give_order(services, caller, response, session, order, body or Decision()) or incident
+        services, await give_order(services, caller, response, session, order, body or OrderRequest()) or incident
     )
 
 
 async def give_order(
-    services: Services, caller: Caller, response: Response, session: Session, order: OrderName, body: Decision
+    services: Services, caller: Caller, response: Response, session: Session, order: OrderName, body: OrderRequest
 ) -> Incident | None:
     """Send an order, and wait briefly to see it obeyed, so that the gate and the next read already know of it."""
     by = caller.person or caller.name
@@ -111,6 +111,6 @@ async def _find(services: Services, caller: Caller, incident_id: str) -> Inciden
 
 
 def _visible(services: Services, caller: Caller, incident: Incident) -> bool:
-    """An erased session's incident is hidden at once, even while the responder is away."""
+    """An erased session's incident is hidden at once, even while the responder is down."""
     session = services.registry.sessions.get(incident.uid)
     return session is not None and caller.sees(session)

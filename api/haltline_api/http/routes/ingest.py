@@ -13,8 +13,8 @@ from haltline.model.refusals import NotFoundError
 from haltline.model.sessions import Session
 from haltline.model.times import now_us, parse_time
 from haltline_api.http.deps import Sender, ServicesDep
-from haltline_api.http.ingest import Batch
-from haltline_api.http.pacing import aside, paced
+from haltline_api.http.ingest import EventBatch
+from haltline_api.http.large_bodies import in_batches, read_off_loop
 from haltline_api.http.sealed import unsealed_body
 from haltline_api.http.services import Services
 
@@ -39,10 +39,10 @@ async def ingest(
     except InvalidError as error:
         raise NotFoundError(str(error)) from None
     body = await unsealed_body(request, services)
-    reading = await aside(body, lambda: Reading([body], format, None if file is None else (file, offset)))
-    batch, owners = Batch(services, caller), _Owners(services, caller, _attribution(request, services))
+    reading = await read_off_loop(body, lambda: Reading([body], format, None if file is None else (file, offset)))
+    batch, owners = EventBatch(services, caller), _Owners(services, caller, _attribution(request, services))
     room = _Room()
-    async for some in paced(body, ((line, event, reading.is_native) for line, event in reading)):
+    async for some in in_batches(body, ((line, event, reading.is_native) for line, event in reading)):
         for line, event, is_native in some:
             if isinstance(event, InvalidError) or is_native:
                 await batch.add(line, *room.admit(event))

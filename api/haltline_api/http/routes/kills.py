@@ -13,7 +13,7 @@ from haltline.state.orders import send_order
 from haltline_api.http.deps import Actor, ServicesDep, SessionId
 from haltline_api.http.documents import document_router
 from haltline_api.http.routes.controls import Selection, make_lock
-from haltline_api.http.routes.incidents import OBEYED_WITHIN_SECONDS, Decision, Reason, give_order
+from haltline_api.http.routes.incidents import OBEYED_WITHIN_SECONDS, OrderRequest, Reason, give_order
 from haltline_api.http.services import Services
 
 router = document_router(prefix="/v1", tags=["incidents"])
@@ -41,7 +41,7 @@ async def kill_session(
     if not session.registered:
         raise ConflictError("this session was never registered, so it has no sandbox or credentials to act on")
     incident = await give_order(
-        services, caller, response, session, "kill", Decision(reason=body.reason if body else "")
+        services, caller, response, session, "kill", OrderRequest(reason=body.reason if body else "")
     )
     return {"id": session.id, "state": services.state(session), "incident_id": incident.id if incident else None}
 

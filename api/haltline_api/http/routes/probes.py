@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
 from haltline.model.errors import UnavailableError
-from haltline.runtime.health import Beat
+from haltline.runtime.health import Heartbeat
 from haltline_api.http.deps import Reader, ServicesDep
 from haltline_api.http.services import Services
 
@@ -30,7 +30,7 @@ async def alive(services: ServicesDep) -> dict[str, str]:
 
 @router.get("/readyz")
 async def ready(services: ServicesDep, role: Literal["api"] | None = None) -> dict[str, Any]:
-    """Kafka and every role work. A load balancer should ask with `role=api`: ingest works while the others are away."""
+    """Kafka and every role work. A load balancer should ask with `role=api`: ingest works while the others are down."""
     beats = services.health.alive()
     if not any(beat.role == "api" for beat in beats):
         raise UnavailableError("not ready: Kafka does not answer")
@@ -59,7 +59,7 @@ async def metrics(services: ServicesDep) -> Response:
     return Response(generate_latest(_Fleet(services)), media_type=CONTENT_TYPE_LATEST)
 
 
-def _not_ready(services: Services, beats: list[Beat]) -> list[str]:
+def _not_ready(services: Services, beats: list[Heartbeat]) -> list[str]:
     config = services.runtime.config
     working = [beat for beat in beats if beat.ready and beat.config == config.version]
     missing = [role for role in _ROLES if not any(beat.role == role for beat in working)]
@@ -73,7 +73,7 @@ def _not_ready(services: Services, beats: list[Beat]) -> list[str]:
 
 class _Fleet(Collector):
     def __init__(self, services: Services) -> None:
-        self._beats, self._board = services.health.alive(), services.incidents
+        self._beats, self._incidents = services.health.alive(), services.incidents
 
     def collect(self) -> Iterable[Metric]:
         families = {family.name: family for family in self._overview()}
@@ -91,9 +91,9 @@ class _Fleet(Collector):
         for role in _ROLES:
             up.add_metric([role], sum(beat.ready for beat in self._beats if beat.role == role))
             degraded.add_metric([role], sum("degraded" in beat.detail for beat in self._beats if beat.role == role))
-        pauses = GaugeMetricFamily("haltline_pauses", "Pauses in force.", len(self._board.controls.pauses))
+        pauses = GaugeMetricFamily("haltline_pauses", "Pauses in force.", len(self._incidents.controls.pauses))
         pending = GaugeMetricFamily("haltline_incidents_open", "Incidents that are not settled.", labels=["state"])
-        states = Counter(incident.state for incident in self._board.incidents.values())
+        states = Counter(incident.state for incident in self._incidents.incidents.values())
         for state in ("containing", "awaiting_approval", "failed"):
             pending.add_metric([state], states[state])
         return [up, degraded, pauses, pending]

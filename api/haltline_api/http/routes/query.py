@@ -31,17 +31,17 @@ async def query(services: ServicesDep, caller: Reader, question: Question) -> Re
     regions = caller.regions
     if question.region is not None:
         regions = (question.region,) if regions is None or question.region in regions else ()
-    async with services.limits.turn(caller):  # first, so that what expires during the wait is not read
+    async with services.limits.lock_for(caller):  # first, so that what expires during the wait is not read
         result = await _run(services, Scope(caller.tenant, regions), question.sql)
     return Response(orjson.dumps(result), media_type="application/json")
 
 
 async def _run(services: Services, scope: Scope, sql: str) -> Result:
-    shares = services.store.shares(scope)
-    if not shares:
+    stores = services.store.stores(scope)
+    if not stores:
         raise NotFoundError("no such region within the token's scope")
-    if len(shares) > 1:
-        groups = " or ".join("/".join(readable.cutoffs) for _, readable in shares)
+    if len(stores) > 1:
+        groups = " or ".join("/".join(readable.cutoffs) for _, readable in stores)
         raise InvalidError(f'these regions are kept in different stores, so name one as "region": {groups}')
-    [(db, readable)] = shares
+    [(db, readable)] = stores
     return await run_query(db, readable, sql)

@@ -14,9 +14,9 @@ from haltline.model.sessions import Session
 from haltline.model.times import Instant
 from haltline.replay.changes import Changes
 from haltline.respond.runbooks.definitions import MANUAL
+from haltline.state.replayers import Replayers
 from haltline_api.http.deps import Reader, ServicesDep
 from haltline_api.http.documents import document_router
-from haltline_api.http.replayers import Replayers
 from haltline_api.http.services import Services
 
 router = document_router(prefix="/v1", tags=["replay"])

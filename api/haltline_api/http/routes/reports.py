@@ -18,9 +18,9 @@ from haltline.reports import postmortem as postmortems
 from haltline.reports import posture as postures
 from haltline.reports import sample as samples
 from haltline.reports.period import Period
+from haltline.state.exception_drafts import with_draft
 from haltline_api.http.deps import Reader, ServicesDep, SessionId
 from haltline_api.http.documents import document_router
-from haltline_api.http.drafts import with_draft
 from haltline_api.http.paths import restore_slashes
 
 router = document_router(prefix="/v1/reports", tags=["reports"])

@@ -81,7 +81,7 @@ async def background(services: Services) -> None:
     try:
         settings = SlackSettings.load()
     except InvalidError as error:
-        log.error("Slack's buttons are off until their settings are mended", cause=str(error))
+        log.error("Slack's buttons are off until their settings are fixed", cause=str(error))
         return
     while settings.slack_app_token:
         try:
@@ -123,7 +123,7 @@ async def _answer(services: Services, settings: SlackSettings, press: _Press) ->
     if settings.slack_token and press.channel:
         try:
             slack = SlackApi(settings.slack_url, settings.slack_token)
-            await slack.whisper(press.channel.id, press.user.id, f"Not done: {cause}.")
+            await slack.post_ephemeral(press.channel.id, press.user.id, f"Not done: {cause}.")
         except Exception as error:
             log.warning("could not explain a refusal in Slack", cause=type(error).__name__)
 

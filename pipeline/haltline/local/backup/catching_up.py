@@ -1,4 +1,4 @@
-"""Knowing when a restored store is complete, and so can be verified."""
+"""Waits until a restored store has caught up with Kafka, so that it can be verified."""
 
 import asyncio
 import time
@@ -9,7 +9,7 @@ from haltline.runtime.health import Health
 from haltline.state.ledger import Ledger
 from haltline.state.unstored import unstored
 
-_PATIENCE_SECONDS = 600
+_TIMEOUT_SECONDS = 600
 
 
 async def wait_for_the_recorder(runtime: Runtime, ledger: Ledger) -> None:
@@ -25,7 +25,7 @@ async def wait_for_the_recorder(runtime: Runtime, ledger: Ledger) -> None:
             return
         if least is None or left < least:
             least, since = left, time.monotonic()
-        if time.monotonic() - since > _PATIENCE_SECONDS:
+        if time.monotonic() - since > _TIMEOUT_SECONDS:
             cause = beats[0].detail.get("degraded", "it is stuck") if beats else "it does not start"
             raise UnavailableError(f"the recorder cannot work with the restored store: {cause}")
         await asyncio.sleep(0.3)

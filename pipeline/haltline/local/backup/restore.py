@@ -11,9 +11,9 @@ from pathlib import Path
 
 from haltline.local.backup.archive import SECRET_KEY, Archive, Manifest
 from haltline.local.backup.create import keys_left_out, refuse_outside_settings, require_whole
-from haltline.local.backup.later import Later, carry_keys, check_proof, trust_keys
-from haltline.local.backup.rehearsal import Outcome, rehearse
+from haltline.local.backup.later_changes import LaterChanges, carry_keys, check_proof, trust_keys
 from haltline.local.backup.segments import Segments
+from haltline.local.backup.staging import StagingResult, update_and_verify
 from haltline.local.folder import claim, store_format
 from haltline.local.logs import Report
 from haltline.model.errors import InvalidError
@@ -25,7 +25,7 @@ _STOP_IT = "Stop it first."
 
 
 @dataclass(frozen=True)
-class Request:
+class RestoreRequest:
     archive: Path
     replace: bool = False
     old_folder: Path | None = None
@@ -38,7 +38,7 @@ class Request:
 @dataclass
 class Restored:
     manifest: Manifest
-    outcome: Outcome = field(default_factory=Outcome)
+    outcome: StagingResult = field(default_factory=StagingResult)
     learnt_from: Path | None = None
     """The old folder, if it was of the same install."""
     unreadable: list[str] = field(default_factory=list)
@@ -46,7 +46,7 @@ class Restored:
     set_aside: Path | None = None
 
 
-def restore(settings: Settings, request: Request, haltline: Sequence[str], report: Report) -> Restored:
+def restore(settings: Settings, request: RestoreRequest, haltline: Sequence[str], report: Report) -> Restored:
     refuse_outside_settings(settings)
     folder = settings.data_dir.resolve()
     try:
@@ -71,7 +71,7 @@ def restore(settings: Settings, request: Request, haltline: Sequence[str], repor
             restored, drafted = Restored(archive.manifest), settings.model_copy(update={"data_dir": draft})
             later = _gather(drafted, request, old, restored)
             report("The archive is intact. Starting a private broker and store, to bring it up to date and verify it")
-            restored.outcome = rehearse(drafted, haltline, later, request.holds, archive.manifest.created)
+            restored.outcome = update_and_verify(drafted, haltline, later, request.holds, archive.manifest.created)
             restored.set_aside = _put_in_place(draft, folder, occupied)
             return restored
     except OSError as error:
@@ -96,8 +96,8 @@ def _claim_target(stack: ExitStack, folder: Path, replace: bool) -> bool:
     return True
 
 
-def _gather(drafted: Settings, request: Request, old: Path | None, restored: Restored) -> Later:
-    later, draft = Later(), drafted.data_dir
+def _gather(drafted: Settings, request: RestoreRequest, old: Path | None, restored: Restored) -> LaterChanges:
+    later, draft = LaterChanges(), drafted.data_dir
     if old:
         then, now = Segments(draft, drafted.kafka_prefix), Segments(old, drafted.kafka_prefix)
         if _same_install(then, now, draft, old):

@@ -67,9 +67,9 @@ class Segments:
     def config(self) -> LiveConfig:
         """The rules and policy last in force. Its `version` is empty if there never were any."""
         config = LiveConfig()
-        for place, row in sorted(self.table("config").items(), key=lambda item: item[0].key == CURRENT):
-            if place.key != CURRENT or not self.unreadable:
-                config.apply(place.key, row.value)
+        for table_key, row in sorted(self.table("config").items(), key=lambda item: item[0].key == CURRENT):
+            if table_key.key != CURRENT or not self.unreadable:
+                config.apply(table_key.key, row.value)
         return config
 
     def _records(self, file: Path) -> Iterator[Any]:

@@ -11,33 +11,33 @@ from haltline.model.log import Record
 from haltline.model.sessions import Session
 from haltline.record.evidence.proofs import ChainCheck
 from haltline.record.evidence.signing import Document, PublicKeys
-from haltline.record.store.database import Database, Lane
+from haltline.record.store.database import Database, Pool
 from haltline.record.store.tables import of_session, read_all, read_proofs
 
-_CHECKPOINT_PATIENCE_SECONDS = 5
+_CHECKPOINT_TIMEOUT_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class StoredChain:
     """A session's chain at one moment. An active session grows while it is read, so the end is fixed first."""
 
     db: Database
-    lane: Lane
+    pool: Pool
     tenant: str
     uid: str
     proofs: dict[str, Document]
     last_seq: int
 
     @classmethod
-    async def take(cls, db: Database, tenant: str, uid: str, lane: Lane = "read") -> "Snapshot":
-        [[stored]] = await db.rows(f"SELECT max(seq) FROM {db.name}.records WHERE {of_session(tenant, uid)}", lane)
-        deadline = time.monotonic() + _CHECKPOINT_PATIENCE_SECONDS
+    async def take(cls, db: Database, tenant: str, uid: str, pool: Pool = "read") -> "StoredChain":
+        [[stored]] = await db.rows(f"SELECT max(seq) FROM {db.name}.records WHERE {of_session(tenant, uid)}", pool)
+        deadline = time.monotonic() + _CHECKPOINT_TIMEOUT_SECONDS
         while True:
-            proofs = (await read_proofs(db, [uid], lane))[uid]
+            proofs = (await read_proofs(db, [uid], pool))[uid]
             signed = proofs.get("checkpoint", {}).get("seq")
             signed = signed if type(signed) is int else 0
             if signed >= stored or time.monotonic() > deadline:  # a checkpoint is inserted just after its records
-                return cls(db, lane, tenant, uid, proofs, max(stored, signed))
+                return cls(db, pool, tenant, uid, proofs, max(stored, signed))
             await asyncio.sleep(0.05)
 
     @property
@@ -66,14 +66,14 @@ class Snapshot:
                     check.fail(record.seq, f"record {record.seq} was edited: its {column} is not as it was recorded")
 
         where = f"{of_session(self.tenant, self.uid)} AND seq <= {self.last_seq}"
-        async for records in read_all(self.db, where, self.lane):
+        async for records in read_all(self.db, where, self.pool):
             await asyncio.to_thread(walk, records)
         check.finish()
         return check
 
     async def was_swept(self) -> bool:
         """Whether a sweep has removed records since. To a check that was under way, they look stolen."""
-        return (await read_proofs(self.db, [self.uid], self.lane))[self.uid].get("expiry") != self.proofs.get("expiry")
+        return (await read_proofs(self.db, [self.uid], self.pool))[self.uid].get("expiry") != self.proofs.get("expiry")
 
 
 def _altered_column(record: Record, session: Session | None) -> str | None:

@@ -22,7 +22,7 @@ from haltline.model.log import FORMAT_VERSION, Record
 from haltline.model.sessions import Session
 from haltline.model.times import format_time, now_us, parse_time
 from haltline.record.evidence import proofs
-from haltline.record.evidence.audit import Snapshot
+from haltline.record.evidence.audit import StoredChain
 from haltline.record.evidence.key_order import in_key_order, key_order
 from haltline.record.evidence.proofs import ChainCheck, Fault
 from haltline.record.evidence.signing import Document, Keyring, PublicKeys
@@ -31,7 +31,7 @@ _SIGNS_OF_AN_EXPORT = (b'"type":"export', b'"type":"record"', b'"type":"checkpoi
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ExportCheck:
     session_id: str | None
     records: int
     expired: int
@@ -61,16 +61,16 @@ class ExportWriter:
         self._expired: Record | None = None
         self._count = 0
 
-    async def write(self, snapshot: Snapshot) -> Fault | None:
+    async def write(self, chain: StoredChain) -> Fault | None:
         session = self._session
         about = {"format": FORMAT_VERSION, "uid": session.uid, "tenant": session.tenant, "region": session.region}
         names = {"session_id": session.id, "approved_by": session.approved_by, "correlation_id": session.correlation_id}
         self._line(self._keys.sign({"type": "export", **about, **names, "signed": format_time(now_us())}))
-        if expiry := snapshot.proofs.get("expiry"):
+        if expiry := chain.proofs.get("expiry"):
             self._line(expiry)
-        check = await snapshot.check(self._keys.public(), session, visit=self._visit)
+        check = await chain.check(self._keys.public(), session, visit=self._visit)
         self._prove_expiry(check)
-        if checkpoint := snapshot.proofs.get("checkpoint"):
+        if checkpoint := chain.proofs.get("checkpoint"):
             self._line(checkpoint)
         end = {"type": "export.end", **about, "records": self._count, "digest": self._digest.hexdigest()}
         self._line(self._keys.sign(end | proofs.admit(check.fault)))
@@ -119,7 +119,7 @@ class ExportWriter:
         self._file.write(orjson.dumps(document) + b"\n")
 
 
-def verify_export(lines: Iterable[bytes], keys: PublicKeys) -> Outcome:
+def verify_export(lines: Iterable[bytes], keys: PublicKeys) -> ExportCheck:
     """Raises `InvalidError` for what is no export at all. Line endings, spacing and key order have no meaning."""
     reader = _Reader(keys)
     recognised = False
@@ -167,7 +167,7 @@ class _Reader:
             place = f"where record {expected} or a signature belongs"
             check.fail(expected, f"line {number}, {place}, was edited or cut short")
 
-    def finish(self) -> Outcome:
+    def finish(self) -> ExportCheck:
         check = self.check
         if not self._ended:
             if check.signed:
@@ -175,7 +175,7 @@ class _Reader:
             reached = max(check.seq, check.expired)
             check.fail(reached + 1, f"cut off after record {reached}: the signed end is missing")
         session_id = self._header["session_id"] if self._header else None
-        return Outcome(
+        return ExportCheck(
             session_id, check.count, max(check.seq, check.expired) - check.count, check.fault, self._concealed
         )
 

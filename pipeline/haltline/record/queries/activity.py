@@ -13,7 +13,7 @@ _DESTINATIONS = 50
 
 
 @dataclass(frozen=True)
-class Destination:
+class DestinationTotals:
     name: str
     ports: list[int]
     connections: int
@@ -37,7 +37,7 @@ class Activity:
     sent: list[float]
     """Bytes, in each of `STEPS` equal steps from `first_at` to `last_at`."""
     deleted: list[float]
-    destinations: list[Destination]
+    destinations: list[DestinationTotals]
     """Those that were sent most, first."""
     all_destinations: int
     secrets: list[str]
@@ -80,7 +80,7 @@ async def read_activity(rows: SessionRows) -> Activity:
         blocked=blocked,
         sent=sent,
         deleted=deleted,
-        destinations=[Destination(*row[:-1]) for row in destinations],
+        destinations=[DestinationTotals(*row[:-1]) for row in destinations],
         all_destinations=destinations[0][-1] if destinations else 0,
         secrets=sorted(secrets),
         gaps=gaps,

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 from haltline.model.errors import InvalidError, UnavailableError, did_you_mean
 from haltline.record.queries.analyst_tables import GUARD_FUNCTIONS, NARROWED_BY, TABLES, subquery
-from haltline.record.store.database import ANALYST_ROWS, ANALYST_SECONDS, Database, RefusedError, literal
+from haltline.record.store.database import ANALYST_ROWS, ANALYST_SECONDS, Database, QueryError, literal
 from haltline.record.store.scope import Readable
 
 Node = dict[str, Any]
@@ -76,7 +76,7 @@ async def run_query(db: Database, readable: Readable, sql: str) -> Result:
         result = await db.result(rewriter.fill(text, readable), "analyst")
     except RecursionError:
         raise InvalidError("the query is nested too deeply") from None
-    except RefusedError as error:
+    except QueryError as error:
         cause = str(error).partition(" says: ")[2] or str(error)
         if "READ ON FILE" in cause:
             raise InvalidError("a name from WITH is used outside the query that defines it") from None

@@ -19,8 +19,8 @@ from haltline.model.errors import InvalidError, UnavailableError
 
 T = TypeVar("T")
 
-Lane = Literal["write", "upkeep", "read", "analyst"]
-"""Each lane has its own connections and limits, so that no kind of work can queue behind another."""
+Pool = Literal["write", "upkeep", "read", "analyst"]
+"""Each pool has its own connections and limits, so that no kind of work can queue behind another."""
 
 DEFAULT_NAME = "haltline"
 ANALYST_ROWS = 10_000
@@ -33,7 +33,7 @@ _COMMON = {
     "do_not_merge_across_partitions_select_final": 1,
 }
 # The order matters to the embedded engine, which applies them one by one: nothing can be set after `readonly`.
-_SETTINGS: dict[Lane, dict[str, Any]] = {
+_SETTINGS: dict[Pool, dict[str, Any]] = {
     "write": {"async_insert": 0, "max_partitions_per_insert_block": 0, "max_threads": 1},
     "upkeep": _COMMON | {"async_insert": 0, "mutations_sync": 2, "max_threads": 1},
     "read": _COMMON | {"max_execution_time": 30, "readonly": 1},
@@ -48,12 +48,12 @@ _SETTINGS: dict[Lane, dict[str, Any]] = {
         "readonly": 1,
     },
 }
-_WORKERS: dict[Lane, int] = {"write": 1, "upkeep": 2, "read": 4, "analyst": 2}
-_PATIENCE_SECONDS: dict[Lane, int] = {"write": 30, "upkeep": 3600, "read": 35, "analyst": ANALYST_SECONDS + 5}
+_WORKERS: dict[Pool, int] = {"write": 1, "upkeep": 2, "read": 4, "analyst": 2}
+_TIMEOUT_SECONDS: dict[Pool, int] = {"write": 30, "upkeep": 3600, "read": 35, "analyst": ANALYST_SECONDS + 5}
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
-class RefusedError(UnavailableError):
+class QueryError(UnavailableError):
     """ClickHouse answered, with an error of its own."""
 
     def __init__(self, message: str, code: int) -> None:
@@ -77,20 +77,20 @@ class Database(ABC):
     name = DEFAULT_NAME
 
     @abstractmethod
-    async def fetch(self, sql: str, lane: Lane) -> bytes:
+    async def fetch(self, sql: str, pool: Pool) -> bytes:
         """The result in ClickHouse's JSONCompact format."""
 
-    async def result(self, sql: str, lane: Lane) -> dict[str, Any]:
+    async def result(self, sql: str, pool: Pool) -> dict[str, Any]:
         try:
-            result: dict[str, Any] = orjson.loads(await self.fetch(sql, lane))
+            result: dict[str, Any] = orjson.loads(await self.fetch(sql, pool))
         except orjson.JSONDecodeError:
             raise UnavailableError("the store's answer was cut short") from None
         if "exception" in result:  # a server that has begun its answer can only append the error
-            raise RefusedError(result["exception"], 0)
+            raise QueryError(result["exception"], 0)
         return result
 
-    async def rows(self, sql: str, lane: Lane = "read") -> list[list[Any]]:
-        rows: list[list[Any]] = (await self.result(sql, lane))["data"]
+    async def rows(self, sql: str, pool: Pool = "read") -> list[list[Any]]:
+        rows: list[list[Any]] = (await self.result(sql, pool))["data"]
         return rows
 
 
@@ -101,7 +101,7 @@ class Connection(Database):
         self.name = name
         self.label = label
         self._connect = connect
-        self._pools = {lane: ThreadPoolExecutor(count, f"store-{lane}") for lane, count in _WORKERS.items()}
+        self._pools = {pool: ThreadPoolExecutor(count, f"store-{pool}") for pool, count in _WORKERS.items()}
         self._own = threading.local()
         self._clients: list[Client] = []
 
@@ -116,7 +116,7 @@ class Connection(Database):
         except ValueError:
             raise InvalidError("a ClickHouse URL is http[s]://[user[:password]@]host[:port][/database]") from None
 
-        def connect(settings: dict[str, Any], patience: int) -> Client:
+        def connect(settings: dict[str, Any], timeout: int) -> Client:
             return clickhouse_connect.get_client(
                 interface=parts.scheme,
                 host=f"[{host}]" if ":" in host else host,
@@ -126,13 +126,13 @@ class Connection(Database):
                 settings=settings,
                 autogenerate_session_id=False,
                 connect_timeout=3,
-                send_receive_timeout=patience,
+                send_receive_timeout=timeout,
             )
 
         return cls(name, f"ClickHouse at {host}:{port}", connect)
 
-    async def fetch(self, sql: str, lane: Lane) -> bytes:
-        return await self._run(lane, lambda client: client.raw_query(sql, fmt="JSONCompact"))
+    async def fetch(self, sql: str, pool: Pool) -> bytes:
+        return await self._run(pool, lambda client: client.raw_query(sql, fmt="JSONCompact"))
 
     async def execute(self, sql: str) -> None:
         await self._run("upkeep", lambda client: client.command(sql))
@@ -153,22 +153,22 @@ class Connection(Database):
         for client in self._clients:
             client.close()
 
-    async def _run(self, lane: Lane, work: Callable[[Client], T]) -> T:
+    async def _run(self, pool: Pool, work: Callable[[Client], T]) -> T:
         try:
-            async with asyncio.timeout(2 * _PATIENCE_SECONDS[lane]):  # as long again for its turn
-                return await asyncio.wrap_future(self._pools[lane].submit(self._work, lane, work))
+            async with asyncio.timeout(2 * _TIMEOUT_SECONDS[pool]):  # as long again to wait for a worker
+                return await asyncio.wrap_future(self._pools[pool].submit(self._work, pool, work))
         except TimeoutError:
             raise UnavailableError(f"{self.label} is too busy to answer") from None
 
-    def _work(self, lane: Lane, work: Callable[[Client], T]) -> T:
+    def _work(self, pool: Pool, work: Callable[[Client], T]) -> T:
         try:
             if not hasattr(self._own, "client"):
-                self._own.client = self._connect(_SETTINGS[lane], _PATIENCE_SECONDS[lane])
+                self._own.client = self._connect(_SETTINGS[pool], _TIMEOUT_SECONDS[pool])
                 self._clients.append(self._own.client)
             return work(self._own.client)
         except (ClickHouseError, HTTPError, OSError) as error:
             if code := getattr(error, "code", None):
-                raise RefusedError(f"{self.label} says: {_cause(error)}", int(code)) from None
+                raise QueryError(f"{self.label} says: {_cause(error)}", int(code)) from None
             raise UnavailableError(f"cannot use {self.label}: {str(error)[:300]}") from None
 
 

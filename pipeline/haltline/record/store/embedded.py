@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from haltline.model.errors import InvalidError, UnavailableError
 from haltline.record.folders import delete
-from haltline.record.store.database import DEFAULT_NAME, Connection, Lane, T, literal
+from haltline.record.store.database import DEFAULT_NAME, Connection, Pool, T, literal
 from haltline.record.store.safety_copy import SafetyCopy
 from haltline.record.store.schema import format_version, refuse_newer
 
@@ -128,7 +128,7 @@ class EmbeddedStore(Connection):
         self.stop()
         super().close()
 
-    def _new_client(self, settings: dict[str, Any], _patience: int) -> Client:
+    def _new_client(self, settings: dict[str, Any], _timeout: int) -> Client:
         with self._lock:
             self._require_usable()
             return self._open(settings)
@@ -140,9 +140,9 @@ class EmbeddedStore(Connection):
         self._opened.append(clickhouse_connect.get_client(interface="chdb", settings=settings, **place))
         return self._opened[-1]
 
-    def _work(self, lane: Lane, work: Callable[[Client], T]) -> T:
+    def _work(self, pool: Pool, work: Callable[[Client], T]) -> T:
         self._require_usable()
-        return super()._work(lane, work)
+        return super()._work(pool, work)
 
     def _advance(self, client: Client) -> None:
         def vouch() -> None:

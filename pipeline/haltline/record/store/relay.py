@@ -1,6 +1,6 @@
 """Reading the embedded store from another process, through a socket that only its owner can open.
 
-A connection carries one request, a line with the lane and then the SQL, and one reply, a line of JSON with the error
+A connection carries one request, a line with the pool and then the SQL, and one reply, a line of JSON with the error
 if there was one and then the result.
 """
 
@@ -14,23 +14,23 @@ from pathlib import Path
 import orjson
 
 from haltline.model.errors import UnavailableError
-from haltline.record.store.database import Database, Lane, RefusedError
+from haltline.record.store.database import Database, Pool, QueryError
 
 _SOCKET = "reads.sock"
 _LONGEST_ADDRESS = 100  # bytes that fit in `sockaddr_un` everywhere
-_PATIENCE_SECONDS = 75
+_TIMEOUT_SECONDS = 75
 
 
 @asynccontextmanager
 async def serve_reads(db: Database, folder: Path) -> AsyncIterator[None]:
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError):
-            lane, _, sql = (await reader.read()).partition(b"\n")
+            pool, _, sql = (await reader.read()).partition(b"\n")
             try:
-                result = await db.fetch(sql.decode(errors="replace"), "read" if lane == b"read" else "analyst")
+                result = await db.fetch(sql.decode(errors="replace"), "read" if pool == b"read" else "analyst")
                 writer.writelines([b"null\n", result])
             except UnavailableError as error:
-                writer.write(orjson.dumps([str(error), error.code if isinstance(error, RefusedError) else None]))
+                writer.write(orjson.dumps([str(error), error.code if isinstance(error, QueryError) else None]))
             await writer.drain()
 
     folder.chmod(0o700)
@@ -48,13 +48,13 @@ class Relay(Database):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    async def fetch(self, sql: str, lane: Lane) -> bytes:
+    async def fetch(self, sql: str, pool: Pool) -> bytes:
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 with _address(self._folder) as address:
                     reader, writer = await asyncio.open_unix_connection(address)
                 with closing(writer):
-                    writer.write(f"{lane}\n{sql}".encode())
+                    writer.write(f"{pool}\n{sql}".encode())
                     writer.write_eof()
                     head, _, result = (await reader.read()).partition(b"\n")
             failure = orjson.loads(head)
@@ -65,7 +65,7 @@ class Relay(Database):
             ) from None
         if failure:
             message, code = failure
-            raise UnavailableError(message) if code is None else RefusedError(message, code)
+            raise UnavailableError(message) if code is None else QueryError(message, code)
         return result
 
 

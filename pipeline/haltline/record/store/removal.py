@@ -1,4 +1,4 @@
-"""Taking rows off the disk.
+"""Deletes rows from the store and from its disk.
 
 ClickHouse keeps the text of a deletion, so a condition here may name uids and times, and nothing that a session said.
 """
@@ -12,7 +12,7 @@ from haltline.model.times import SECOND
 from haltline.record.store.database import Connection, Database, literal
 
 DAY_US = 86_400 * SECOND
-_CLEANUP_PATIENCE_SECONDS = 600  # a query that is still reading an old part keeps it
+_CLEANUP_TIMEOUT_SECONDS = 600  # a query that is still reading an old part keeps it
 
 
 async def count(db: Database, where: str) -> tuple[int, int]:
@@ -48,7 +48,7 @@ async def wait_until_gone(db: Connection) -> None:
         f"SELECT name FROM system.parts WHERE database = {literal(db.name)} AND table = 'records' "
         "AND _state IN ('Outdated', 'Deleting')"
     )
-    deadline = time.monotonic() + _CLEANUP_PATIENCE_SECONDS
+    deadline = time.monotonic() + _CLEANUP_TIMEOUT_SECONDS
     waiting = {name for [name] in await db.rows(replaced, "upkeep")}
     while waiting:
         if time.monotonic() > deadline:

@@ -8,7 +8,7 @@ import orjson
 
 from haltline.model.log import Record
 from haltline.record.evidence.signing import Document
-from haltline.record.store.database import Connection, Database, Lane, literal
+from haltline.record.store.database import Connection, Database, Pool, literal
 
 # In the order of `Record`'s fields. ClickHouse turns plain strings into low-cardinality ones faster than we can.
 _RECORD_TYPES = {
@@ -48,18 +48,18 @@ def of_session(tenant: str, uid: str) -> str:
 
 
 async def read_page(
-    db: Database, where: str, after: int, limit: int, lane: Lane = "read", *, each_version: bool = False
+    db: Database, where: str, after: int, limit: int, pool: Pool = "read", *, each_version: bool = False
 ) -> tuple[list[Record], bool]:
     """One session's next records, and whether more follow. A page of very large records is shorter than `limit`.
 
     With `each_version`, rows that claim one `seq` and differ are all returned, so that a check sees them.
     """
     source = f"FROM {db.name}.records WHERE {where} AND seq > {after}"
-    sizes = await db.rows(f"SELECT seq, length(stored) {source} ORDER BY seq LIMIT 1 BY seq LIMIT {limit + 1}", lane)
+    sizes = await db.rows(f"SELECT seq, length(stored) {source} ORDER BY seq LIMIT 1 BY seq LIMIT {limit + 1}", pool)
     if not sizes:
         return [], False
     last = last_that_fits(sizes[:limit])
-    records = await read_range(db, where, after + 1, last, lane, each_version=each_version)
+    records = await read_range(db, where, after + 1, last, pool, each_version=each_version)
     return records, last < sizes[-1][0]
 
 
@@ -74,29 +74,29 @@ def last_that_fits(sizes: Sequence[Sequence[int]]) -> int:
 
 
 async def read_range(
-    db: Database, where: str, first: int, last: int, lane: Lane = "read", *, each_version: bool = False
+    db: Database, where: str, first: int, last: int, pool: Pool = "read", *, each_version: bool = False
 ) -> list[Record]:
     source = f"{_RECORD_COLUMNS} FROM {db.name}.records WHERE {where} AND seq BETWEEN {first} AND {last} ORDER BY seq"
-    rows = await db.rows(f"SELECT DISTINCT {source}" if each_version else f"SELECT {source} LIMIT 1 BY seq", lane)
+    rows = await db.rows(f"SELECT DISTINCT {source}" if each_version else f"SELECT {source} LIMIT 1 BY seq", pool)
     return list(map(_record, rows))
 
 
-async def read_all(db: Database, where: str, lane: Lane = "read") -> AsyncIterator[list[Record]]:
+async def read_all(db: Database, where: str, pool: Pool = "read") -> AsyncIterator[list[Record]]:
     """Every version of one session's records, a page at a time."""
     after, more = 0, True
     while more:
-        records, more = await read_page(db, where, after, _PAGE_ROWS, lane, each_version=True)
+        records, more = await read_page(db, where, after, _PAGE_ROWS, pool, each_version=True)
         if records:
             after = records[-1].seq
             yield records
 
 
-async def read_proofs(db: Database, uids: Collection[str], lane: Lane = "read") -> dict[str, dict[str, Document]]:
+async def read_proofs(db: Database, uids: Collection[str], pool: Pool = "read") -> dict[str, dict[str, Document]]:
     """Each session's latest proofs by type, as stored: their signatures are the caller's to check."""
     rows = await db.rows(
         f"SELECT uid, type, argMax(document, (seq, written_us)) FROM {db.name}.proofs "
         f"WHERE uid IN {literal(uids)} GROUP BY uid, type",
-        lane,
+        pool,
     )
     proofs: dict[str, dict[str, Document]] = {uid: {} for uid in uids}
     for uid, kind, text in rows:

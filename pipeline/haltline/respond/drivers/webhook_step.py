@@ -21,29 +21,29 @@ class WebhookStep:
     def __init__(self) -> None:
         self._secret = WebhookStepSettings.load().runbook_secret
 
-    async def call(self, case: ResponseState, command: DriverCall, job: Job) -> CallResult:
-        incident, url, check = case.incident, job.instruction.url, job.instruction.check
+    async def call(self, state: ResponseState, command: DriverCall, job: Job) -> CallResult:
+        incident, url, check = state.incident, job.instruction.url, job.instruction.check
         assert incident and url
         if command.kind == "request":
             body = {
                 "incident_id": incident.id,
                 **incident.model_dump(include={"session_id", "tenant", "rule", "reason"}),
             }
-            reply = await self._send(case, "POST", url, job.key, orjson.dumps(body))
+            reply = await self._send(state, "POST", url, job.key, orjson.dumps(body))
             reply.require_ok()
             return CallResult(command, "accepted", data={"status": reply.status})
         if check is None:
             if job.receipt is None:
                 return CallResult(command, "pending")
             return CallResult(command, "unverifiable", "accepted; the step has no check", job.receipt)
-        reply = await self._send(case, "GET", check.url, f"msg_{secrets.token_hex(12)}")
+        reply = await self._send(state, "GET", check.url, f"msg_{secrets.token_hex(12)}")
         if reply.status != 404 and reply.json().get(check.field) == check.equals:
             return CallResult(command, "done", f"{check.field} is {check.equals}", {check.field: check.equals})
         return CallResult(command, "pending", f"{check.field} is not {check.equals}")
 
-    async def _send(self, case: ResponseState, method: str, url: str, key: str, body: bytes | None = None) -> Reply:
-        assert case.incident
-        url = url.replace("{session_id}", segment(case.session.id)).replace("{incident_id}", case.incident.id)
+    async def _send(self, state: ResponseState, method: str, url: str, key: str, body: bytes | None = None) -> Reply:
+        assert state.incident
+        url = url.replace("{session_id}", segment(state.session.id)).replace("{incident_id}", state.incident.id)
         headers = signature(self._secret, key, body or b"") if self._secret else {}
         endpoint = Endpoint("the webhook", url, timeout=_TIMEOUT_SECONDS)
         try:

@@ -13,7 +13,7 @@ from haltline.respond.notify.settings import PagerSettings, SlackSettings
 from haltline.respond.notify.slack_api import SlackApi
 from haltline.respond.notify.slack_blocks import Content, escape
 
-_PATIENCE_SECONDS = 15
+_TIMEOUT_SECONDS = 15
 
 Send = Callable[[Notice, str], Coroutine[Any, Any, None]]
 
@@ -51,7 +51,7 @@ async def _to_slack(api: SlackApi, channel: str, notice: Notice, console: str) -
 
 async def _taken(send: Coroutine[Any, Any, None]) -> bool:
     try:
-        await asyncio.wait_for(send, _PATIENCE_SECONDS)
+        await asyncio.wait_for(send, _TIMEOUT_SECONDS)
     except (TimeoutError, HaltlineError):
         return False
     return True

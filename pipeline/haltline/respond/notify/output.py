@@ -1,4 +1,4 @@
-"""What every output does, and what they share."""
+"""The interface of a notification output, and the retries and wording that all outputs use."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -20,7 +20,7 @@ DELIVERIES = Counter(
 )
 
 
-class Outbox(Protocol):
+class OutputTable(Protocol):
     """A durable table for each region. Keys start with the session's uid."""
 
     async def read(self) -> dict[str, bytes]: ...
@@ -31,7 +31,7 @@ class Outbox(Protocol):
 class Output(ABC):
     name: str
 
-    async def restore(self, outbox: Outbox) -> None:  # noqa: B027
+    async def restore(self, table: OutputTable) -> None:  # noqa: B027
         """Called before any notice, and again whenever this process takes over from another."""
 
     @abstractmethod

@@ -1,7 +1,7 @@
 """Slack as an output.
 
 A notice changes what a message should say, and that is stored. Senders then bring Slack up to date, so whatever piles
-up during an outage or a rate limit is folded into one call. Each lane has its own sender: no lane waits for another.
+up during an outage or a rate limit is folded into one call. Each queue has its own sender: no queue waits for another.
 """
 
 import asyncio
@@ -14,11 +14,11 @@ import structlog
 
 from haltline.model.errors import InvalidError
 from haltline.model.notices import Notice
-from haltline.respond.notify.output import DELIVERIES, Outbox, Output, backoff
+from haltline.respond.notify.output import DELIVERIES, Output, OutputTable, backoff
 from haltline.respond.notify.settings import SlackSettings
-from haltline.respond.notify.slack_api import RefusedError, SlackApi
-from haltline.respond.notify.slack_blocks import Content, Layout
-from haltline.respond.notify.slack_board import Board, Lane, Message
+from haltline.respond.notify.slack_api import SlackApi, SlackRefusedError
+from haltline.respond.notify.slack_blocks import Content, SlackLayout
+from haltline.respond.notify.slack_messages import Queue, SlackMessage, SlackMessages
 from haltline.respond.targets import TryLaterError
 
 log = structlog.get_logger()
@@ -36,8 +36,8 @@ _LOST = {"message_not_found", "cant_update_message", "edit_window_closed"}
 
 class Slack(Output):
     name = "slack"
-    _outbox: Outbox
-    _board: Board
+    _table: OutputTable
+    _messages: SlackMessages
 
     def __init__(self, settings: SlackSettings, console: str) -> None:
         if not (settings.slack_token and settings.slack_channel):
@@ -46,41 +46,41 @@ class Slack(Output):
         self._channel = settings.slack_channel
         self._api = SlackApi(settings.slack_url, settings.slack_token)
         interactive = settings.slack_users or settings.slack_signing_secret or settings.slack_app_token
-        self._layout = Layout(console, buttons=bool(interactive))
+        self._layout = SlackLayout(console, buttons=bool(interactive))
 
-    async def restore(self, outbox: Outbox) -> None:
-        self._outbox, self._board = outbox, Board(self._settings)
-        stored = [Message.model_validate_json(value) for value in (await outbox.read()).values()]
+    async def restore(self, table: OutputTable) -> None:
+        self._table, self._messages = table, SlackMessages(self._settings)
+        stored = [SlackMessage.model_validate_json(value) for value in (await table.read()).values()]
         for message in sorted(stored, key=lambda message: message.opened):
-            self._board.keep(message)
+            self._messages.keep(message)
 
     async def accept(self, notices: Sequence[Notice]) -> None:
-        changed = {message.key: message for notice in notices for message in self._board.apply(notice)}
+        changed = {message.key: message for notice in notices for message in self._messages.apply(notice)}
         await asyncio.gather(*map(self._store, changed.values()))
 
     async def work(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for lane in get_args(Lane):
-                tasks.create_task(self._run_lane(lane))
+            for queue in get_args(Queue):
+                tasks.create_task(self._run_queue(queue))
             tasks.create_task(self._prune())
 
-    async def _store(self, message: Message) -> None:
-        current = self._board.current(message)
+    async def _store(self, message: SlackMessage) -> None:
+        current = self._messages.current(message)
         value = current.model_dump_json().encode() if current else None
-        await self._outbox.write(message.notice.session.region, message.key, value)
+        await self._table.write(message.notice.session.region, message.key, value)
 
     async def _prune(self) -> None:
         while True:
-            old = self._board.opened_before(time.time() - _KEEP_SECONDS)
+            old = self._messages.opened_before(time.time() - _KEEP_SECONDS)
             await asyncio.gather(
-                *[self._store(self._board.drop(each)) for each in old if each.key not in self._board.behind]
+                *[self._store(self._messages.drop(each)) for each in old if each.key not in self._messages.behind]
             )
             await asyncio.sleep(3600)
 
-    async def _run_lane(self, lane: Lane) -> None:
+    async def _run_queue(self, queue: Queue) -> None:
         failures = 0
         while True:
-            messages = await self._next(lane)
+            messages = await self._next(queue)
             versions = [message.version for message in messages]
             try:
                 await self._send(messages)
@@ -89,7 +89,7 @@ class Slack(Output):
                 await asyncio.sleep(max(error.retry_after or 0, backoff(failures, longest=5)))
                 failures += 1
             except Exception as error:  # a wrong token or channel, or a bug: keep these messages, and send the others
-                if not isinstance(error, RefusedError) and not messages[0].refusals:
+                if not isinstance(error, SlackRefusedError) and not messages[0].refusals:
                     log.exception("cannot make a Slack message", session=messages[0].notice.session.id)
                 self._report(error, messages[0].refusals)
                 for message in messages:
@@ -102,31 +102,33 @@ class Slack(Output):
                 gap = DIGEST_GAP_SECONDS if len(messages) > 1 else UPDATE_GAP_SECONDS
                 for message, version in zip(messages, versions, strict=True):
                     message.shown, message.not_before = version, time.monotonic() + gap
-                kept = [self._board.keep(message) for message in messages if self._board.current(message) is message]
+                kept = [
+                    self._messages.keep(message) for message in messages if self._messages.current(message) is message
+                ]
                 await asyncio.gather(*map(self._store, kept))
-            if lane == "alerts":
+            if queue == "alerts":
                 await asyncio.sleep(ALERT_GAP_SECONDS)
 
-    async def _next(self, lane: Lane) -> list[Message]:
-        """Wait for the lane's next message, or for several that are to go out as one digest."""
+    async def _next(self, queue: Queue) -> list[SlackMessage]:
+        """Wait for the queue's next message, or for several that are to go out as one digest."""
         while True:
-            self._board.wake[lane].clear()
+            self._messages.wake[queue].clear()
             now = time.monotonic()
-            waiting = [message for message in self._board.behind.values() if message.lane == lane]
+            waiting = [message for message in self._messages.behind.values() if message.queue == queue]
             due = [message for message in waiting if message.not_before <= now]
-            urgent = (each for each in self._board.behind.values() if each.lane == "urgent" and not each.refusals)
-            if due and lane == "alerts" and any(urgent):
+            urgent = (each for each in self._messages.behind.values() if each.queue == "urgent" and not each.refusals)
+            if due and queue == "alerts" and any(urgent):
                 due = []  # leave the channel's allowance to the incidents
             if due:
                 new = [message for message in due if not message.ts]
-                if lane == "alerts" and len(new) >= _DIGEST_FROM:
+                if queue == "alerts" and len(new) >= _DIGEST_FROM:
                     return [message for message in waiting if not message.ts]
                 return (new or due)[:1]
             pause = max(min(message.not_before for message in waiting) - now, 0.1) if waiting else None
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._board.wake[lane].wait(), pause)
+                await asyncio.wait_for(self._messages.wake[queue].wait(), pause)
 
-    async def _send(self, messages: list[Message]) -> None:
+    async def _send(self, messages: list[SlackMessage]) -> None:
         message = messages[0]
         if len(messages) > 1:
             await self._api.post(self._channel, self._layout.digest([(m.notice, _titles(m)) for m in messages]))
@@ -135,29 +137,29 @@ class Slack(Output):
         elif message.kind == "direct":
             try:
                 await self._api.post(await self._api.member(message.notice.session.approved_by), self._content(message))
-            except RefusedError as error:
+            except SlackRefusedError as error:
                 log.info("cannot tell the approver on Slack", session=message.notice.session.id, cause=str(error))
                 DELIVERIES.labels(self.name, "dropped").inc()
                 return
         elif not await self._update(message):
             message.channel, message.ts = await self._api.post(
-                self._channel, self._content(message), self._board.thread(message)
+                self._channel, self._content(message), self._messages.thread(message)
             )
         DELIVERIES.labels(self.name, "sent").inc()
 
-    async def _update(self, message: Message) -> bool:
+    async def _update(self, message: SlackMessage) -> bool:
         """Return whether Slack had a message to update."""
         if not (message.channel and message.ts):
             return False
         try:
             await self._api.update(message.channel, message.ts, self._content(message))
-        except RefusedError as error:
+        except SlackRefusedError as error:
             if error.code in _LOST:
                 return False
             raise
         return True
 
-    def _content(self, message: Message) -> Content:
+    def _content(self, message: SlackMessage) -> Content:
         notice = message.notice
         if message.kind == "page":
             return self._layout.page(notice, message.pages)
@@ -175,7 +177,7 @@ class Slack(Output):
             log.warning("cannot deliver a notice; it is kept and will be retried", output=self.name, cause=str(error))
 
 
-def _titles(message: Message) -> list[str]:
+def _titles(message: SlackMessage) -> list[str]:
     if incident := message.notice.incident:
         return [f"Would have been contained: {incident.title or incident.rule}"]
     return [finding.title for finding in message.findings.values()]

@@ -18,7 +18,7 @@ _LITERAL = {"parse": "none", "link_names": False, "mrkdwn": False, "unfurl_links
 """Without these Slack would turn an agent's words into mentions, and fetch the URLs among them."""
 
 
-class RefusedError(InvalidError):
+class SlackRefusedError(InvalidError):
     def __init__(self, code: str) -> None:
         super().__init__(f"Slack answered {code}")
         self.code = code
@@ -43,7 +43,7 @@ class SlackApi:
     async def update(self, channel: str, ts: str, content: Content) -> None:
         await self._show("chat.update", content, {"channel": channel, "ts": ts})
 
-    async def whisper(self, channel: str, user: str, text: str) -> None:
+    async def post_ephemeral(self, channel: str, user: str, text: str) -> None:
         """Show `text` to one person only."""
         await self._call(
             "chat.postEphemeral", json={"channel": channel, "user": user, "text": escape(text), **_LITERAL}
@@ -53,14 +53,14 @@ class SlackApi:
         """The id of the person with this address."""
         user = (await self._call("users.lookupByEmail", data={"email": email})).get("user")
         if not isinstance(user, dict) or not user.get("id"):
-            raise RefusedError("users_not_found")
+            raise SlackRefusedError("users_not_found")
         return str(user["id"])
 
     async def _show(self, method: str, content: Content, where: dict[str, Any]) -> dict[str, Any]:
         message = {**where, **_LITERAL, "text": content.text}
         try:
             return await self._call(method, json=message | {"blocks": content.blocks})
-        except RefusedError as error:
+        except SlackRefusedError as error:
             if error.code not in _BAD_BLOCKS:
                 raise
         return await self._call(method, json=message)
@@ -77,7 +77,7 @@ class SlackApi:
                 raise TryLaterError(
                     f"Slack answered {code}", retry_after(response.headers.get("Retry-After"))
                 ) from None
-            raise RefusedError(code) from None
+            raise SlackRefusedError(code) from None
         except (aiohttp.ClientError, OSError) as error:
             raise TryLaterError(f"cannot reach Slack ({type(error).__name__})") from None
         return data if isinstance(data, dict) else {}

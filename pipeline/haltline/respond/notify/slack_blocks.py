@@ -45,7 +45,7 @@ def _escaped(text: str) -> str:
     return visible.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
-class Layout:
+class SlackLayout:
     def __init__(self, console: str, *, buttons: bool) -> None:
         self._console = console
         self._has_buttons = buttons

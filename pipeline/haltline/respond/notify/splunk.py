@@ -14,7 +14,7 @@ from haltline.respond.notify.output import Output, count, deliver, document
 from haltline.respond.notify.settings import SplunkSettings
 
 _BAD_DATA = (6, 12, 13, 15)
-"""The codes for a fault in an event. The other 400s, such as a wrong index, are for the operator to mend."""
+"""The codes for a fault in an event. The other 400s, such as a wrong index, are for the operator to fix."""
 
 
 class Splunk(Output):

@@ -1,4 +1,4 @@
-"""Whether a drill's incident shows a switch that works. No clock and no I/O."""
+"""Checks whether a drill's incident shows that the kill switch works. It has no clock and does no I/O."""
 
 from typing import Any
 

@@ -26,12 +26,14 @@ _EARLY_RETRIES = 4
 _LONGEST_EARLY_WAIT_SECONDS = 6  # whatever Retry-After says, so that four retries fit in the first 30 seconds
 _UNACCEPTED_POLL = SECOND // 2
 
-Outcome = Literal["accepted", "done", "pending", "gone", "replaced", "unverifiable", "later", "unsupported", "refused"]
+CallOutcome = Literal[
+    "accepted", "done", "pending", "gone", "replaced", "unverifiable", "later", "unsupported", "refused"
+]
 
 
 @dataclass(frozen=True)
 class DriverCall:
-    """A call for the driver to make. A `request` must wait until the case that holds its intent is stored."""
+    """A call for the driver to make. A `request` must wait until the state that holds its intent is stored."""
 
     kind: Literal["look_up", "request", "check"]
     job: str
@@ -40,7 +42,7 @@ class DriverCall:
 @dataclass(frozen=True)
 class CallResult:
     to: DriverCall
-    outcome: Outcome
+    outcome: CallOutcome
     detail: str = ""
     data: dict[str, Any] = field(default_factory=dict)
     """A look-up's pin, a request's receipt or a check's proof."""
@@ -99,11 +101,11 @@ class Job(Step):
         self.deadline_at = now + int(limit * SECOND) if limit else None
         self.request_at = self.check_at = None
 
-    def doubt(self, now: int, quiet: int, patience: int) -> None:
+    def doubt(self, now: int, quiet: int, timeout: int) -> None:
         """Take back a confirmation, until a check repeats it after `quiet` without events."""
         if not self.open:
             self.status, self.finished_at, self.doubted = "requested", None, True
-            self.detail, self.deadline_at = "events arrived after the stop was confirmed", now + patience
+            self.detail, self.deadline_at = "events arrived after the stop was confirmed", now + timeout
             self.request_at, self.check_at = None, now
         self.quiet_until = now + quiet
 
@@ -147,7 +149,7 @@ class Job(Step):
         )
         return min((time for time in times if time is not None), default=None)
 
-    def hear(self, answer: CallResult, now: int) -> None:
+    def on_result(self, answer: CallResult, now: int) -> None:
         requested = answer.to.kind == "request"
         if requested:
             self.requesting = False
@@ -158,11 +160,11 @@ class Job(Step):
         if answer.outcome in ("done", "gone", "replaced", "unverifiable"):
             self._conclude(answer, now)
         elif requested:
-            self._hear_request(answer, now)
+            self._on_request_result(answer, now)
         else:
-            self._hear_check(answer, now)
+            self._on_check_result(answer, now)
 
-    def _hear_request(self, answer: CallResult, now: int) -> None:
+    def _on_request_result(self, answer: CallResult, now: int) -> None:
         tries = self.attempts - self.earlier_attempts
         if answer.outcome == "accepted":
             self.accepted_at, self.receipt, self.detail, self.check_at = now, answer.data, "", now
@@ -178,7 +180,7 @@ class Job(Step):
             self.request_at = now + int(max(asked, min(0.1 * 2 ** min(tries, 8), 10)) * SECOND)
             self.check_at = max(self.check_at or 0, now + int(asked * SECOND))
 
-    def _hear_check(self, answer: CallResult, now: int) -> None:
+    def _on_check_result(self, answer: CallResult, now: int) -> None:
         self.last_seen = answer.detail
         if answer.outcome in ("refused", "unsupported") and self.accepted_at:
             self.finish("failed", f"accepted, but it cannot be checked: {answer.detail}", now)

@@ -1,12 +1,12 @@
-"""The runbook machine: a case and what just happened go in, and the calls to make come out.
+"""The runbook machine: a session's response state and one input go in, and the calls to make come out.
 
 It has no clock and does no I/O, so the responder, a replay and a test all walk the same steps. The caller must:
 
-1. call `advance` for every verdict and answer, with `RESTARTED` after loading a case, and with `None` at `wake_at`;
-2. store the case before it sends any `request`;
+1. call `advance` for every verdict and answer, with `RESTARTED` after loading a state, and with `None` at `wake_at`;
+2. store the state before it sends any `request`;
 3. pass on the outbox and each new revision of the incident, once they are stored.
 
-Verdicts may come any number of times. Every id and key is derived from the case, never drawn at random.
+Verdicts may come any number of times. Every id and key is derived from the state, never drawn at random.
 """
 
 from dataclasses import dataclass
@@ -21,8 +21,8 @@ from haltline.respond.runbooks.definitions import HOLD, MANUAL, ON_CREDENTIALS, 
 from haltline.respond.runbooks.jobs import CallResult, DriverCall, Job
 from haltline.respond.runbooks.orders import Order, objection
 from haltline.respond.runbooks.plan import begin, expand, make_job, reason_to_skip, wait_from, walk
-from haltline.respond.runbooks.response_state import SANDBOX, ResponseState, Search, Successor, name_of
-from haltline.respond.runbooks.status import standing
+from haltline.respond.runbooks.response_state import SANDBOX, ResponseState, Successor, TargetLookup, name_of
+from haltline.respond.runbooks.status import incident_fields
 
 RESTARTED: Final = "restarted"
 
@@ -58,142 +58,144 @@ class NameTaken:
 Input = Verdict | CallResult | NameTaken | Literal["restarted"] | None
 
 
-def advance(case: ResponseState, happening: Input, now: int, context: Context) -> list[DriverCall]:
-    """Change `case` in place, and return the calls to make now."""
-    turn = _Turn(case, now, context)
-    if isinstance(happening, Verdict):
-        turn.hear_verdict(happening)
-    elif isinstance(happening, CallResult):
-        turn.hear_answer(happening)
-    elif isinstance(happening, NameTaken):
-        turn.give_up_name(happening.by)
-    elif happening == RESTARTED:
-        turn.restart()
-    return turn.finish()
+def advance(state: ResponseState, incoming: Input, now: int, context: Context) -> list[DriverCall]:
+    """Change `state` in place, and return the calls to make now."""
+    transition = _Transition(state, now, context)
+    if isinstance(incoming, Verdict):
+        transition.on_verdict(incoming)
+    elif isinstance(incoming, CallResult):
+        transition.on_result(incoming)
+    elif isinstance(incoming, NameTaken):
+        transition.give_up_name(incoming.by)
+    elif incoming == RESTARTED:
+        transition.restart()
+    return transition.finish()
 
 
-def wake_at(case: ResponseState) -> int | None:
+def wake_at(state: ResponseState) -> int | None:
     """When `advance` next has something to do unprompted."""
-    times = [job.wake_at() for job in (*case.jobs, *case.revocations)]
-    times += [search.next_at for search in case.searches.values()]
-    times.append(case.go_on_at)
+    times = [job.wake_at() for job in (*state.jobs, *state.revocations)]
+    times += [search.next_at for search in state.searches.values()]
+    times.append(state.go_on_at)
     return min((time for time in times if time is not None), default=None)
 
 
-class _Turn:
-    def __init__(self, case: ResponseState, now: int, context: Context) -> None:
-        self.case, self.now, self.context = case, now, context
-        self.before = case.incident
+class _Transition:
+    def __init__(self, state: ResponseState, now: int, context: Context) -> None:
+        self.state, self.now, self.context = state, now, context
+        self.before = state.incident
         self.must_announce = False
 
     # What happened
 
-    def hear_verdict(self, verdict: Verdict) -> None:
-        case = self.case
-        if not case.session.registered:
+    def on_verdict(self, verdict: Verdict) -> None:
+        state = self.state
+        if not state.session.registered:
             return
-        case.exposure = list(dict.fromkeys(case.exposure + verdict.exposure))[:_MOST_REMEMBERED]
-        if verdict.kind == "registered" and not case.registered:
-            case.registered = True
-            case.searches |= {
-                slot: Search(since=self.now) for slot in case.targets() if slot not in case.pins | case.searches
+        state.exposure = list(dict.fromkeys(state.exposure + verdict.exposure))[:_MOST_REMEMBERED]
+        if verdict.kind == "registered" and not state.registered:
+            state.registered = True
+            state.searches |= {
+                slot: TargetLookup(since=self.now)
+                for slot in state.targets()
+                if slot not in state.pins | state.searches
             }
         elif verdict.kind == "finding" and verdict.finding and verdict.finding.action == "kill":
             runbook = self.context.runbooks.for_finding(verdict.finding, verdict.session)
-            self._hear_finding(verdict.finding, runbook, verdict.received)
+            self._on_finding(verdict.finding, runbook, verdict.received)
         elif verdict.kind == "activity":
-            self._hear_activity(verdict.received)
+            self._on_activity(verdict.received)
         elif verdict.kind == "ended":
-            case.ended = True
-        elif verdict.kind == "order" and verdict.id not in case.orders:
-            case.orders = [*case.orders[1 - _MOST_REMEMBERED :], verdict.id]
+            state.ended = True
+        elif verdict.kind == "order" and verdict.id not in state.orders:
+            state.orders = [*state.orders[1 - _MOST_REMEMBERED :], verdict.id]
             self._obey(Order.model_validate(verdict.detail), verdict.received)
 
-    def hear_answer(self, answer: CallResult) -> None:
+    def on_result(self, answer: CallResult) -> None:
         if answer.to.kind == "look_up":
-            self._hear_look_up(answer)
-        elif job := self.case.job(answer.to.job):
-            job.hear(answer, self.now)
-            self.case.replaced |= job.slot == SANDBOX and answer.outcome == "replaced"
+            self._on_look_up(answer)
+        elif job := self.state.job(answer.to.job):
+            job.on_result(answer, self.now)
+            self.state.replaced |= job.slot == SANDBOX and answer.outcome == "replaced"
 
     def give_up_name(self, later: Session) -> None:
-        case = self.case
-        if later.id == case.session.id:  # a repeat of this registration, which lost the race between two APIs
+        state = self.state
+        if later.id == state.session.id:  # a repeat of this registration, which lost the race between two APIs
             return
         theirs = {name_of(credential) for credential in later.credentials}
-        slots = {slot for slot, credential in case.credentials().items() if name_of(credential) in theirs}
-        case.successor = Successor(
-            id=later.id, slots=sorted(slots.union(case.successor.slots if case.successor else ()))
+        slots = {slot for slot, credential in state.credentials().items() if name_of(credential) in theirs}
+        state.successor = Successor(
+            id=later.id, slots=sorted(slots.union(state.successor.slots if state.successor else ()))
         )
-        case.searches.pop(SANDBOX, None)  # it would find the other's
+        state.searches.pop(SANDBOX, None)  # it would find the other's
 
     def restart(self) -> None:
-        for job in (*self.case.jobs, *self.case.revocations):
+        for job in (*self.state.jobs, *self.state.revocations):
             job.restart(self.now)
-            if job.id in self.case.latest and job.running and self.case.dismissed_at is None:
-                wait_from(self.case, job.instruction, self.now)  # its request may never have left
+            if job.id in self.state.latest and job.running and self.state.dismissed_at is None:
+                wait_from(self.state, job.instruction, self.now)  # its request may never have left
 
-    def _hear_look_up(self, answer: CallResult) -> None:
-        case, slot = self.case, answer.to.job
-        if (search := case.searches.get(slot)) is None:
+    def _on_look_up(self, answer: CallResult) -> None:
+        state, slot = self.state, answer.to.job
+        if (search := state.searches.get(slot)) is None:
             return
         if answer.outcome == "done":
-            case.pins[slot] = answer.data
+            state.pins[slot] = answer.data
         age = self.now - search.since
         if answer.outcome in ("pending", "later") and age < _SEARCH_FOR:
             search.next_at = self.now + min(max(age // 2, SECOND // 2), 30 * SECOND)
         else:
-            del case.searches[slot]
-        for job in (*case.jobs, *case.revocations):
+            del state.searches[slot]
+        for job in (*state.jobs, *state.revocations):
             if job.slot == slot and job.request_at is not None and job.attempts == job.earlier_attempts:
                 job.request_at = self.now
 
-    def _hear_finding(self, finding: Finding, runbook: Runbook, received: int) -> None:
-        case, incident = self.case, self.case.incident
+    def _on_finding(self, finding: Finding, runbook: Runbook, received: int) -> None:
+        state, incident = self.state, self.state.incident
         # A higher count only sums up repeats, which may well date from before a dismissal or the end of a pause.
-        new = finding.count == 1 and received > max(case.finding_at, case.dismissed_at or 0)
+        new = finding.count == 1 and received > max(state.finding_at, state.dismissed_at or 0)
         if incident is None:
             begins = True
         elif incident.shadow:
             begins = not finding.shadow
         elif finding.shadow or incident.stopped_at is not None:
             begins = False
-        elif case.dismissed_at is not None:
+        elif state.dismissed_at is not None:
             begins = new
-        elif incident.runbook == HOLD and not case.held and not case.last("terminate"):
+        elif incident.runbook == HOLD and not state.held and not state.last("terminate"):
             # Stronger evidence does not wait for the person. The same event may have brought both findings.
-            stronger = runbook.name != HOLD and finding.count == 1 and received >= case.finding_at
+            stronger = runbook.name != HOLD and finding.count == 1 and received >= state.finding_at
             begins = stronger and not self.context.paused
         else:
-            begins = new and case.held == "pause" and not self.context.paused
+            begins = new and state.held == "pause" and not self.context.paused
         if not begins:
             # The engine closes the gate at every such finding, and only hearing from us opens it again.
             self.must_announce = not finding.shadow and incident is not None and incident.session_state is None
-            case.finding_at = max(case.finding_at, received) if case.held == "pause" else case.finding_at
+            state.finding_at = max(state.finding_at, received) if state.held == "pause" else state.finding_at
             return
-        case.finding_at = received
+        state.finding_at = received
         about = finding.model_dump(include={"rule", "title", "reason", "event_id", "evidence", "shadow"})
         steps = self._open(runbook, received, finding_id=finding.id, **about)
         if finding.shadow:
-            case.jobs = [job for instruction in steps for job in expand(case, instruction, self.now)]
-            for job in case.jobs:
-                job.finish("skipped", reason_to_skip(case, job) or "shadow: this would have run", self.now)
+            state.jobs = [job for instruction in steps for job in expand(state, instruction, self.now)]
+            for job in state.jobs:
+                job.finish("skipped", reason_to_skip(state, job) or "shadow: this would have run", self.now)
         elif self.context.paused:
-            case.held, case.held_plan = "pause", steps
-        elif not case.targets() or runbook.name == HOLD:  # nothing is destroyed unasked, so the budget is not drawn on
-            case.plan = steps
+            state.held, state.held_plan = "pause", steps
+        elif not state.targets() or runbook.name == HOLD:  # nothing is destroyed unasked, so the budget is not drawn on
+            state.plan = steps
         elif self.context.budget_spent:
-            case.held, case.held_plan, case.plan = "budget", steps, list(_HOLD)
+            state.held, state.held_plan, state.plan = "budget", steps, list(_HOLD)
         else:
-            case.plan = steps
-            case.charges.append(self.now)
+            state.plan = steps
+            state.charges.append(self.now)
 
-    def _hear_activity(self, received: int) -> None:
+    def _on_activity(self, received: int) -> None:
         """Events that happened after the stop: either they were late, or the orchestrator was wrong."""
-        case, incident, terminate = self.case, self.case.incident, self.case.last("terminate")
-        if not incident or not terminate or case.dismissed_at is not None or received <= case.activity_at:
+        state, incident, terminate = self.state, self.state.incident, self.state.last("terminate")
+        if not incident or not terminate or state.dismissed_at is not None or received <= state.activity_at:
             return
-        case.activity_at = received
+        state.activity_at = received
         if terminate.open and terminate.doubted:
             terminate.doubt(self.now, _QUIET, _DOUBT_FOR)
         elif terminate.status == "verified":
@@ -203,81 +205,81 @@ class _Turn:
             else:
                 terminate.doubt(self.now, _QUIET, _DOUBT_FOR)
                 page = "Events happened after the stop was confirmed. Something may have survived."
-                case.say(f"reopened/{incident.reopened}", self.now, page=page)
+                state.say(f"reopened/{incident.reopened}", self.now, page=page)
 
     # What people order
 
     def _obey(self, order: Order, received: int) -> None:
-        case, incident = self.case, self.case.incident
+        state, incident = self.state, self.state.incident
         if objection(order.order, incident):
             return
-        left_alone = incident is None or incident.shadow or case.dismissed_at is not None
-        if order.order == "kill" and left_alone and not case.verified("terminate"):
-            runbook = self.context.runbooks.choose(MANUAL, case.session.environment)
+        left_alone = incident is None or incident.shadow or state.dismissed_at is not None
+        if order.order == "kill" and left_alone and not state.verified("terminate"):
+            runbook = self.context.runbooks.choose(MANUAL, state.session.environment)
             reason = order.reason or "No reason given"
-            case.plan = self._open(runbook, received, rule=MANUAL, title="Manual kill", reason=reason)
+            state.plan = self._open(runbook, received, rule=MANUAL, title="Manual kill", reason=reason)
         elif order.order == "dismiss":
             self._dismiss(order, received)
         if order.order in ("kill", "approve"):
             self._approve(order)
         if order.order in ("kill", "retry"):
             self._retry(order)
-        assert case.incident
-        decision = Decision(id=case.orders[-1], order=order.order, by=order.by, reason=order.reason, at=received)
-        self._note(decisions=[*case.incident.decisions[1 - _MOST_REMEMBERED :], decision])
+        assert state.incident
+        decision = Decision(id=state.orders[-1], order=order.order, by=order.by, reason=order.reason, at=received)
+        self._note(decisions=[*state.incident.decisions[1 - _MOST_REMEMBERED :], decision])
 
     def _approve(self, order: Order) -> None:
-        case = self.case
-        if case.held:
-            case.held, case.plan, case.held_plan, case.latest = None, case.held_plan, [], []
+        state = self.state
+        if state.held:
+            state.held, state.plan, state.held_plan, state.latest = None, state.held_plan, [], []
         if order.order == "kill":  # it answers every question but those about credentials that others use
-            case.plan = [instruction for instruction in case.plan if instruction.action != "approval"]
-        for job in case.jobs:
+            state.plan = [instruction for instruction in state.plan if instruction.action != "approval"]
+        for job in state.jobs:
             if job.action == "approval" and (job.question or job.status == "failed"):
                 job.finish("verified", f"approved by {order.by}", self.now)
             elif job.question and order.order == "approve":
-                begin(case, job, self.now, approved=True)
+                begin(state, job, self.now, approved=True)
 
     def _retry(self, order: Order) -> None:
-        case = self.case
+        state = self.state
         if order.force:
-            case.successor = None
-        for job in case.jobs:
+            state.successor = None
+        for job in state.jobs:
             essential = job.action in ("terminate", "resume") or (order.force and job.action in ON_CREDENTIALS)
             if not (job.status == "failed" or (job.status == "skipped" and essential)):
                 continue
-            if (case.dismissed_at is not None) != (job.action == "resume"):
+            if (state.dismissed_at is not None) != (job.action == "resume"):
                 continue
             if job.action == "approval":
                 job.ask(job.instruction.message or "Go on with the runbook?", self.now)
                 continue
             if job.accepted_at is not None:
                 job.renew_key()
-            begin(case, job, self.now, approved=job.attempts > 0)
+            begin(state, job, self.now, approved=job.attempts > 0)
 
     def _dismiss(self, order: Order, received: int) -> None:
-        case, now = self.case, self.now
-        asked = [job for job in case.jobs if job.question]
+        state, now = self.state, self.now
+        asked = [job for job in state.jobs if job.question]
         for job in asked:
             job.finish("skipped", f"refused by {order.by}", now)
         if asked and all(job.action in ON_CREDENTIALS for job in asked):
             return  # that refuses a credential's rotation, and leaves the rest standing
-        case.dismissed_at, case.held, case.held_plan, case.plan = received, None, [], []
+        state.dismissed_at, state.held, state.held_plan, state.plan = received, None, [], []
         # A freeze that is on its way must land before the resume, or the session would stay frozen unseen.
-        holds = [job for job in case.jobs if job.action in ("freeze", "isolate")]
-        case.latest, case.go_on_at = [job.id for job in holds], now + _FREEZE_MAY_LAND_FOR
-        for job in case.jobs:
+        holds = [job for job in state.jobs if job.action in ("freeze", "isolate")]
+        state.latest, state.go_on_at = [job.id for job in holds], now + _FREEZE_MAY_LAND_FOR
+        for job in state.jobs:
             if job.open and not (job in holds and (job.accepted_at or job.requesting)):
                 job.finish("skipped", f"dismissed by {order.by}", now)
         if any(job.attempts and not job.unsupported for job in holds):
-            case.plan = [_RESUME]
-        assert case.incident
-        if case.incident.rule != MANUAL:
+            state.plan = [_RESUME]
+        assert state.incident
+        if state.incident.rule != MANUAL:
             self._note(exception=self._draft_exception(order))
 
     def _draft_exception(self, order: Order) -> dict[str, Any]:
         """What the exception covers is drafted and proved by replay, when somebody asks for it."""
-        incident = self.case.incident
+        incident = self.state.incident
         assert incident
         return {
             "owner": order.by,
@@ -288,82 +290,82 @@ class _Turn:
     # What follows from it
 
     def finish(self) -> list[DriverCall]:
-        case = self.case
+        state = self.state
         commands = self._run_jobs()
-        for slot, search in case.searches.items():
+        for slot, search in state.searches.items():
             if search.next_at is not None and self.now >= search.next_at:
                 search.next_at = None
                 commands.append(DriverCall("look_up", slot))
-        for job in (*case.jobs, *case.revocations):
+        for job in (*state.jobs, *state.revocations):
             self._report(job)
-        if case.incident:
+        if state.incident:
             self._update_incident()
         return commands
 
     def _run_jobs(self) -> list[DriverCall]:
-        case, now = self.case, self.now
-        for job in (*case.jobs, *case.revocations):
-            if job.open and job.slot and (reason := reason_to_skip(case, job)):
+        state, now = self.state, self.now
+        for job in (*state.jobs, *state.revocations):
+            if job.open and job.slot and (reason := reason_to_skip(state, job)):
                 job.finish("skipped", reason, now)
             job.expire(now)
-        walk(case, now)
-        if resume := case.last("resume"):
-            for job in case.jobs:
+        walk(state, now)
+        if resume := state.last("resume"):
+            for job in state.jobs:
                 if job.open and job is not resume:
                     job.finish("skipped", "the incident was dismissed", now)
-        if case.ended:
+        if state.ended:
             self._revoke()
-        return [command for job in (*case.jobs, *case.revocations) for command in job.due(now)]
+        return [command for job in (*state.jobs, *state.revocations) for command in job.due(now)]
 
     def _revoke(self) -> None:
         """A normal end revokes what no incident is holding, rotating or has rotated."""
-        case = self.case
-        if case.held == "budget" or (case.dismissed_at is None and case.plan):
+        state = self.state
+        if state.held == "budget" or (state.dismissed_at is None and state.plan):
             return
-        taken = {job.slot for job in case.revocations}
-        taken |= {job.slot for job in case.jobs if job.open or job.status == "verified"}
-        for slot, credential in case.credentials().items():
+        taken = {job.slot for job in state.revocations}
+        taken |= {job.slot for job in state.jobs if job.open or job.status == "verified"}
+        for slot, credential in state.credentials().items():
             if slot not in taken and not credential.shared:
-                job = make_job(case, _REVOKE, slot, f"end/{slot}", self.now)
-                begin(case, job, self.now)
-                case.revocations.append(job)
+                job = make_job(state, _REVOKE, slot, f"end/{slot}", self.now)
+                begin(state, job, self.now)
+                state.revocations.append(job)
 
     def _report(self, job: Job) -> None:
         """Say what a job that has just finished calls for."""
         if job.open or job.reported:
             return
         job.reported = True
-        name, at_end = f"{job.id}/{job.finished_at}", job in self.case.revocations
+        name, at_end = f"{job.id}/{job.finished_at}", job in self.state.revocations
         if at_end:
-            self.case.say(f"{name}/log", self.now, event={"type": "revocation", **job.step().model_dump(mode="json")})
+            self.state.say(f"{name}/log", self.now, event={"type": "revocation", **job.step().model_dump(mode="json")})
         if job.status == "failed":
             what = f"{job.action} {job.target}".strip() + (" at the session's end" if at_end else "")
-            self.case.say(name, self.now, page=f"Could not confirm {what}: {job.detail}.", failed=job.action)
+            self.state.say(name, self.now, page=f"Could not confirm {what}: {job.detail}.", failed=job.action)
 
     def _update_incident(self) -> None:
-        case = self.case
-        self._note(**standing(case))
-        incident, before = case.incident, self.before
+        state = self.state
+        self._note(**incident_fields(state))
+        incident, before = state.incident, self.before
         assert incident
-        terminate = case.last("terminate")
+        terminate = state.last("terminate")
         if terminate and terminate.status == "verified" and not terminate.doubted:
             self._note(stopped_at=terminate.finished_at)
-        over = incident.state in ("contained", "failed", "dismissed") and not any(job.running for job in case.jobs)
+        over = incident.state in ("contained", "failed", "dismissed") and not any(job.running for job in state.jobs)
         self._note(closed_at=(incident.closed_at or self.now) if over else None)
-        if case.incident == before and not self.must_announce:
+        if state.incident == before and not self.must_announce:
             return
         self._note(revision=incident.revision + 1, updated_at=self.now)
         if incident.question and incident.state != "containing":
-            case.say(f"{case.round}/{incident.question}", self.now, page=f"{incident.summary} {incident.question}")
+            state.say(f"{state.round}/{incident.question}", self.now, page=f"{incident.summary} {incident.question}")
         newly_failed = incident.state == "failed" and (before is None or before.state != "failed")
-        if newly_failed and all(job.status != "failed" for job in case.jobs):  # a failed step has paged by itself
-            case.say(f"failed/{incident.revision}", self.now, page=incident.summary)
+        if newly_failed and all(job.status != "failed" for job in state.jobs):  # a failed step has paged by itself
+            state.say(f"failed/{incident.revision}", self.now, page=incident.summary)
 
     def _open(self, runbook: Runbook, triggered_at: int, **about: Any) -> list[Instruction]:
         """Open the incident, or begin the one that there is afresh. Return the steps of its runbook."""
-        case, session, earlier = self.case, self.case.session, self.case.incident
-        case.incident = Incident(
-            id=f"inc-{case.digest('incident')[:16]}",
+        state, session, earlier = self.state, self.state.session, self.state.incident
+        state.incident = Incident(
+            id=f"inc-{state.digest('incident')[:16]}",
             session_id=session.id,
             **session.model_dump(include={"uid", "tenant", "region", "environment", "agent", "approved_by"}),
             correlation_id=session.correlation_id,
@@ -375,15 +377,15 @@ class _Turn:
             revision=earlier.revision if earlier else 0,
             decisions=earlier.decisions if earlier else [],
         )
-        case.round += 1
+        state.round += 1
         # A sandbox that `hold` froze is still frozen, and a dismissal must know to resume it.
-        holding = earlier is not None and earlier.runbook == HOLD and not earlier.shadow and case.dismissed_at is None
-        case.jobs = [job for job in case.jobs if holding and job.action in ("freeze", "isolate") and job.attempts]
-        case.plan, case.latest, case.held_plan = [], [], []
-        case.held = case.dismissed_at = case.go_on_at = None
+        holding = earlier is not None and earlier.runbook == HOLD and not earlier.shadow and state.dismissed_at is None
+        state.jobs = [job for job in state.jobs if holding and job.action in ("freeze", "isolate") and job.attempts]
+        state.plan, state.latest, state.held_plan = [], [], []
+        state.held = state.dismissed_at = state.go_on_at = None
         return list(runbook.steps)
 
     def _note(self, **fields: Any) -> None:
         """Revisions are replaced and never changed, so that one can be passed on while the next is made."""
-        assert self.case.incident
-        self.case.incident = self.case.incident.model_copy(update=fields)
+        assert self.state.incident
+        self.state.incident = self.state.incident.model_copy(update=fields)

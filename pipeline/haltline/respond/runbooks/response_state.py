@@ -14,7 +14,7 @@ from haltline.respond.runbooks.jobs import Job
 SANDBOX = "sandbox"
 
 
-class Search(BaseModel):
+class TargetLookup(BaseModel):
     """The look-up of a target that has not been found yet. Orchestrators often register before they create."""
 
     since: Instant
@@ -30,8 +30,8 @@ class Successor(BaseModel):
     """Our credentials that it registered too."""
 
 
-class Message(BaseModel):
-    """Something to be said exactly once: a page, or an event for the session's log."""
+class Announcement(BaseModel):
+    """Something to be published exactly once: a page, or an event for the session's log."""
 
     id: str
     at: Instant
@@ -45,7 +45,7 @@ class ResponseState(BaseModel):
     session: Session
     pins: dict[str, dict[str, Any]] = {}
     """By slot: what tells each target from a later one of the same name."""
-    searches: dict[str, Search] = {}
+    searches: dict[str, TargetLookup] = {}
     registered: bool = False
     successor: Successor | None = None
     replaced: bool = False
@@ -71,13 +71,13 @@ class ResponseState(BaseModel):
     ended: bool = False
     revocations: list[Job] = []
 
-    # What has been heard, so that a repeat changes nothing.
+    # The inputs that were handled, so that a repeat changes nothing.
     finding_at: Instant = 0
     activity_at: Instant = 0
     orders: list[str] = []
 
-    # What has yet to be said.
-    outbox: list[Message] = []
+    # What has yet to be published.
+    outbox: list[Announcement] = []
     said: list[str] = []
     """The ids of the latest messages, sent or not."""
     announced: int = 0
@@ -123,7 +123,7 @@ class ResponseState(BaseModel):
         """Queue a message, unless one of this name was queued before."""
         if (message_id := self.digest(f"message/{name}")) not in self.said:
             self.said = [*self.said[-63:], message_id]
-            self.outbox.append(Message(id=message_id, at=now, **content))
+            self.outbox.append(Announcement(id=message_id, at=now, **content))
 
     def encode(self) -> bytes:
         return self.model_dump_json(exclude_none=True).encode()

@@ -1,4 +1,4 @@
-"""Where a case stands: the incident's state, the session's, and what is left for people. All follow from the jobs."""
+"""Derives from the jobs the incident's state, the session's state, and the tasks that are left for people."""
 
 from typing import Any
 
@@ -11,54 +11,54 @@ from haltline.respond.runbooks.response_state import ResponseState
 _HELD = {"budget": "The kill budget is spent", "pause": "Automatic response is paused"}
 
 
-def standing(case: ResponseState) -> dict[str, Any]:
-    """The fields of the incident that follow from the rest of the case."""
-    state, session_state, summary = _states(case)
+def incident_fields(state: ResponseState) -> dict[str, Any]:
+    """The fields of the incident that follow from the rest of the state."""
+    incident_state, session_state, summary = _states(state)
     return {
-        "state": state,
+        "state": incident_state,
         "session_state": session_state,
         "summary": summary,
-        "question": question(case),
-        "steps": [job.step() for job in case.jobs],
-        "tasks": _tasks(case, state),
-        "exposure": list(case.exposure),
+        "question": question(state),
+        "steps": [job.step() for job in state.jobs],
+        "tasks": _tasks(state, incident_state),
+        "exposure": list(state.exposure),
     }
 
 
-def question(case: ResponseState) -> str:
-    if case.held:
-        return f"{_HELD[case.held]}. Contain this session?"
-    return " ".join(job.question for job in case.jobs if job.question)
+def question(state: ResponseState) -> str:
+    if state.held:
+        return f"{_HELD[state.held]}. Contain this session?"
+    return " ".join(job.question for job in state.jobs if job.question)
 
 
-def _states(case: ResponseState) -> tuple[IncidentState, SessionState | None, str]:
-    assert case.incident
-    stopped = case.verified("terminate")
-    frozen = case.verified("freeze") and not stopped and not case.verified("resume")
-    if case.incident.shadow:
+def _states(state: ResponseState) -> tuple[IncidentState, SessionState | None, str]:
+    assert state.incident
+    stopped = state.verified("terminate")
+    frozen = state.verified("freeze") and not stopped and not state.verified("resume")
+    if state.incident.shadow:
         return "dismissed", None, "Shadow: nothing was touched. The steps are what would have run."
-    if case.dismissed_at is not None:
-        return _dismissed(case, stopped, frozen)
-    if case.held == "pause":
+    if state.dismissed_at is not None:
+        return _dismissed(state, stopped, frozen)
+    if state.held == "pause":
         return "awaiting_approval", None, "Nothing was touched, and the session still runs."
-    if case.held:
+    if state.held:
         if frozen:
             return "awaiting_approval", "frozen", "The session is frozen, and keeps its credentials."
-        if case.plan or case.latest:
+        if state.plan or state.latest:
             return "containing", "containing", "Freezing the session."
-        network = "network isolated" if case.verified("isolate") else "network not confirmed isolated"
+        network = "network isolated" if state.verified("isolate") else "network not confirmed isolated"
         return "awaiting_approval", "gated", f"Not frozen, so the session still runs; gate closed, {network}."
-    return _contained(case, stopped, frozen)
+    return _contained(state, stopped, frozen)
 
 
-def _contained(case: ResponseState, stopped: bool, frozen: bool) -> tuple[IncidentState, SessionState | None, str]:
-    terminate, approval = case.last("terminate"), case.last("approval")
+def _contained(state: ResponseState, stopped: bool, frozen: bool) -> tuple[IncidentState, SessionState | None, str]:
+    terminate, approval = state.last("terminate"), state.last("approval")
     waiting: SessionState = "contained" if stopped else "frozen" if frozen else "gated"
     if approval and approval.question:
         return "awaiting_approval", waiting, "The runbook waits for a person's approval."
-    if running := [job for job in case.jobs if job.running]:
+    if running := [job for job in state.jobs if job.running]:
         return "containing", "containing", f"Waiting for {_list(running)} to be confirmed."
-    if failed := [job for job in case.jobs if job.status == "failed" and not job.instruction.optional]:
+    if failed := [job for job in state.jobs if job.status == "failed" and not job.instruction.optional]:
         sandbox = "The sandbox is stopped" if stopped else "The sandbox is not confirmed stopped"
         return "failed", "failed", f"{sandbox}. Failed: {_list(failed)}."
     if not stopped:
@@ -66,40 +66,40 @@ def _contained(case: ResponseState, stopped: bool, frozen: bool) -> tuple[Incide
         if frozen:
             return "failed", "frozen", f"Frozen, not terminated: {cause}."
         return "failed", "gated", f"Gate closed, processes not stopped: {cause}."
-    if question(case):
+    if question(state):
         return "awaiting_approval", "contained", "The sandbox is stopped. A credential waits for a person's approval."
     return "contained", "contained", "The sandbox is confirmed stopped."
 
 
-def _dismissed(case: ResponseState, stopped: bool, frozen: bool) -> tuple[IncidentState, SessionState | None, str]:
-    resume = case.last("resume")
+def _dismissed(state: ResponseState, stopped: bool, frozen: bool) -> tuple[IncidentState, SessionState | None, str]:
+    resume = state.last("resume")
     if stopped:
         return "dismissed", "contained", "Dismissed. The sandbox had been terminated, and cannot be resumed."
-    if case.plan or (resume and resume.open):
+    if state.plan or (resume and resume.open):
         return "dismissed", "frozen" if frozen else "gated", "Dismissed: resuming the session."
     if resume and (resume.status == "failed" or (frozen and resume.status == "skipped")):
         return "failed", "frozen" if frozen else "gated", f"Dismissed, but not resumed: {resume.detail}."
     return "dismissed", None, "Dismissed: the session goes on."
 
 
-def _tasks(case: ResponseState, state: IncidentState) -> list[str]:
-    if state == "dismissed":
+def _tasks(state: ResponseState, incident_state: IncidentState) -> list[str]:
+    if incident_state == "dismissed":
         return []
-    if case.dismissed_at is not None:
+    if state.dismissed_at is not None:
         return ["Resume the sandbox by hand, or retry."]
     tasks = []
-    if (terminate := case.last("terminate")) and not terminate.open and terminate.status != "verified":
+    if (terminate := state.last("terminate")) and not terminate.open and terminate.status != "verified":
         what = f"sandbox {terminate.target}" if terminate.target else "the session's processes"
         tasks.append(f"Stop {what} by hand: {terminate.detail}.")
-    safe = {job.slot for job in (*case.jobs, *case.revocations) if job.status == "verified" or job.open}
-    planned = case.held or any(instruction.action in ON_CREDENTIALS for instruction in case.plan)
-    causes = {job.slot: job.detail for job in case.jobs}
-    for slot, credential in case.credentials().items():
+    safe = {job.slot for job in (*state.jobs, *state.revocations) if job.status == "verified" or job.open}
+    planned = state.held or any(instruction.action in ON_CREDENTIALS for instruction in state.plan)
+    causes = {job.slot: job.detail for job in state.jobs}
+    for slot, credential in state.credentials().items():
         if slot not in safe and not planned:
             tasks.append(
                 f"Replace credential {credential.ref} by hand: {causes.get(slot, 'the runbook leaves it alone')}."
             )
-    return tasks + [f"Replace the secrets in {name}: the session read them." for name in case.exposure]
+    return tasks + [f"Replace the secrets in {name}: the session read them." for name in state.exposure]
 
 
 def _list(jobs: list[Job]) -> str:

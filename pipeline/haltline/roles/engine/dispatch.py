@@ -1,4 +1,4 @@
-"""Sending one partition's output, the urgent part first, and knowing when all of it has been acknowledged."""
+"""Sends one partition's output to Kafka, verdicts first, and tracks when all of it has been acknowledged."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -64,7 +64,7 @@ class Dispatcher:
         await asyncio.gather(*(self._runtime.put("replies", self._region, key, value) for key, value in replies))
 
     async def _confined(self, session: Session, write: Coroutine[Any, Any, None]) -> None:
-        """Only Kafka's trouble stops the engine. A write that cannot be encoded would fail again at every start."""
+        """Only a Kafka outage stops the engine. A write that cannot be encoded would fail again at every start."""
         try:
             await write
         except UnavailableError:

@@ -24,10 +24,10 @@ class Feed:
         self._held_bytes = 0
         self._end = 0
 
-    def deliver(self, offset: int, pack: bytes | None) -> None:
+    def deliver(self, offset: int, batch: bytes | None) -> None:
         """Never waits, or one partition's backlog would hold up the others. What it drops is read again later."""
-        self._held.append((offset, pack or b""))
-        self._held_bytes += len(pack or b"")
+        self._held.append((offset, batch or b""))
+        self._held_bytes += len(batch or b"")
         while self._held_bytes > _MAX_HELD_BYTES:
             self._held_bytes -= len(self._held.popleft()[1])
         self.news.set()
@@ -41,7 +41,7 @@ class Feed:
     def restart(self, offset: int) -> None:
         self.expected = self._end = offset
 
-    async def packs(self) -> AsyncIterator[tuple[int, bytes | None]]:
+    async def batches(self) -> AsyncIterator[tuple[int, bytes | None]]:
         """What can be had now, each with its offset. The caller moves `expected`.
 
         An offset above it means that Kafka has deleted those between. With `None`, it has none at that offset yet.
@@ -55,7 +55,7 @@ class Feed:
                 if end > self.expected:
                     yield end, None
                 continue
-            offset, pack = self._held.popleft()
-            self._held_bytes -= len(pack)
+            offset, batch = self._held.popleft()
+            self._held_bytes -= len(batch)
             if offset == self.expected:
-                yield offset, pack
+                yield offset, batch

@@ -26,10 +26,10 @@ log = structlog.get_logger()
 LAG = Gauge("haltline_engine_lag_records", "Kafka records that the engine has yet to read.")
 SESSIONS = Gauge("haltline_engine_sessions", "Sessions held in the engine's memory.")
 
-_TEND_SECONDS = 0.5
+_UPKEEP_SECONDS = 0.5
 _RECORDS_LINGER_SECONDS = 0.1
 _STUCK_SECONDS = 60
-_NO_DISK = "snapshots are held in memory, because the temporary folder is full or failing; mend it, and restart"
+_NO_DISK = "snapshots are held in memory, because the temporary folder is full or failing; fix it, and restart"
 
 
 async def prepare(runtime: Runtime) -> None:
@@ -67,7 +67,7 @@ class Engine:
 
     async def supervise(self) -> None:
         """Report health, and raise if Faust has crashed or hung: it would leave the process alive."""
-        unsettled = 0.0  # counted in turns of this loop, so that a time for which the machine was frozen is left out
+        unsettled = 0.0  # counted in passes of this loop, so that a time for which the machine was frozen is left out
         while True:
             if self.app.crashed:
                 raise UnavailableError(f"Faust stopped: {self.app.crash_reason!r}")
@@ -77,14 +77,14 @@ class Engine:
                 raise UnavailableError("the engine's group has not settled for a minute")
             partitions = [partition for partition, _ in self._partitions.values()]
             ready = self._generation is not None and all(partition.restored for partition in partitions)
-            troubles = [f"a change was refused: {self._rulesets.refused}"] if self._rulesets.refused else []
+            problems = [f"a change was refused: {self._rulesets.refused}"] if self._rulesets.refused else []
             if any(partition.in_memory for partition in partitions):
-                troubles.append(_NO_DISK)
+                problems.append(_NO_DISK)
             if stuck := [uid for partition in partitions for uid in partition.stuck]:
-                troubles.append(
+                problems.append(
                     f"sessions that cannot be loaded or saved: {len(stuck)}, such as {stuck[0]}; see the log"
                 )
-            degraded = {"degraded": "; ".join(troubles)} if troubles else {}
+            degraded = {"degraded": "; ".join(problems)} if problems else {}
             self._runtime.ready(ready, partitions=len(partitions), **degraded)
             SESSIONS.set(sum(partition.sessions for partition in partitions))
             LAG.set(sum(self._lag.get(partition.tp, 0) for partition in partitions))
@@ -104,9 +104,9 @@ class Engine:
             await asyncio.gather(*(_save_all(partition) for partition, _ in held if partition.restored))
         await self.app.stop()
 
-    def _deliver(self, tp: TopicPartition, offset: int, pack: bytes | None) -> None:
+    def _deliver(self, tp: TopicPartition, offset: int, batch: bytes | None) -> None:
         if held := self._partitions.get(tp):
-            held[0].deliver(offset, pack)
+            held[0].deliver(offset, batch)
 
     async def _assigned(self, _app: object, assigned: set[Any], **_: object) -> None:
         """Keep a partition's state only if nobody else can have owned it in between."""
@@ -122,14 +122,17 @@ class Engine:
 
     def _take(self, tp: TopicPartition, *, in_memory: bool = False) -> None:
         partition = Partition(self._runtime, self._rulesets, self._bulk, self._writer, tp, in_memory)
-        self._partitions[tp] = (partition, self._runtime.spawn(self._outlasting_the_disk(self._tend, partition)))
+        self._partitions[tp] = (
+            partition,
+            self._runtime.spawn(self._with_memory_fallback(self._run_partition, partition)),
+        )
 
     def _drop(self, tp: TopicPartition) -> None:
         partition, task = self._partitions.pop(tp)
         task.cancel()
         task.add_done_callback(functools.partial(_close, partition))
 
-    async def _outlasting_the_disk(self, work: Callable[[Partition], Awaitable[None]], partition: Partition) -> None:
+    async def _with_memory_fallback(self, work: Callable[[Partition], Awaitable[None]], partition: Partition) -> None:
         """Whoever can fill the temporary folder must not be able to stop the kills. Kafka has all that the file had."""
         try:
             await work(partition)
@@ -141,29 +144,29 @@ class Engine:
                 self._drop(partition.tp)
                 self._take(partition.tp, in_memory=True)
 
-    async def _tend(self, partition: Partition) -> None:
+    async def _run_partition(self, partition: Partition) -> None:
         await partition.restore()
-        working = self._runtime.spawn(self._outlasting_the_disk(_keep_working, partition))
+        working = self._runtime.spawn(self._with_memory_fallback(_keep_working, partition))
         try:
             await self._keep_up(partition)
         finally:
             working.cancel()
 
     async def _keep_up(self, partition: Partition) -> None:
-        """For good: have what Faust did not deliver read, fire time-outs, and checkpoint."""
+        """Until cancelled: read what Faust did not deliver, fire time-outs, and save snapshots."""
         feed = partition.feed
         while True:
             asked_us, before = now_us(), feed.expected
             end = (await self._runtime.tables.ends([partition.tp]))[partition.tp]
             if end < before:
                 raise UnavailableError(f"the broker lost the end of {partition.tp.topic}; starting again")
-            await sleep_to_multiple(_TEND_SECONDS)
+            await sleep_to_multiple(_UPKEEP_SECONDS)
             if feed.expected == before:
                 feed.reach(end)
             self._lag[partition.tp] = max(0, end - partition.judged)
             await partition.fire_deadlines(asked_us, end)
             if not self.app.rebalancing:
-                await partition.checkpoint()
+                await partition.save_snapshots()
 
 
 async def _keep_working(partition: Partition) -> None:
@@ -174,7 +177,7 @@ async def _keep_working(partition: Partition) -> None:
 
 async def _save_all(partition: Partition) -> None:
     try:
-        await partition.checkpoint(everything=True)
+        await partition.save_snapshots(everything=True)
     except sqlite3.DatabaseError as error:
         log.warning("cannot take the last snapshots, so the next start replays more", cause=str(error))
 

@@ -13,7 +13,7 @@ from prometheus_client import Counter
 from haltline.kafka.writer import LogWriter
 from haltline.model.log import Entry
 from haltline.model.times import now_us
-from haltline.roles.engine.backlog import Backlog, InputPosition, Share
+from haltline.roles.engine.backlog import Backlog, InputPosition, PendingEntries
 from haltline.roles.engine.dispatch import Dispatcher
 from haltline.roles.engine.feed import Feed
 from haltline.roles.engine.rulesets import Rulesets
@@ -34,7 +34,7 @@ _SAVE_SECONDS, _SAVE_AFTER_SIZES = 5, 16
 _LONG_REPLAY_SECONDS, _LONG_REPLAY_BYTES = 30, 8 * 2**20
 _SAVE_SECONDS_AT_MOST = 300
 _MAX_BACKLOG_BYTES = 32 * 2**20
-_PARK_SECONDS, _PARK_ENDED_SECONDS = 300, 10
+_EVICT_SECONDS, _EVICT_ENDED_SECONDS = 300, 10
 
 
 @dataclass(slots=True)
@@ -68,7 +68,7 @@ class Partition:
         self.restored = False
         self._runtime, self._rulesets = runtime, rulesets
         region = runtime.topics.region_of(tp.topic)
-        self._checkpoints = Snapshots(
+        self._snapshots = Snapshots(
             runtime.kafka, bulk, TopicPartition(runtime.topics.name("checkpoints", region), tp.partition), in_memory
         )
         self._dispatcher = Dispatcher(runtime, writer, tp)
@@ -89,14 +89,14 @@ class Partition:
     @property
     def judged(self) -> int:
         """The offset before which every entry has been judged."""
-        return min((place.offset for place in self._backlog.places()), default=self.feed.expected)
+        return min((position.offset for position in self._backlog.positions()), default=self.feed.expected)
 
     async def restore(self) -> None:
-        """Rebuild the state from the checkpoints, and work through the input that they do not hold."""
-        self.marker = await self._checkpoints.restore()
+        """Rebuild the state from the snapshots, and work through the input that they do not hold."""
+        self.marker = await self._snapshots.restore()
         self._config = self.marker.config
         self.feed.restart(self.marker.resume)
-        index = list(self._checkpoints.index())
+        index = list(self._snapshots.index())
         self._deadlines = {uid: deadline for uid, _, deadline in index if deadline is not None}
         end = (await self._runtime.tables.ends([self.tp]))[self.tp]
         self.feed.reach(end)
@@ -105,26 +105,26 @@ class Partition:
             await self._rewind(end)
         self.restored = True
 
-    def deliver(self, offset: int, pack: bytes | None) -> None:
+    def deliver(self, offset: int, batch: bytes | None) -> None:
         if self.restored:  # or else the restore reads it, or the feed does when it finds it missing
-            self.feed.deliver(offset, pack)
-            self._working.hurry()
+            self.feed.deliver(offset, batch)
+            self._working.wake()
 
     async def work(self) -> None:
         """Judge all that the feed has, and return when nothing is left. Only one call may run at a time."""
         time_slice = self._working = TimeSlice()
         while self.feed.news.is_set() or self._backlog:
-            if time_slice.is_due():  # first, so that what arrives meanwhile can have the next turn
+            if time_slice.is_due():  # first, so that what arrives meanwhile can be judged next
                 await time_slice.yield_to_others()
             if self.feed.news.is_set():
                 await self._read(time_slice)
-            await self._turn(self._backlog.next_session(), time_slice)
+            await self._judge_some(self._backlog.next_session(), time_slice)
 
     async def fire_deadlines(self, before_us: int, end: int) -> None:
         """Log the time-outs that passed before `before_us`, when the input had got as far as `end`."""
         out = Results()
         for uid in [uid for uid, deadline in self._deadlines.items() if deadline <= before_us]:
-            if self._place_of(uid).offset < end:  # behind a backlog, silence may only be ours
+            if self._position_of(uid).offset < end:  # behind a backlog, silence may only be ours
                 continue
             del self._deadlines[uid]
             if live := self._find(uid, out):
@@ -132,86 +132,86 @@ class Partition:
                 live.log.report_failures(out)
         await self._dispatcher.send(out)
 
-    async def checkpoint(self, *, everything: bool = False) -> None:
+    async def save_snapshots(self, *, everything: bool = False) -> None:
         now, time_slice, out = time.monotonic(), TimeSlice(), Results()
-        for uid, (place, since) in list(self._unsaved.items()):
+        for uid, (position, since) in list(self._unsaved.items()):
             live = self._live.get(uid)
-            if live and (everything or live.is_due(now - since, self._read_bytes - place.read_bytes)):
-                while (share := self._backlog.first(uid)) and share.begun:  # a snapshot never holds half a record
-                    await self._turn(uid, time_slice)
+            if live and (everything or live.is_due(now - since, self._read_bytes - position.read_bytes)):
+                while (pending := self._backlog.first(uid)) and pending.begun:  # a snapshot never holds half a record
+                    await self._judge_some(uid, time_slice)
                 if uid in self._live:
                     self._save(uid, live, out)
             if time_slice.is_due():
                 await time_slice.yield_to_others()
-        self._park(now, out)
+        self._evict_idle(now, out)
         await self._dispatcher.send(out)
-        unsaved = [*self.stuck.values(), *(place for place, _ in self._unsaved.values())]
-        resume = min([self._here(), *self._backlog.places(), *unsaved])
-        done = min([self.judged, *(place.offset for place in self.stuck.values())])
+        unsaved = [*self.stuck.values(), *(position for position, _ in self._unsaved.values())]
+        resume = min([self._here(), *self._backlog.positions(), *unsaved])
+        done = min([self.judged, *(position.offset for position in self.stuck.values())])
         marker = Marker(resume.offset, max(done, self.marker.done), resume.config)
         if marker != self.marker or everything:
             await self._dispatcher.settled()
-            await self._checkpoints.flush(marker)
+            await self._snapshots.flush(marker)
             self.marker = marker
 
     def close(self) -> None:
         self.restored = False
-        self._checkpoints.close()
+        self._snapshots.close()
 
     def _here(self) -> InputPosition:
         return InputPosition(self.feed.expected, self._config, self._read_bytes)
 
-    def _place_of(self, uid: str) -> InputPosition:
+    def _position_of(self, uid: str) -> InputPosition:
         """The session has been given all of its entries before this."""
-        return share.place if (share := self._backlog.first(uid)) else self._here()
+        return pending.position if (pending := self._backlog.first(uid)) else self._here()
 
     async def _read(self, time_slice: TimeSlice) -> None:
-        async for offset, pack in self.feed.packs():
+        async for offset, batch in self.feed.batches():
             if offset > self.feed.expected:
                 while self._backlog:  # the gap belongs in the sessions that have yet to start, too
-                    await self._turn(self._backlog.next_session(), time_slice)
+                    await self._judge_some(self._backlog.next_session(), time_slice)
                 await self._lose(offset, "were deleted from Kafka before the engine read them")
-            if pack is not None:
-                await self._share_out(pack)
+            if batch is not None:
+                await self._split_by_session(batch)
             if time_slice.is_due():  # or a long read would hold up all judging
-                await self._turn(self._backlog.next_session(), time_slice)
+                await self._judge_some(self._backlog.next_session(), time_slice)
             while self._backlog.size > _MAX_BACKLOG_BYTES:
-                await self._turn(self._backlog.next_session(), time_slice)
+                await self._judge_some(self._backlog.next_session(), time_slice)
 
-    async def _share_out(self, pack: bytes) -> None:
-        place, config = self._here(), self._config
+    async def _split_by_session(self, batch: bytes) -> None:
+        position, config = self._here(), self._config
         rules = await self._rulesets.get(config)
-        shares: dict[bytes, Share] = {}
-        for line in pack.split(b"\n") if pack else ():
+        by_uid: dict[bytes, PendingEntries] = {}
+        for line in batch.split(b"\n") if batch else ():
             if uid := Entry.uid_in(line):
-                share = shares.get(uid) or shares.setdefault(uid, Share(place))
-                share.lines.append((line, rules, config))
-                share.size += len(line)
-            elif control := self._decode(line, "", place):
+                pending = by_uid.get(uid) or by_uid.setdefault(uid, PendingEntries(position))
+                pending.lines.append((line, rules, config))
+                pending.size += len(line)
+            elif control := self._decode(line, "", position):
                 config = control.event["version"]
                 rules = await self._rulesets.get(config)
-        for uid, share in shares.items():
-            self._backlog.add(uid.decode(errors="replace"), share)
+        for uid, pending in by_uid.items():
+            self._backlog.add(uid.decode(errors="replace"), pending)
         self._config = config
-        self._read_bytes += len(pack)
+        self._read_bytes += len(batch)
         self.feed.expected += 1
 
-    async def _turn(self, uid: str | None, time_slice: TimeSlice) -> None:
+    async def _judge_some(self, uid: str | None, time_slice: TimeSlice) -> None:
         """Judge some of one session's waiting entries, and never past the end of a record."""
         if time_slice.is_due():
             await time_slice.yield_to_others()
-        if uid is None or (share := self._backlog.first(uid)) is None:
+        if uid is None or (pending := self._backlog.first(uid)) is None:
             return
-        out, waiting = Results(), len(share.lines)
+        out, waiting = Results(), len(pending.lines)
         live = self._find(uid, out)
-        if share.place.offset < live.saved_offset if live else uid in self.stuck:
+        if pending.position.offset < live.saved_offset if live else uid in self.stuck:
             self._backlog.finish(uid)
             await self._dispatcher.send(out)
             return
-        share.begun = True
-        while share.lines:
-            line, rules, config = share.lines.popleft()
-            if (entry := self._decode(line, uid, share.place)) and (live := live or self._start(entry)):
+        pending.begun = True
+        while pending.lines:
+            line, rules, config = pending.lines.popleft()
+            if (entry := self._decode(line, uid, pending.position)) and (live := live or self._start(entry)):
                 if entry.origin == "haltline" and entry.event["type"] == FORGET:
                     self._forget(live, out)
                     live = None
@@ -220,26 +220,26 @@ class Partition:
                     live.log.apply(entry, rules, config, out)
             if out.verdicts or out.replies or time_slice.is_due():
                 break
-        ENTRIES.inc(waiting - len(share.lines))
-        if not share.lines:
+        ENTRIES.inc(waiting - len(pending.lines))
+        if not pending.lines:
             self._backlog.finish(uid)
         if live:
-            self._touch(uid, live, share.place, out)
-        if share.place.offset >= self.marker.done:
+            self._touch(uid, live, pending.position, out)
+        if pending.position.offset >= self.marker.done:
             await self._dispatcher.send(out)
             if self._backlog and (out.verdicts or out.replies):
                 await time_slice.yield_to_others()
 
-    def _touch(self, uid: str, live: _Live, place: InputPosition, out: Results) -> None:
+    def _touch(self, uid: str, live: _Live, position: InputPosition, out: Results) -> None:
         live.touched = time.monotonic()
-        self._unsaved.setdefault(uid, (place, live.touched))
+        self._unsaved.setdefault(uid, (position, live.touched))
         if (deadline := live.log.deadline()) is not None:
             self._deadlines[uid] = deadline
         else:
             self._deadlines.pop(uid, None)
         live.log.report_failures(out)
 
-    def _decode(self, line: bytes, uid: str, place: InputPosition) -> Entry | None:
+    def _decode(self, line: bytes, uid: str, position: InputPosition) -> Entry | None:
         try:
             entry = Entry.decode(line)
             timed = type(entry.received_us) is type(entry.time_us) is int and 0 <= entry.received_us < 2**63
@@ -251,13 +251,13 @@ class Partition:
         except (ValueError, KeyError, TypeError):
             pass
         SKIPPED.labels("unreadable").inc()
-        log.error("skipped an entry that haltline did not write", topic=self.tp.topic, offset=place.offset)
+        log.error("skipped an entry that haltline did not write", topic=self.tp.topic, offset=position.offset)
         return None
 
     def _find(self, uid: str, out: Results) -> _Live | None:
         if uid not in self._live and uid not in self.stuck:
             with self._or_stuck(uid, "load"):
-                if saved := self._checkpoints.load(uid):
+                if saved := self._snapshots.load(uid):
                     self._live[uid] = _Live(SessionLog.load(saved[1]), saved[0], time.monotonic())
                     self._live[uid].log.report_failures(out)
         return self._live.get(uid)
@@ -272,7 +272,7 @@ class Partition:
 
     @contextmanager
     def _or_stuck(self, uid: str, verb: str) -> Iterator[None]:
-        """The last resort. The other sessions go on, and an engine that is mended finds this one's input in Kafka."""
+        """The last resort. The other sessions go on, and an engine that is fixed finds this one's input in Kafka."""
         try:
             yield
         except sqlite3.Error:  # this is the disk, and no one session's matter
@@ -280,30 +280,30 @@ class Partition:
         except Exception:
             log.exception(f"cannot {verb} a session; its entries stay in Kafka", session=uid)
             unsaved = self._unsaved.pop(uid, None)
-            self.stuck.setdefault(uid, unsaved[0] if unsaved else self._place_of(uid))
+            self.stuck.setdefault(uid, unsaved[0] if unsaved else self._position_of(uid))
 
     def _forget(self, live: _Live, out: Results) -> None:
         uid = live.log.session.uid
         live.log.forget(out)
-        self._checkpoints.delete(uid)
+        self._snapshots.delete(uid)
         for held in (self._live, self._unsaved, self._deadlines, self.stuck):
             held.pop(uid, None)
 
     def _save(self, uid: str, live: _Live, out: Results) -> None:
-        offset = self._place_of(uid).offset
+        offset = self._position_of(uid).offset
         with self._or_stuck(uid, "save"):
-            live.size = self._checkpoints.save(uid, offset, live.log.deadline(), live.log.dump())
+            live.size = self._snapshots.save(uid, offset, live.log.deadline(), live.log.dump())
             live.log.report_failures(out)
             live.saved_offset, live.unsaved_bytes = offset, 0
             self._unsaved.pop(uid, None)
             self.stuck.pop(uid, None)
 
-    def _park(self, now: float, out: Results) -> None:
+    def _evict_idle(self, now: float, out: Results) -> None:
         """Free the memory of quiet sessions. Their next entry loads their snapshot."""
         for uid, live in list(self._live.items()):
-            quiet = _PARK_ENDED_SECONDS if live.log.ended else _PARK_SECONDS
+            quiet = _EVICT_ENDED_SECONDS if live.log.ended else _EVICT_SECONDS
             if uid not in self._unsaved and uid not in self.stuck and now - live.touched >= quiet:
-                live.log.teach(out)
+                live.log.update_baseline(out)
                 live.log.report_failures(out)
                 del self._live[uid]
 
@@ -315,7 +315,7 @@ class Partition:
         )
         gap = {"type": "gap", "id": f"gap-{first}-{last}", "reason": f"{last - first} Kafka records {cause}"}
         out = Results()
-        for uid in {*self._live, *(uid for uid, _, _ in self._checkpoints.index())}:
+        for uid in {*self._live, *(uid for uid, _, _ in self._snapshots.index())}:
             if (live := self._find(uid, out)) and not live.log.ended:
                 out.entries.append(Entry.own(live.log.session, gap, now_us()))
         self.feed.expected = resume
@@ -323,7 +323,7 @@ class Partition:
 
     async def _rewind(self, end: int) -> None:
         """The input is shorter than what was read of it, as after a power cut. Its offsets will be used again."""
-        ahead = [(uid, offset) for uid, offset, _ in self._checkpoints.index() if offset > end]
+        ahead = [(uid, offset) for uid, offset, _ in self._snapshots.index() if offset > end]
         self.feed.expected = max([self.marker.done, *(offset for _, offset in ahead)])
         await self._lose(end, "were lost by the broker after the engine had read them")
         out = Results()
@@ -332,4 +332,4 @@ class Partition:
                 self._save(uid, live, out)
         await self._dispatcher.send(out)
         self.marker = Marker(end, end, self._config)
-        await self.checkpoint(everything=True)
+        await self.save_snapshots(everything=True)

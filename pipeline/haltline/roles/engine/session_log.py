@@ -106,15 +106,15 @@ class SessionLog:
             events.append({"type": "tick", "id": f"tick-{tick}"})
         return [Entry.own(self.session, event, now_us) for event in events if event["id"] not in self._own_ids]
 
-    def teach(self, out: Results) -> None:
+    def update_baseline(self, out: Results) -> None:
         """Add this session to its agent's baseline, unless it was stopped."""
-        self._confined("report on the session", self._teach, out)
+        self._confined("report on the session", self._update_baseline, out)
 
-    def _teach(self, out: Results) -> None:
+    def _update_baseline(self, out: Results) -> None:
         session = self.session
         summary = self.judge.summary() if session.registered and not self.gate.closed else None
-        lesson = {"region": session.region, "tenant": session.tenant, "agent": session.agent, "summary": summary}
-        out.rows.append(("baselines", session.uid, orjson.dumps(lesson) if summary else None))
+        entry = {"region": session.region, "tenant": session.tenant, "agent": session.agent, "summary": summary}
+        out.rows.append(("baselines", session.uid, orjson.dumps(entry) if summary else None))
 
     def forget(self, out: Results) -> None:
         uid = self.session.uid
@@ -242,7 +242,7 @@ class SessionLog:
         # Shadow touches nothing, so there only an order to end revokes credentials, and not a report of the end.
         if entry.origin == "haltline" or rules.policy.environment(self.session.environment).mode != "shadow":
             out.verdicts.append(self._verdict("ended", "1", entry.received_us, exposure=self.judge.exposure()))
-        self.teach(out)
+        self.update_baseline(out)
         when = format_time(entry.received_us).encode()
         if not self.ended:
             out.rows.append(("sessions", ended_key(self.session.uid), when))

@@ -1,4 +1,6 @@
-"""One partition's checkpoints: a snapshot of each session, and a marker that says where to resume.
+"""One partition's saved state: a snapshot of each session, and a marker that says where to resume.
+
+They are kept in the topic `checkpoints`. Elsewhere in haltline, a checkpoint is a signed head of a hash chain.
 
 A snapshot is the session as it stood before a given input offset. The engine is deterministic, so every snapshot is
 true, whoever wrote it, and the one with the highest offset is the best. Each ownership of the partition writes under
@@ -43,7 +45,7 @@ def _encode(offset: int, deadline: int | None, body: object) -> bytes:
 def _header(value: bytes) -> tuple[int, int | None]:
     version, offset, deadline = orjson.loads(value[: value.index(b"\n")])
     if version > FORMAT_VERSION:
-        raise InvalidError(f"the engine's checkpoints have format {version}, from a newer haltline; upgrade this one")
+        raise InvalidError(f"the engine's snapshots have format {version}, from a newer haltline; upgrade this one")
     return offset, deadline
 
 

@@ -14,8 +14,8 @@ from haltline.roles.recorder.proof_exporter import ProofExporter
 from haltline.roles.recorder.recording import Recording, Status
 from haltline.roles.recorder.sweeper import Sweeper
 from haltline.runtime.context import Runtime
-from haltline.runtime.priority import stand_back
-from haltline.state.incidents import IncidentBoard
+from haltline.runtime.priority import lower_priority
+from haltline.state.incidents import IncidentTable
 from haltline.state.ledger import Ledger
 from haltline.state.registry import Registry
 from haltline.state.stores import Servers, embedded_folder
@@ -39,15 +39,15 @@ async def serve(runtime: Runtime) -> None:
             await stack.enter_async_context(serve_reads(embedded, embedded_folder(runtime)))
             stores = dict.fromkeys(regions, embedded) | stores
         ledger, status = await Ledger.open(runtime), Status(runtime, regions)
-        registry, board = await asyncio.gather(Registry.open(runtime), IncidentBoard.open(runtime))
-        stand_back()  # records can wait in Kafka, and kills cannot
+        registry, incidents = await asyncio.gather(Registry.open(runtime), IncidentTable.open(runtime))
+        lower_priority()  # records can wait in Kafka, and kills cannot
         tasks = [runtime.spawn(_restart_when_moved(runtime, servers, regions))]
         if embedded:
             tasks.append(runtime.spawn(_restart_when_damaged(runtime, embedded, status)))
         for region, db in stores.items():
             recording = Recording(runtime, region, db, ledger, keys, status)
             jobs = [recording.run(), recording.keep_trimmed(), recording.keep_lag_known()]
-            jobs.append(Sweeper(recording, registry, board, settings).run())
+            jobs.append(Sweeper(recording, registry, incidents, settings).run())
             if settings.checkpoint_file or settings.checkpoint_url:
                 jobs.append(ProofExporter(recording, settings).run())
             tasks += map(runtime.spawn, jobs)
@@ -73,7 +73,7 @@ async def _restart_when_damaged(runtime: Runtime, store: EmbeddedStore, status: 
         await asyncio.sleep(_SECURE_EVERY_SECONDS)
         with suppress(UnavailableError):
             await store.secure()
-    status.trouble(store.label, store.damage)
+    status.set_degraded(store.label, store.damage)
     await asyncio.to_thread(store.stop)  # what a failed merge left may be all the room that there is
     while not await asyncio.to_thread(store.has_room):
         await asyncio.sleep(_SECURE_EVERY_SECONDS)

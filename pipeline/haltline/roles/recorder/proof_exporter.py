@@ -1,4 +1,4 @@
-"""Sending proofs to a place that whoever can change the store cannot. Each arrives at least once."""
+"""Copies signed proofs to a file or URL outside the store, safe from tampering. Each arrives at least once."""
 
 import asyncio
 import hashlib
@@ -30,17 +30,17 @@ class ProofExporter:
                     while self._recording.leads and await self._send_next(http):
                         pass
                 except UnavailableError as error:
-                    self._recording.status.trouble(subject, str(error))
+                    self._recording.status.set_degraded(subject, str(error))
                 else:
-                    self._recording.status.trouble(subject, None)
+                    self._recording.status.set_degraded(subject, None)
 
     async def _send_next(self, http: httpx.AsyncClient) -> bool:
         """Send the latest proofs of the sessions that have new ones. Return whether more may wait."""
         db, region, ledger = self._recording.db, self._recording.region, self._recording.ledger
         rows = await db.rows(
             f"SELECT uid, type, document, written_us FROM {db.name}.proofs WHERE region = {literal(region)} "
-            f"AND written_us > {ledger.witnessed.get(region, 0)} AND written_us < {await self._recording.settled_us()} "
-            f"ORDER BY written_us LIMIT {_BATCH} WITH TIES",
+            f"AND written_us > {ledger.exported_until.get(region, 0)} "
+            f"AND written_us < {await self._recording.settled_us()} ORDER BY written_us LIMIT {_BATCH} WITH TIES",
             "upkeep",
         )
         if not rows:
@@ -50,7 +50,7 @@ class ProofExporter:
             await asyncio.to_thread(_append, path, body)
         if self._settings.checkpoint_url:
             await self._post(http, body)
-        await ledger.note_witnessed(region, rows[-1][-1])
+        await ledger.note_exported(region, rows[-1][-1])
         return len(rows) >= _BATCH
 
     async def _post(self, http: httpx.AsyncClient, body: str) -> None:

@@ -57,31 +57,31 @@ class Status:
     def __init__(self, runtime: Runtime, regions: Iterable[str]) -> None:
         self._runtime = runtime
         self._starting = set(regions)
-        self._troubles: dict[str, str] = {}
+        self._problems: dict[str, str] = {}
 
     def started(self, region: str) -> None:
         self._starting.discard(region)
         self._report()
 
     def has(self, subject: str) -> bool:
-        return subject in self._troubles
+        return subject in self._problems
 
-    def trouble(self, subject: str, cause: str | None) -> None:
+    def set_degraded(self, subject: str, cause: str | None) -> None:
         """Say what is wrong with `subject`, or with `None` that it works again."""
         if cause is None:
-            if self._troubles.pop(subject, None):
+            if self._problems.pop(subject, None):
                 log.info(f"{subject} works again")
         else:
-            if subject not in self._troubles:
+            if subject not in self._problems:
                 log.warning(f"{subject}: {cause}")
-            self._troubles[subject] = cause
+            self._problems[subject] = cause
         self._report()
 
     def _report(self) -> None:
-        troubles = self._troubles
-        causes = set(troubles.values())
+        problems = self._problems
+        causes = set(problems.values())
         repeated = {cause for cause in causes if any(cause in other for other in causes - {cause})}
-        degraded = "; ".join(f"{subject}: {cause}" for subject, cause in troubles.items() if cause not in repeated)
+        degraded = "; ".join(f"{subject}: {cause}" for subject, cause in problems.items() if cause not in repeated)
         self._runtime.ready(not self._starting, **({"degraded": degraded} if degraded else {}))
 
 
@@ -122,19 +122,19 @@ class Recording:
             await insert_proofs(self.db, signed)
 
     async def run(self) -> None:
-        await self._insist(self._prepare)
+        await self._retry(self._prepare)
         self._consumer.subscribe([self._topic])
         async with self._consumer:
             self.status.started(self.region)
             while True:
                 assigned = bool(self._consumer.assignment())
-                batch = await self._poll()
-                if batch:
-                    await self._store([pack for packs in batch.values() for pack in packs])
+                fetched = await self._poll()
+                if fetched:
+                    await self._store([batch for batches in fetched.values() for batch in batches])
                     with suppress(KafkaError):  # after a rebalance the new owner repeats the batch
-                        await self._consumer.commit({tp: packs[-1].offset + 1 for tp, packs in batch.items()})
-                ours = batch.keys() & self._consumer.assignment()
-                waiting = sum((self._consumer.highwater(tp) or 0) - batch[tp][-1].offset - 1 for tp in ours)
+                        await self._consumer.commit({tp: batches[-1].offset + 1 for tp, batches in fetched.items()})
+                ours = fetched.keys() & self._consumer.assignment()
+                waiting = sum((self._consumer.highwater(tp) or 0) - fetched[tp][-1].offset - 1 for tp in ours)
                 LAG.labels(self.region).set(max(waiting, 0))
                 self._caught_up |= assigned and waiting <= 0
 
@@ -144,7 +144,7 @@ class Recording:
             await self.trim()
 
     async def keep_lag_known(self) -> None:
-        """While the store is away, nothing is fetched that would show how much waits."""
+        """While the store is down, nothing is fetched that would show how much waits."""
         while True:
             await asyncio.sleep(_LONGEST_PAUSE_SECONDS)
             if self.status.has(self._subject):
@@ -162,29 +162,29 @@ class Recording:
 
     async def _poll(self) -> dict[TopicPartition, list[ConsumerRecord]]:
         """What has come by the time that the next insert is due. It reads throughout: what was fetched ahead is old."""
-        batch: dict[TopicPartition, list[ConsumerRecord]] = {}
+        fetched: dict[TopicPartition, list[ConsumerRecord]] = {}
         size, wait, earliest = 0, 1.0, 0.0
         while size < _BATCH_BYTES and wait > 0:
-            for tp, packs in (await self._consumer.getmany(timeout_ms=1000 * wait)).items():
-                batch.setdefault(tp, []).extend(packs)
-                size += sum(pack.serialized_value_size for pack in packs)
-            if not batch:
-                return batch
+            for tp, batches in (await self._consumer.getmany(timeout_ms=1000 * wait)).items():
+                fetched.setdefault(tp, []).extend(batches)
+                size += sum(batch.serialized_value_size for batch in batches)
+            if not fetched:
+                return fetched
             pause = _BUSY_INSERT_EVERY_SECONDS if size > _BUSY_BYTES else _INSERT_EVERY_SECONDS
             earliest = earliest or time.monotonic() + _FETCH_SECONDS
             wait = max(self._polled_at + pause, earliest) - time.monotonic()
         self._polled_at = time.monotonic()
-        return batch
+        return fetched
 
-    async def _store(self, packs: list[ConsumerRecord]) -> None:
+    async def _store(self, batches: list[ConsumerRecord]) -> None:
         records = []
-        for pack in packs:
-            for line in pack.value.split(b"\n") if pack.value else ():
+        for batch in batches:
+            for line in batch.value.split(b"\n") if batch.value else ():
                 try:
                     records.append(Record.decode(line))
                 except (ValueError, TypeError, AttributeError):
                     self._skip()
-        await self._insist(partial(self._insert, records))
+        await self._retry(partial(self._insert, records))
 
     async def _insert(self, records: list[Record]) -> None:
         if erased := {uid for uid in {str(record.uid) for record in records} if self.ledger.is_erased(uid)}:
@@ -244,15 +244,15 @@ class Recording:
         await migrate(self.db)
         await self.settled_us()  # connects, which the first records should not have to wait for
 
-    async def _insist(self, work: Callable[[], Awaitable[None]]) -> None:
+    async def _retry(self, work: Callable[[], Awaitable[None]]) -> None:
         async for attempt in until_it_works(UnavailableError, _LONGEST_PAUSE_SECONDS, self._report_outage):
             with attempt:
                 await work()
-        self.status.trouble(self._subject, None)
+        self.status.set_degraded(self._subject, None)
 
     def _report_outage(self, error: Exception) -> None:
         self._caught_up = False
-        self.status.trouble(self._subject, f"records wait in Kafka: {error}")
+        self.status.set_degraded(self._subject, f"records wait in Kafka: {error}")
         self.status.started(self.region)
 
     def _skip(self, count: int = 1) -> None:

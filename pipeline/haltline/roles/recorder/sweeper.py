@@ -11,7 +11,7 @@ from haltline.model.log import Record
 from haltline.model.sessions import Session
 from haltline.model.times import SECOND, format_duration, now_us, parse_time
 from haltline.record.evidence import proofs
-from haltline.record.evidence.audit import Snapshot
+from haltline.record.evidence.audit import StoredChain
 from haltline.record.evidence.signing import Document
 from haltline.record.store import removal
 from haltline.record.store.database import literal
@@ -20,7 +20,7 @@ from haltline.record.store.tables import read_proofs
 from haltline.roles.recorder.recording import Recording
 from haltline.runtime.context import REQUEST_SECONDS
 from haltline.state.forget import forget_session
-from haltline.state.incidents import IncidentBoard
+from haltline.state.incidents import IncidentTable
 from haltline.state.registry import Registry
 
 log = structlog.get_logger()
@@ -37,8 +37,10 @@ _BATCH = 500
 
 
 class Sweeper:
-    def __init__(self, recording: Recording, registry: Registry, board: IncidentBoard, settings: StoreSettings) -> None:
-        self._recording, self._registry, self._board = recording, registry, board
+    def __init__(
+        self, recording: Recording, registry: Registry, incidents: IncidentTable, settings: StoreSettings
+    ) -> None:
+        self._recording, self._registry, self._incidents = recording, registry, incidents
         self._runtime, self._region, self._db = recording.runtime, recording.region, recording.db
         self._ledger = recording.ledger
         self._longest_interval = settings.sweep_interval
@@ -96,10 +98,10 @@ class Sweeper:
                 elif self._unpurged():
                     await self._purge_erased()
             except UnavailableError as error:
-                self._recording.status.trouble(subject, str(error))
+                self._recording.status.set_degraded(subject, str(error))
                 await asyncio.sleep(min(self._interval, _RETRY_SECONDS))
             else:
-                self._recording.status.trouble(subject, None)
+                self._recording.status.set_degraded(subject, None)
 
     async def _keep_counting(self) -> None:
         while True:
@@ -124,7 +126,7 @@ class Sweeper:
                 )
             else:
                 await ledger.settle_retention(region, wanted)
-        self._recording.status.trouble(subject, waiting)
+        self._recording.status.set_degraded(subject, waiting)
         return ledger.retention(region)
 
     async def _has_rows(self) -> bool:
@@ -166,8 +168,8 @@ class Sweeper:
                 last = record
 
         keys = self._recording.keys
-        snapshot = await Snapshot.take(self._db, tenant, uid, "upkeep")
-        check = await snapshot.check(keys.public(), self._registry.sessions.get(uid), visit=visit)
+        chain = await StoredChain.take(self._db, tenant, uid, "upkeep")
+        check = await chain.check(keys.public(), self._registry.sessions.get(uid), visit=visit)
         if check.fault:
             BROKEN.labels(self._region).inc()
             log.error("a session's record is not as it was stored", uid=uid, fault=check.fault.message)
@@ -225,7 +227,7 @@ class Sweeper:
         check = proofs.ChainCheck(session.tenant, session.uid, self._recording.keys.public())
         if not check.is_genuine(expiry, "proof") or expiry["seq"] != found.get("checkpoint", expiry).get("seq"):
             return False
-        state = self._board.session_state(session.uid)
+        state = self._incidents.session_state(session.uid)
         if state in ("containing", "frozen"):
             return False
         ended = state == "contained" or session.uid in self._registry.closed

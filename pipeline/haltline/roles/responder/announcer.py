@@ -1,4 +1,4 @@
-"""What the responder says: entries in the session's log, notices for people, and metrics."""
+"""Publishes what the responder did: entries in the session's log, notices for people, and metrics."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -17,7 +17,7 @@ from haltline.model.notices import About, IncidentNews, Notice
 from haltline.model.sessions import Session
 from haltline.record.evidence.signing import Keyring
 from haltline.respond.runbooks.receipts import receipt
-from haltline.respond.runbooks.response_state import Message
+from haltline.respond.runbooks.response_state import Announcement
 from haltline.runtime.alerts import alert
 from haltline.runtime.context import Runtime
 
@@ -33,7 +33,7 @@ _TIME_TO_STOP = Histogram(
 )
 
 
-async def insist(write: Callable[[], Awaitable[None]]) -> None:
+async def retry_write(write: Callable[[], Awaitable[None]]) -> None:
     """Try a write until Kafka has it."""
     async for attempt in until_it_works(
         UnavailableError, report=lambda error: log.warning("will write again", cause=str(error))
@@ -51,7 +51,9 @@ class Announcer:
         """Opened when it is needed: a damaged key file costs receipts, and must not stop the responder."""
         return Keyring.open(self._runtime.settings)
 
-    async def announce(self, session: Session, incident: Incident | None, news: bool, outbox: list[Message]) -> None:
+    async def announce(
+        self, session: Session, incident: Incident | None, news: bool, outbox: list[Announcement]
+    ) -> None:
         """Everything said has a fixed id, so its readers drop what a restart says twice."""
         try:
             await self._announce(session, incident, news, outbox)
@@ -59,9 +61,11 @@ class Announcer:
             await self.alert(About.of(session), Failure("report on the session", error))
 
     async def alert(self, session: About, failure: Failure) -> None:
-        await insist(lambda: alert(self._runtime, session, failure))
+        await retry_write(lambda: alert(self._runtime, session, failure))
 
-    async def _announce(self, session: Session, incident: Incident | None, news: bool, outbox: list[Message]) -> None:
+    async def _announce(
+        self, session: Session, incident: Incident | None, news: bool, outbox: list[Announcement]
+    ) -> None:
         about = About.of(session)
         shown = IncidentNews.model_validate(incident, from_attributes=True) if incident else None
         entries, notices = [], []
@@ -80,7 +84,9 @@ class Announcer:
                 _FAILED_STEPS.labels(message.failed).inc()
             event = message.event or {"type": "page", "text": message.page}
             entries.append(Entry.own(session, {**event, "id": message.id}))
-        await asyncio.gather(insist(lambda: self._runtime.log.append(session.region, entries)), self.notify(*notices))
+        await asyncio.gather(
+            retry_write(lambda: self._runtime.log.append(session.region, entries)), self.notify(*notices)
+        )
 
     async def notify(self, *notices: Notice) -> None:
         for notice in notices:
@@ -91,7 +97,7 @@ class Announcer:
 
     async def _notify(self, notice: Notice) -> None:
         about, encoded = notice.session, notice.model_dump_json().encode()
-        await insist(lambda: self._runtime.put("notices", about.region, about.uid, encoded))
+        await retry_write(lambda: self._runtime.put("notices", about.region, about.uid, encoded))
 
     def _events(self, incident: Incident, mark: str) -> list[dict[str, Any]]:
         view = incident.view()

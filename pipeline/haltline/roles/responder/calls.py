@@ -1,4 +1,4 @@
-"""Carrying out the machine's commands. Whatever happens, each one comes back as an answer."""
+"""Makes the driver calls that the runbook machine asks for. A failure comes back as a result, and never raises."""
 
 import asyncio
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from haltline.respond.targets import Call, Check, Driver, Targets, UnsupportedEr
 
 log = structlog.get_logger()
 
-_GLANCE_SECONDS = 1
+_QUICK_CHECK_SECONDS = 1
 
 
 class Calls:
@@ -27,19 +27,19 @@ class Calls:
         self._redact = redact
         self._webhooks = WebhookStep()
 
-    async def make(self, case: ResponseState, command: DriverCall) -> CallResult:
-        answer = await self._try(case, command)
+    async def make(self, state: ResponseState, command: DriverCall) -> CallResult:
+        answer = await self._try(state, command)
         return replace(answer, detail=self._redact(answer.detail))  # an error may quote the credential
 
     async def close(self) -> None:
         await self._targets.close()
 
-    async def _try(self, case: ResponseState, command: DriverCall) -> CallResult:
-        job = case.job(command.job)
+    async def _try(self, state: ResponseState, command: DriverCall) -> CallResult:
+        job = state.job(command.job)
         try:
             # Drivers have time-outs of their own. This is for a third party's that has none.
             async with asyncio.timeout((job and job.instruction.deadline) or DEADLINE_SECONDS):
-                answer = await (self._act(case, command, job) if job else self._look_up(case, command))
+                answer = await (self._act(state, command, job) if job else self._look_up(state, command))
             orjson.dumps(answer.data)  # it is about to be stored
         except UnsupportedError as error:
             return CallResult(command, "unsupported", str(error))
@@ -50,28 +50,28 @@ class Calls:
         except TimeoutError:
             return CallResult(command, "later", "no answer")
         except Exception as error:
-            log.exception("a driver failed", session=case.session.uid, job=command.job)
+            log.exception("a driver failed", session=state.session.uid, job=command.job)
             return CallResult(command, "later", f"the driver failed with {type(error).__name__}")
         return answer
 
-    async def _look_up(self, case: ResponseState, command: DriverCall) -> CallResult:
+    async def _look_up(self, state: ResponseState, command: DriverCall) -> CallResult:
         if command.kind != "look_up":
             return CallResult(command, "refused", "the step is no longer part of the incident")
-        target = case.targets()[command.job]
-        pin = await self._targets.driver(target).look_up(target, case.session)
+        target = state.targets()[command.job]
+        pin = await self._targets.driver(target).look_up(target, state.session)
         return CallResult(command, "pending") if pin is None else CallResult(command, "done", data=pin)
 
-    async def _act(self, case: ResponseState, command: DriverCall, job: Job) -> CallResult:
+    async def _act(self, state: ResponseState, command: DriverCall, job: Job) -> CallResult:
         if job.action == "webhook":
-            return await self._webhooks.call(case, command, job)
-        incident = None if job in case.revocations else case.incident
+            return await self._webhooks.call(state, command, job)
+        incident = None if job in state.revocations else state.incident
         call: Call[Any] = Call(
             verb=job.action,
-            target=case.targets()[job.slot],
-            session=case.session,
+            target=state.targets()[job.slot],
+            session=state.session,
             key=job.key,
             since_us=job.requested_at,
-            pinned=case.pins.get(job.slot),
+            pinned=state.pins.get(job.slot),
             receipt=job.receipt,
             incident_id=incident.id if incident else None,
             reason=_reason(incident),
@@ -88,7 +88,7 @@ class Calls:
 async def _taken_effect(driver: Driver[Any], call: Call[Any]) -> Check | None:
     """An earlier attempt may have worked unseen, and a second rotation would break what took up the first."""
     try:
-        async with asyncio.timeout(_GLANCE_SECONDS if driver.acts_once_for_a_key else None):
+        async with asyncio.timeout(_QUICK_CHECK_SECONDS if driver.acts_once_for_a_key else None):
             check = await driver.check(call)
     except (UnavailableError, TimeoutError):
         if driver.acts_once_for_a_key:  # so a stolen credential need not stay alive for as long as reads fail

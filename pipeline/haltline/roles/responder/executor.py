@@ -1,6 +1,6 @@
-"""Driving the machine for the sessions of some tenants: its clock, its calls, and the order of its writes.
+"""Runs the runbook machine for the sessions of one partition: it keeps the timers, makes the calls and orders writes.
 
-For each session: the case is stored, then its requests are sent, then its changes are announced. Nothing waits for
+For each session, the state is stored, then its requests are sent, then its changes are announced. Nothing waits for
 another session, and no request waits for an announcement.
 """
 
@@ -20,33 +20,35 @@ from haltline.model.verdicts import Verdict
 from haltline.respond.runbooks.definitions import Runbooks
 from haltline.respond.runbooks.jobs import CallResult, DriverCall
 from haltline.respond.runbooks.machine import RESTARTED, Context, Input, NameTaken, advance, wake_at
-from haltline.respond.runbooks.response_state import Message, ResponseState, name_of
+from haltline.respond.runbooks.response_state import Announcement, ResponseState, name_of
 
 log = structlog.get_logger()
 
 
 class Ports(Protocol):
-    """What a desk needs from outside. `store` and `announce` wait out an outage, and return only on success."""
+    """What an executor needs from outside. `store` and `announce` wait out an outage, and return only on success."""
 
     def runbooks(self) -> Runbooks: ...
     def kill_budget(self) -> KillBudget: ...
     def paused(self, session: Session) -> bool: ...
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]: ...
-    async def call(self, case: ResponseState, command: DriverCall) -> CallResult: ...
-    async def store(self, uid: str, case: bytes | None) -> None: ...
-    async def announce(self, session: Session, incident: Incident | None, news: bool, outbox: list[Message]) -> None:
+    async def call(self, state: ResponseState, command: DriverCall) -> CallResult: ...
+    async def store(self, uid: str, state: bytes | None) -> None: ...
+    async def announce(
+        self, session: Session, incident: Incident | None, news: bool, outbox: list[Announcement]
+    ) -> None:
         """`news` says whether this revision of the incident is yet to be announced."""
 
 
 @dataclass
-class _Open:
-    """A case with work in hand. The others are kept only as their stored bytes."""
+class _Active:
+    """A state with work in hand. The others are kept only as their stored bytes."""
 
-    case: ResponseState
+    state: ResponseState
     requests: list[DriverCall] = field(default_factory=list)
     """Waiting for their intent to be stored."""
-    takers: list[asyncio.Future[None]] = field(default_factory=list)
-    unannounced: list[tuple[Incident | None, list[Message]]] = field(default_factory=list)
+    waiters: list[asyncio.Future[None]] = field(default_factory=list)
+    unannounced: list[tuple[Incident | None, list[Announcement]]] = field(default_factory=list)
     timer: asyncio.TimerHandle | None = None
     changed: bool = False
     writing: bool = False
@@ -55,10 +57,10 @@ class _Open:
 
 
 class Executor:
-    def __init__(self, surroundings: Ports) -> None:
-        self._out = surroundings
+    def __init__(self, ports: Ports) -> None:
+        self._ports = ports
         self._stored: dict[str, bytes] = {}
-        self._open: dict[str, _Open] = {}
+        self._open: dict[str, _Active] = {}
         self._charges: dict[str, list[int]] = defaultdict(list)
         self._name_holders: dict[str, tuple[int, str]] = {}
         self._unstored: set[asyncio.Future[None]] = set()
@@ -66,16 +68,16 @@ class Executor:
         self._forgotten: dict[str, None] = {}
 
     @classmethod
-    async def open(cls, surroundings: Ports, stored: dict[str, bytes]) -> "Executor":
-        """Take up `stored` cases, by uid, where they stood."""
-        desk = cls(surroundings)
+    async def open(cls, ports: Ports, stored: dict[str, bytes]) -> "Executor":
+        """Take up `stored` states, by uid, where they stood."""
+        executor = cls(ports)
         for number, (uid, encoded) in enumerate(stored.items(), 1):
-            desk._load(uid, encoded)
+            executor._load(uid, encoded)
             if number % 200 == 0:  # other partitions' kills, and the group's heartbeat, must go on
                 await asyncio.sleep(0)
-        for opened in list(desk._open.values()):
-            desk._advance(opened, RESTARTED)
-        return desk
+        for opened in list(executor._open.values()):
+            executor._advance(opened, RESTARTED)
+        return executor
 
     def take(self, verdict: Verdict) -> None:
         """Act on `verdict`. It is safe from a crash only once a later `stored()` has returned."""
@@ -86,7 +88,7 @@ class Executor:
             self._take(self._reopen(earlier), NameTaken(session))
         if not self._knows(session.uid):
             bare = session.model_copy(update={"canaries": [], "allowed_hosts": [], "implied_hosts": []})
-            self._open[session.uid] = _Open(ResponseState(session=bare))
+            self._open[session.uid] = _Active(ResponseState(session=bare))
         self._take(self._reopen(session.uid), verdict)
 
     def forget(self, uid: str) -> None:
@@ -95,12 +97,12 @@ class Executor:
         if len(self._forgotten) > 10_000:  # only verdicts that were already on their way can still come
             del self._forgotten[next(iter(self._forgotten))]
         if self._knows(uid):
-            name = _sandbox_name(self._reopen(uid).case.session)
+            name = _sandbox_name(self._reopen(uid).state.session)
             if name and self._name_holders.get(name, (0, ""))[1] == uid:
                 del self._name_holders[name]
             self._stored.pop(uid, None)
             _stop(self._open.pop(uid))
-        erasure = self._out.spawn(self._out.store(uid, None))
+        erasure = self._ports.spawn(self._ports.store(uid, None))
         self._erasures.add(erasure)
         erasure.add_done_callback(self._erasures.discard)
 
@@ -119,23 +121,23 @@ class Executor:
 
     def _load(self, uid: str, encoded: bytes) -> None:
         try:
-            case = ResponseState.model_validate_json(encoded)
+            state = ResponseState.model_validate_json(encoded)
         except ValueError:
-            log.error("skipped an unreadable case", session=uid)
+            log.error("skipped an unreadable response state", session=uid)
             return
         self._stored[uid] = encoded
-        self._charges[case.session.tenant] += case.charges
-        if case.registered:
-            self._claim_name(case.session)
-        if case.busy or case.unannounced:
-            self._open[uid] = _Open(case)
+        self._charges[state.session.tenant] += state.charges
+        if state.registered:
+            self._claim_name(state.session)
+        if state.busy or state.unannounced:
+            self._open[uid] = _Active(state)
 
     def _knows(self, uid: str) -> bool:
         return uid in self._open or uid in self._stored
 
-    def _reopen(self, uid: str) -> _Open:
+    def _reopen(self, uid: str) -> _Active:
         if uid not in self._open:
-            self._open[uid] = _Open(ResponseState.model_validate_json(self._stored[uid]))
+            self._open[uid] = _Active(ResponseState.model_validate_json(self._stored[uid]))
         return self._open[uid]
 
     def _claim_name(self, session: Session) -> str:
@@ -148,26 +150,26 @@ class Executor:
         self._name_holders[name] = (session.started, session.uid)
         return uid
 
-    def _take(self, opened: _Open, happening: Input) -> None:
+    def _take(self, opened: _Active, incoming: Input) -> None:
         taken = asyncio.get_running_loop().create_future()
         self._unstored.add(taken)
         taken.add_done_callback(self._unstored.discard)
-        opened.takers.append(taken)
-        self._advance(opened, happening)
+        opened.waiters.append(taken)
+        self._advance(opened, incoming)
 
-    def _advance(self, opened: _Open, happening: Input) -> None:
-        case, now = opened.case, now_us()
+    def _advance(self, opened: _Active, incoming: Input) -> None:
+        state, now = opened.state, now_us()
         self._write_soon(opened)
-        charged = len(case.charges)
+        charged = len(state.charges)
         try:
-            commands = advance(case, happening, now, self._context(case.session, happening, now))
+            commands = advance(state, incoming, now, self._context(state.session, incoming, now))
         except Exception as error:  # it would come again after a restart, and take every session's switch with it
-            log.exception("the runbook machine failed", session=case.session.uid)
-            case.say(
+            log.exception("the runbook machine failed", session=state.session.uid)
+            state.say(
                 "fault", now, page=f"The responder failed with {type(error).__name__}: check this session by hand."
             )
             return
-        self._charges[case.session.tenant] += case.charges[charged:]
+        self._charges[state.session.tenant] += state.charges[charged:]
         for command in commands:
             if command.kind == "request":
                 opened.requests.append(command)
@@ -175,85 +177,85 @@ class Executor:
                 self._spawn(opened, self._call(opened, command))
         if opened.timer:
             opened.timer.cancel()
-        due = wake_at(case)
+        due = wake_at(state)
         opened.timer = None
         if due is not None:
             # At least a millisecond, because the loop's clock is coarser than ours.
             delay = max((due - now) / SECOND, 0.001)
             opened.timer = asyncio.get_running_loop().call_later(delay, self._wake, opened)
 
-    def _wake(self, opened: _Open) -> None:
+    def _wake(self, opened: _Active) -> None:
         async def wake() -> None:  # a task, because the loop would only log what a timer raises
             self._advance(opened, None)
 
         self._spawn(opened, wake())
 
-    def _context(self, session: Session, happening: Input, now: int) -> Context:
-        if not isinstance(happening, Verdict):
-            return Context(self._out.runbooks())
-        budget = self._out.kill_budget()
+    def _context(self, session: Session, incoming: Input, now: int) -> Context:
+        if not isinstance(incoming, Verdict):
+            return Context(self._ports.runbooks())
+        budget = self._ports.kill_budget()
         charges = self._charges[session.tenant]
         charges[:] = [at for at in charges if at > now - budget.per * SECOND]
-        return Context(self._out.runbooks(), self._out.paused(session), len(charges) >= budget.kills)
+        return Context(self._ports.runbooks(), self._ports.paused(session), len(charges) >= budget.kills)
 
-    async def _call(self, opened: _Open, command: DriverCall) -> None:
-        job = opened.case.job(command.job)
+    async def _call(self, opened: _Active, command: DriverCall) -> None:
+        job = opened.state.job(command.job)
         if command.kind == "request" and not (job and job.running):  # called off while its intent was being stored
             self._advance(opened, CallResult(command, "later"))
         else:
-            self._advance(opened, await self._out.call(opened.case, command))
+            self._advance(opened, await self._ports.call(opened.state, command))
 
-    def _write_soon(self, opened: _Open) -> None:
+    def _write_soon(self, opened: _Active) -> None:
         opened.changed = True
         if not opened.writing:
             opened.writing = True
             self._spawn(opened, self._write(opened))
 
-    async def _write(self, opened: _Open) -> None:
-        case = opened.case
-        uid = case.session.uid
+    async def _write(self, opened: _Active) -> None:
+        state = opened.state
+        uid = state.session.uid
         while opened.changed:
-            encoded, opened.changed = case.encode(), False
-            requests, takers, snapshot = opened.requests, list(opened.takers), (case.incident, list(case.outbox))
+            encoded, opened.changed = state.encode(), False
+            requests, waiters, stored = opened.requests, list(opened.waiters), (state.incident, list(state.outbox))
             opened.requests = []
             if encoded != self._stored.get(uid):
-                await self._out.store(uid, encoded)
+                await self._ports.store(uid, encoded)
                 self._stored[uid] = encoded
             for command in requests:
                 self._spawn(opened, self._call(opened, command))
-            del opened.takers[: len(takers)]
-            for taken in takers:
+            del opened.waiters[: len(waiters)]
+            for taken in waiters:
                 taken.set_result(None)
-            self._announce_soon(opened, *snapshot)
+            self._announce_soon(opened, *stored)
         opened.writing = False
-        self._announce_soon(opened, case.incident, list(case.outbox))
-        if not case.busy and not opened.announcing:
+        self._announce_soon(opened, state.incident, list(state.outbox))
+        if not state.busy and not opened.announcing:
             _stop(opened)  # what is left are calls whose answers no longer matter
             del self._open[uid]
 
-    def _announce_soon(self, opened: _Open, incident: Incident | None, outbox: list[Message]) -> None:
+    def _announce_soon(self, opened: _Active, incident: Incident | None, outbox: list[Announcement]) -> None:
         """`incident` and `outbox` have been stored."""
-        snapshot = (incident, outbox)
-        if (outbox or (incident and incident.revision > opened.case.announced)) and snapshot not in opened.unannounced:
-            opened.unannounced.append(snapshot)
+        stored = (incident, outbox)
+        if (outbox or (incident and incident.revision > opened.state.announced)) and stored not in opened.unannounced:
+            opened.unannounced.append(stored)
             if not opened.announcing:
                 opened.announcing = True
                 self._spawn(opened, self._announce(opened))
 
-    async def _announce(self, opened: _Open) -> None:
-        case = opened.case
+    async def _announce(self, opened: _Active) -> None:
+        state = opened.state
         while opened.unannounced:
             incident, outbox = opened.unannounced[0]
-            news = incident is not None and incident.revision > case.announced
-            await self._out.announce(case.session, incident, news, [each for each in outbox if each in case.outbox])
-            case.announced = max(case.announced, incident.revision if incident else 0)
-            case.outbox = [message for message in case.outbox if message not in outbox]
+            news = incident is not None and incident.revision > state.announced
+            await self._ports.announce(state.session, incident, news, [each for each in outbox if each in state.outbox])
+            state.announced = max(state.announced, incident.revision if incident else 0)
+            state.outbox = [message for message in state.outbox if message not in outbox]
             del opened.unannounced[0]
         opened.announcing = False
         self._write_soon(opened)
 
-    def _spawn(self, opened: _Open, work: Coroutine[Any, Any, None]) -> None:
-        task = self._out.spawn(work)
+    def _spawn(self, opened: _Active, work: Coroutine[Any, Any, None]) -> None:
+        task = self._ports.spawn(work)
         opened.tasks.add(task)
         task.add_done_callback(opened.tasks.discard)
 
@@ -263,11 +265,11 @@ def _sandbox_name(session: Session) -> str | None:
     return repr((session.tenant, name_of(session.sandbox))) if session.sandbox else None
 
 
-def _stop(opened: _Open) -> None:
+def _stop(opened: _Active) -> None:
     if opened.timer:
         opened.timer.cancel()
     for task in opened.tasks:
         if task is not asyncio.current_task():
             task.cancel()
-    for taken in opened.takers:
+    for taken in opened.waiters:
         taken.cancel()

@@ -1,6 +1,6 @@
-"""The responder role: it reads verdicts, and keeps a desk for each partition that the group gives it.
+"""The responder role: it reads verdicts, and keeps an executor for each partition that the group gives it.
 
-A partition's cases live in the same-numbered partition of `incidents`. An offset is committed only once all that
+A partition's states live in the same-numbered partition of `incidents`. An offset is committed only once all that
 its verdicts caused is stored, and whoever is given the partition next starts from there.
 """
 
@@ -27,7 +27,7 @@ from haltline.respond.runbooks.definitions import Runbooks
 from haltline.respond.runbooks.jobs import CallResult, DriverCall
 from haltline.respond.runbooks.response_state import ResponseState
 from haltline.respond.targets import Targets
-from haltline.roles.responder.announcer import Announcer, insist
+from haltline.roles.responder.announcer import Announcer, retry_write
 from haltline.roles.responder.calls import Calls
 from haltline.roles.responder.executor import Executor
 from haltline.roles.responder.notifier import run_notifier
@@ -56,8 +56,8 @@ async def serve(runtime: Runtime) -> None:
     try:
         WebhookSettings.load()
     except InvalidError as error:  # or nobody would learn of it before the first kill
-        responder.trouble("the webhook orchestrator", str(error))
-    runtime.spawn(run_notifier(runtime, responder.trouble))
+        responder.set_degraded("the webhook orchestrator", str(error))
+    runtime.spawn(run_notifier(runtime, responder.set_degraded))
     try:
         await responder.run()
     finally:
@@ -70,59 +70,59 @@ class _Responder(ConsumerRebalanceListener):  # type: ignore[misc]
         self.announcer = Announcer(runtime)
         self.runbooks = Runbooks.compile(runtime.config.bundle)
         self._consumer = runtime.kafka.member("responder")
-        self._shares: dict[TopicPartition, _Share] = {}
+        self._partitions: dict[TopicPartition, _OwnedPartition] = {}
         self._committed_at = 0.0
         self._assigned = False
-        self._troubles: dict[str, str] = {}
+        self._problems: dict[str, str] = {}
 
     async def run(self) -> None:
         self._consumer.subscribe(
             [self.runtime.topics.name("verdicts", name) for name in self.runtime.regions], listener=self
         )
-        chores = [self.runtime.spawn(self._follow_runbooks()), self.runtime.spawn(self._keep_committing())]
+        tasks = [self.runtime.spawn(self._watch_runbooks()), self.runtime.spawn(self._keep_committing())]
         try:
             await self._consumer.start()
             while True:
                 for tp, records in (await self._consumer.getmany(timeout_ms=500)).items():
-                    if share := self._shares.get(tp):
-                        share.receive(records)
+                    if owned := self._partitions.get(tp):
+                        owned.receive(records)
         finally:
-            for chore in chores:
-                chore.cancel()
+            for task in tasks:
+                task.cancel()
             with suppress(TimeoutError):
                 async with asyncio.timeout(3):
-                    await self.on_partitions_revoked(self._shares)
+                    await self.on_partitions_revoked(self._partitions)
                     await self._consumer.stop()
 
     async def on_partitions_revoked(self, revoked: object) -> None:
         self._assigned = False
         self.report()
-        shares, self._shares = self._shares, {}
-        for share in shares.values():
-            share.close()
-        with suppress(TimeoutError):  # a write of ours must not land after the next owner has read the cases
+        partitions, self._partitions = self._partitions, {}
+        for owned in partitions.values():
+            owned.close()
+        with suppress(TimeoutError):  # a write of ours must not land after the next owner has read the states
             await asyncio.wait_for(self.runtime.producer.flush(), _LEASE_SECONDS)
-        await self._commit(shares)
+        await self._commit(partitions)
 
     async def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
         self._committed_at = time.monotonic()
-        self._shares = {tp: _Share(self, tp) for tp in assigned}
+        self._partitions = {tp: _OwnedPartition(self, tp) for tp in assigned}
         self._assigned = True
         self.report()
 
     def report(self) -> None:
-        leased = not self._shares or time.monotonic() - self._committed_at <= _LEASE_SECONDS
-        ready = self._assigned and leased and all(share.desk for share in self._shares.values())
-        degraded = "; ".join(f"{part}: {cause}" for part, cause in self._troubles.items())
-        self.runtime.ready(ready, shares=len(self._shares), **({"degraded": degraded} if degraded else {}))
+        leased = not self._partitions or time.monotonic() - self._committed_at <= _LEASE_SECONDS
+        ready = self._assigned and leased and all(owned.executor for owned in self._partitions.values())
+        degraded = "; ".join(f"{part}: {cause}" for part, cause in self._problems.items())
+        self.runtime.ready(ready, shares=len(self._partitions), **({"degraded": degraded} if degraded else {}))
 
-    def trouble(self, part: str, cause: str | None) -> None:
+    def set_degraded(self, part: str, cause: str | None) -> None:
         """Say that `part` is off, or with `None` that it is not. All else goes on."""
         if cause is None:
-            self._troubles.pop(part, None)
-        elif self._troubles.get(part) != (cause := self.runtime.redactor.text(cause)):
-            self._troubles[part] = cause
-            log.error(f"{part} is off until its settings are mended", cause=cause)
+            self._problems.pop(part, None)
+        elif self._problems.get(part) != (cause := self.runtime.redactor.text(cause)):
+            self._problems[part] = cause
+            log.error(f"{part} is off until its settings are fixed", cause=cause)
         self.report()
 
     async def confirm_ownership(self) -> None:
@@ -135,18 +135,18 @@ class _Responder(ConsumerRebalanceListener):  # type: ignore[misc]
         failures = 0  # not seconds, so that a time for which the machine was frozen is left out
         while True:
             before = self._committed_at
-            await self._commit(self._shares)
-            is_excused = not self._shares or not self.runtime.kafka.monitor.addresses
+            await self._commit(self._partitions)
+            is_excused = not self._partitions or not self.runtime.kafka.monitor.addresses
             failures = 0 if is_excused or self._committed_at > before else failures + 1
             if failures > _MOST_FAILED_COMMITS:
                 raise UnavailableError("Kafka answers, but takes none of the responder's commits")
             self.report()
             await asyncio.sleep(_COMMIT_SECONDS)
 
-    async def _commit(self, shares: "dict[TopicPartition, _Share]") -> None:
+    async def _commit(self, partitions: "dict[TopicPartition, _OwnedPartition]") -> None:
         """The group refuses a commit from a member that it has replaced, so one that succeeds renews the lease."""
         began = time.monotonic()
-        if offsets := {tp: share.safe for tp, share in shares.items() if share.safe is not None}:
+        if offsets := {tp: owned.safe for tp, owned in partitions.items() if owned.safe is not None}:
             with suppress(KafkaError, IllegalStateError, TimeoutError):
                 await asyncio.wait_for(self._consumer.commit(offsets), _LEASE_SECONDS)
                 self._committed_at = max(self._committed_at, began)
@@ -154,22 +154,22 @@ class _Responder(ConsumerRebalanceListener):  # type: ignore[misc]
     async def start_of(self, tp: TopicPartition) -> int:
         return int(await self._consumer.committed(tp) or 0)
 
-    async def _follow_runbooks(self) -> None:
+    async def _watch_runbooks(self) -> None:
         while True:
             self.runbooks = Runbooks.compile(self.runtime.config.bundle)
             await self.runtime.config.changed()
 
 
-class _Share:
-    """One partition, for as long as it is ours. It is its desk's `Ports`."""
+class _OwnedPartition:
+    """One partition, for as long as it is ours. It is its executor's `Ports`."""
 
     def __init__(self, responder: _Responder, tp: TopicPartition) -> None:
         self._responder, self._runtime, self._tp = responder, responder.runtime, tp
-        self._cases = TopicPartition(
+        self._states = TopicPartition(
             self._runtime.topics.name("incidents", self._runtime.topics.region_of(tp.topic)), tp[1]
         )
         self.spawn, self.announce = self._runtime.spawn, responder.announcer.announce
-        self.desk: Executor | None = None
+        self.executor: Executor | None = None
         self.safe: int | None = None
         """The offset before which all is stored."""
         self._early: list[ConsumerRecord] = []
@@ -178,7 +178,7 @@ class _Share:
         self._task = self.spawn(self._run())
 
     def receive(self, records: list[ConsumerRecord]) -> None:
-        if self.desk is None:
+        if self.executor is None:
             self._early += records
             return
         for record in records:
@@ -188,7 +188,7 @@ class _Share:
                 log.error("skipped an unreadable verdict", topic=record.topic, offset=record.offset)
             else:
                 try:
-                    self._take(self.desk, verdict)
+                    self._take(self.executor, verdict)
                 except Exception as error:  # it would come again after a restart, and stop every session's kills
                     self._alert(verdict.session, error)
             self._next = record.offset + 1
@@ -196,8 +196,8 @@ class _Share:
     def close(self) -> None:
         for task in (self._task, *self._notices):
             task.cancel()
-        if self.desk:
-            self.desk.close()
+        if self.executor:
+            self.executor.close()
 
     def runbooks(self) -> Runbooks:
         return self._responder.runbooks
@@ -208,55 +208,59 @@ class _Share:
     def paused(self, session: Session) -> bool:
         return self._responder.controls.pause_for(session) is not None
 
-    async def call(self, case: ResponseState, command: DriverCall) -> CallResult:
-        """What an outside system says goes into the case, so it must be fit to store."""
+    async def call(self, state: ResponseState, command: DriverCall) -> CallResult:
+        """What an outside system says goes into the state, so it must be fit to store."""
         try:
-            answer = await self._responder.calls.make(case, command)
+            answer = await self._responder.calls.make(state, command)
         except Exception as error:
-            self._alert(case.session, error)
+            self._alert(state.session, error)
             answer = CallResult(command, "later", f"failed with {type(error).__name__}")
         return replace(answer, detail=storable(answer.detail), data=storable(answer.data))
 
-    async def store(self, uid: str, case: bytes | None) -> None:
+    async def store(self, uid: str, state: bytes | None) -> None:
         async def write() -> None:
             await self._responder.confirm_ownership()
             try:
-                sent = await self._runtime.producer.send(self._cases.topic, case, uid.encode(), self._cases.partition)
+                sent = await self._runtime.producer.send(
+                    self._states.topic, state, uid.encode(), self._states.partition
+                )
                 await asyncio.shield(sent)  # aiokafka shares one future among the messages of a batch
             except MessageSizeTooLargeError as error:  # the response goes on unsaved, and does not wait for good
-                self._alert(ResponseState.model_validate_json(case or b"").session, error)
+                self._alert(ResponseState.model_validate_json(state or b"").session, error)
             except KafkaError as error:
-                raise UnavailableError(f"Kafka refused a case: {error}") from None
+                raise UnavailableError(f"Kafka refused a response state: {error}") from None
 
-        await insist(write)
+        await retry_write(write)
 
     async def _run(self) -> None:
-        desk = self.desk = await Executor.open(self, await self._load())
+        executor = self.executor = await Executor.open(self, await self._load())
         self.receive(self._early)
         self._early = []
         self._responder.report()
         while True:
             await asyncio.sleep(_COMMIT_SECONDS)
             taken, notices = self._next, set(self._notices)
-            await desk.stored()
+            await executor.stored()
             if notices:
                 await asyncio.wait(notices)
             self.safe = self.safe if taken is None else taken
 
     async def _load(self) -> dict[str, bytes]:
-        cases: dict[str, bytes | None] = {}
+        states: dict[str, bytes | None] = {}
         async for attempt in until_it_works(KafkaError):
             with attempt:
                 self.safe = await self._responder.start_of(self._tp)
-                cases = {(each.key or b"").decode(): each.value async for each in self._runtime.kafka.read(self._cases)}
-        return {uid: case for uid, case in cases.items() if case}
+                states = {
+                    (each.key or b"").decode(): each.value async for each in self._runtime.kafka.read(self._states)
+                }
+        return {uid: state for uid, state in states.items() if state}
 
-    def _take(self, desk: Executor, verdict: Verdict) -> None:
+    def _take(self, executor: Executor, verdict: Verdict) -> None:
         forget = verdict.kind == "order" and verdict.detail.get("order") == FORGET
         if forget:
-            desk.forget(verdict.session.uid)
+            executor.forget(verdict.session.uid)
         else:
-            desk.take(verdict)
+            executor.take(verdict)
         if forget or verdict.finding:
             fields: dict[str, Any] = {"id": verdict.id, "time": verdict.received, "finding": verdict.finding}
             notice = Notice(**fields, kind="forget" if forget else "finding", session=About.of(verdict.session))

@@ -29,15 +29,15 @@ _FIRST_LOOK_BACK_MS = 15 * 60_000
 """A newly configured output starts this far back, and does not page anyone about last week."""
 
 
-Trouble = Callable[[str, str | None], None]
+SetDegraded = Callable[[str, str | None], None]
 """Told an output's name and why it cannot be set up, or `None` once it can."""
 
 
-async def run_notifier(runtime: Runtime, trouble: Trouble) -> None:
+async def run_notifier(runtime: Runtime, set_degraded: SetDegraded) -> None:
     """Run every configured output until cancelled. It never raises, because this process also kills sessions."""
     async with asyncio.TaskGroup() as tasks:
         for name in _MAKERS:
-            tasks.create_task(_serve(runtime, name, trouble))
+            tasks.create_task(_serve(runtime, name, set_degraded))
 
 
 def _slack(console: str) -> Output | None:
@@ -58,9 +58,9 @@ def _splunk(console: str) -> Output | None:
 _MAKERS = {Slack.name: _slack, Pager.name: _pager, Splunk.name: _splunk}
 
 
-async def _serve(runtime: Runtime, name: str, trouble: Trouble) -> None:
-    def not_set_up(error: Exception) -> None:  # a template or a certificate can be mended without a restart
-        trouble(name, str(error) if isinstance(error, HaltlineError) else f"failed with {type(error).__name__}")
+async def _serve(runtime: Runtime, name: str, set_degraded: SetDegraded) -> None:
+    def not_set_up(error: Exception) -> None:  # a template or a certificate can be fixed without a restart
+        set_degraded(name, str(error) if isinstance(error, HaltlineError) else f"failed with {type(error).__name__}")
 
     def failed(error: Exception) -> None:
         log.error("an output failed, and starts again from its last delivery", output=name, exc_info=error)
@@ -68,16 +68,16 @@ async def _serve(runtime: Runtime, name: str, trouble: Trouble) -> None:
     async for attempt in until_it_works(Exception, _RETRY_SECONDS, not_set_up):
         with attempt:
             output = _MAKERS[name](runtime.settings.url)
-    trouble(name, None)
+    set_degraded(name, None)
     if output:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(output.close)
             async for attempt in until_it_works(Exception, _RETRY_SECONDS, failed):
                 with attempt:
-                    await _Feed(runtime, output).run()
+                    await _OutputConsumer(runtime, output).run()
 
 
-class _Outbox:
+class _OutputTable:
     def __init__(self, runtime: Runtime, output: str, regions: list[str]) -> None:
         self._runtime = runtime
         self._output = output
@@ -96,7 +96,7 @@ class _Outbox:
         await self._runtime.put("outbox", region, key, value)
 
 
-class _Feed(ConsumerRebalanceListener):  # type: ignore[misc]
+class _OutputConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
     """One output's membership of its group. It works only while the group gives it a region's notices."""
 
     def __init__(self, runtime: Runtime, output: Output) -> None:
@@ -135,7 +135,7 @@ class _Feed(ConsumerRebalanceListener):  # type: ignore[misc]
         for partition in partitions:
             await self._start_if_new(partition)
         regions = [self._runtime.topics.region_of(partition.topic) for partition in partitions]
-        await self._output.restore(_Outbox(self._runtime, self._output.name, regions))
+        await self._output.restore(_OutputTable(self._runtime, self._output.name, regions))
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._output.work())
             tasks.create_task(self._consume())

@@ -9,7 +9,7 @@ from typing import Any
 
 from haltline.ingest.hook_replies import asks_permission, refusal
 from haltline.sensor.hooks.files import device_file, read_json, write_file
-from haltline.sensor.hooks.server import AwayError, RefusedError, Reply, post
+from haltline.sensor.hooks.server import ApiReply, RequestRefusedError, UnreachableError, post
 from haltline.sensor.hooks.session import LocalSession
 
 TIME_LIMIT_SECONDS = 300
@@ -26,23 +26,23 @@ def answer(agent: str, raw: bytes) -> dict[str, Any]:
     known, payload = device, None
     try:
         if "url" not in device:
-            raise RefusedError(0, f"hooks are not set up: run `haltline hooks install {agent}`")
+            raise RequestRefusedError(0, f"hooks are not set up: run `haltline hooks install {agent}`")
         payload = _trimmed(json.loads(raw.decode("utf-8-sig", "replace")))
         session = LocalSession.of(agent, device, payload)
         known = device | session.state
         body = json.dumps(payload).encode()
         try:
             return _ask(agent, device, session, payload, body)
-        except (AwayError, RefusedError):
+        except (UnreachableError, RequestRefusedError):
             if "tool_name" in payload or "command" in payload or "file_path" in payload:
                 with contextlib.suppress(OSError):
                     session.spool(body)
             raise
     except Exception as error:
-        expected = isinstance(error, AwayError | RefusedError | OSError)
+        expected = isinstance(error, UnreachableError | RequestRefusedError | OSError)
         reason = str(error) if expected else f"the hook's input could not be handled ({type(error).__name__})"
         lenient = known.get("mode") == "shadow" or (
-            isinstance(error, AwayError) and known.get("when_offline") == "allow"
+            isinstance(error, UnreachableError) and known.get("when_offline") == "allow"
         )
         if lenient or not asks_permission(payload):
             print(f"haltline: {reason}", file=sys.stderr)
@@ -59,13 +59,13 @@ def _device(agent: str) -> dict[str, Any]:
 def _ask(
     agent: str, device: dict[str, Any], session: LocalSession, payload: dict[str, Any], body: bytes
 ) -> dict[str, Any]:
-    def send(wait: int = 0) -> Reply:
+    def send(wait: int = 0) -> ApiReply:
         session.send_spool()
         return post(device["url"], f"/v1/hooks/{agent}?wait={wait}", session.token(), body, wait)
 
     try:
         reply = send()
-    except RefusedError as error:
+    except RequestRefusedError as error:
         if error.status != 401 or "id" not in session.state:
             raise
         session.start_afresh()  # the server has erased it, or is a new one
@@ -74,9 +74,11 @@ def _ask(
         session.start_afresh()  # the conversation was resumed
         reply = send()
     if "Haltline-Approval" in reply.headers:
-        with contextlib.suppress(AwayError):  # it stays refused: losing the server must not be a way round a person
+        with contextlib.suppress(
+            UnreachableError
+        ):  # it stays refused: losing the server must not be a way round a person
             reply = send(_APPROVAL_SECONDS)
-    with contextlib.suppress(AwayError, RefusedError, OSError):  # nothing below may change the answer
+    with contextlib.suppress(UnreachableError, RequestRefusedError, OSError):  # nothing below may change the answer
         _note(agent, device, session, reply, body)
         hook = str(payload.get("hook_event_name")).lower()
         if hook == "sessionend":
@@ -87,8 +89,8 @@ def _ask(
     return reply.body
 
 
-def _note(agent: str, device: dict[str, Any], session: LocalSession, reply: Reply, body: bytes) -> None:
-    """Keep what the policy now says, for when the server is away."""
+def _note(agent: str, device: dict[str, Any], session: LocalSession, reply: ApiReply, body: bytes) -> None:
+    """Keep what the policy now says, for when the server is down."""
     policy = {"mode": reply.headers["Haltline-Mode"], "when_offline": reply.headers["Haltline-When-Offline"]}
     policy["sealing_key"] = reply.headers["Haltline-Sealing-Key"]
     session.remember(**policy)

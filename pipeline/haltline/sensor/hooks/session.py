@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 from haltline.sensor.hooks.files import locked, read_json, sessions_folder, write_file
-from haltline.sensor.hooks.server import RefusedError, post
+from haltline.sensor.hooks.server import RequestRefusedError, post
 
 _MAX_SPOOL_BYTES = 64 * 2**20
 _REQUEST_BYTES = 2**20
@@ -52,7 +52,7 @@ class LocalSession:
         return session
 
     def others_with_spools(self) -> list["LocalSession"]:
-        """Sessions that were last heard while the server was away. Also clears out those long finished."""
+        """Sessions that were last heard while the server was down. Also clears out those long finished."""
         folder, found = sessions_folder(self._agent), []
         for name in os.listdir(folder):
             stem, extension = os.path.splitext(os.path.join(folder, name))
@@ -132,7 +132,7 @@ class LocalSession:
 
         try:
             reply = register()
-        except RefusedError as refusal:
+        except RequestRefusedError as refusal:
             if refusal.status != 409:
                 raise
             reply = register(id=f"{self.state['registration']['id']}-{os.urandom(3).hex()}")  # it was resumed

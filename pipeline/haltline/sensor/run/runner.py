@@ -27,7 +27,7 @@ _NOTICE_SECONDS = 3
 
 
 @dataclass(frozen=True)
-class Job:
+class RunSpec:
     session_id: str
     program: str
     argv: Sequence[str]
@@ -43,7 +43,7 @@ class Ending:
     unsent: list[bytes]
 
 
-def run(job: Job, link: Link, say: Callable[[str], None]) -> Ending:
+def run(job: RunSpec, link: Link, say: Callable[[str], None]) -> Ending:
     """Call this from the main thread. However it ends, no process of the command is left."""
     terminal = Terminal()
     outbox = Outbox(job.session_id)
@@ -58,7 +58,7 @@ def run(job: Job, link: Link, say: Callable[[str], None]) -> Ending:
 
 class _Runner:
     def __init__(
-        self, job: Job, tree: Tree, terminal: Terminal, outbox: Outbox, link: Link, say: Callable[[str], None]
+        self, job: RunSpec, tree: Tree, terminal: Terminal, outbox: Outbox, link: Link, say: Callable[[str], None]
     ) -> None:
         self._tree, self._terminal, self._outbox, self._link, self._say = tree, terminal, outbox, link, say
         self._session_id = job.session_id

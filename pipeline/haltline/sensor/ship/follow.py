@@ -1,4 +1,4 @@
-"""Reading a log in batches as it grows, is rotated and is truncated, from a place that survives a restart."""
+"""Reading a log in batches as it grows, is rotated and is truncated, from a position that survives a restart."""
 
 import hashlib
 import os
@@ -32,7 +32,7 @@ class LogPosition:
 
 
 @dataclass
-class Batch:
+class LogBatch:
     body: bytes
     file: str
     offset: int
@@ -41,23 +41,23 @@ class Batch:
 
 
 class Follower:
-    def __init__(self, path: Path, place: LogPosition) -> None:
-        self._path, self.place = path, place
+    def __init__(self, path: Path, position: LogPosition) -> None:
+        self._path, self.position = path, position
         self._file: BinaryIO | None = None
         self._size, self._grew_at = -1, 0.0
         self._sent_to = (0, 0, 0)
         self.lost = False
-        """Set when the file that the place was in has gone, with whatever had been added to it."""
+        """Set when the file that the position was in has gone, with whatever had been added to it."""
 
     def close(self) -> None:
         if self._file:
             self._file.close()
         self._file, self._size = None, -1
 
-    def next_batch(self, *, to_the_end: bool = False) -> Batch | None:
-        """The next lines, or `None` if there are none yet. Set `place` to the batch's `after` once it is sent."""
+    def next_batch(self, *, to_the_end: bool = False) -> LogBatch | None:
+        """The next lines, or `None` if there are none yet. Set `position` to the batch's `after` once it is sent."""
         while file := self._file or self._open():
-            if not _continues(file, self.place):
+            if not _continues(file, self.position):
                 self.close()  # truncated: what was not yet read may be in a copy
                 continue
             status = os.fstat(file.fileno())
@@ -75,26 +75,26 @@ class Follower:
         return None
 
     def _unsent(self, status: os.stat_result) -> bool:
-        return self.place.offset < status.st_size and self._sent_to != (
-            self.place.inode,
-            self.place.truncations,
+        return self.position.offset < status.st_size and self._sent_to != (
+            self.position.inode,
+            self.position.truncations,
             status.st_size,
         )
 
     def _open(self) -> BinaryIO | None:
-        """Go back to the place: in the file, in the file under its new name, or in a copy made before truncation."""
-        if self.place.offset:
-            for path in sorted([self._path, *self._rotated()], key=lambda path: _inode(path) != self.place.inode):
+        """Go back to the position: in the file, in the file under its new name, or in a copy made before truncation."""
+        if self.position.offset:
+            for path in sorted([self._path, *self._rotated()], key=lambda path: _inode(path) != self.position.inode):
                 try:
                     file = path.open("rb")
                 except OSError:
                     continue
-                same = os.fstat(file.fileno()).st_ino == self.place.inode
-                if (same or path != self._path) and _continues(file, self.place):
+                same = os.fstat(file.fileno()).st_ino == self.position.inode
+                if (same or path != self._path) and _continues(file, self.position):
                     self._file = file
                     return file
                 file.close()
-            self.lost = _inode(self._path) != self.place.inode
+            self.lost = _inode(self._path) != self.position.inode
         self._start(self._path)
         return self._file
 
@@ -106,8 +106,8 @@ class Follower:
         except OSError as error:
             raise InvalidError(f"{path}: {error.strerror}") from None
         inode = os.fstat(self._file.fileno()).st_ino
-        again = inode == self.place.inode
-        self.place = LogPosition(inode, self.place.truncations + bool(self.place.offset) if again else 0)
+        again = inode == self.position.inode
+        self.position = LogPosition(inode, self.position.truncations + bool(self.position.offset) if again else 0)
 
     def _rotated(self) -> list[Path]:
         """`access.log.1`, `access.log-20260301` and `access-2026-03-01T10.log`, for `access.log`."""
@@ -139,14 +139,14 @@ class Follower:
                 later.append((path == self._path, status.st_mtime_ns, path))
         return min(later)[2] if later else None
 
-    def _read(self, file: BinaryIO, quiet: bool, finished: bool) -> Batch | None:
-        place = self.place
-        data = os.pread(file.fileno(), _BATCH_BYTES, place.offset)
-        if not place.offset and data.startswith((GZIP, ZSTD, b"\xff\xfe", b"\xfe\xff")):
+    def _read(self, file: BinaryIO, quiet: bool, finished: bool) -> LogBatch | None:
+        position = self.position
+        data = os.pread(file.fileno(), _BATCH_BYTES, position.offset)
+        if not position.offset and data.startswith((GZIP, ZSTD, b"\xff\xfe", b"\xfe\xff")):
             raise InvalidError(f"{self._path}: only plain UTF-8 can be followed; POST it to /v1/ingest/auto instead")
         if len(data) == _BATCH_BYTES and not whole_lines(data):
-            data = os.pread(file.fileno(), _MAX_LINE_BYTES, place.offset)
-        at_end = place.offset + len(data) >= self._size
+            data = os.pread(file.fileno(), _MAX_LINE_BYTES, position.offset)
+        at_end = position.offset + len(data) >= self._size
         if at_end and finished:
             size = len(data)
         elif at_end and quiet:
@@ -155,22 +155,24 @@ class Follower:
             size = whole_lines(data) or (0 if at_end else data.rfind(b"\n") + 1 or len(data))
         if not size:
             return None
-        if (reached := (place.inode, place.truncations, place.offset + size)) == self._sent_to:
+        if (reached := (position.inode, position.truncations, position.offset + size)) == self._sent_to:
             return None
         self._sent_to = reached
         data = data[:size]
-        # A last line with no newline may still grow, so the place stays before it. Sent twice, it counts once.
-        offset = place.offset + (data.rfind(b"\n") + 1 if at_end else size)
+        # A last line with no newline may still grow, so the position stays before it. Sent twice, it counts once.
+        offset = position.offset + (data.rfind(b"\n") + 1 if at_end else size)
         after = LogPosition(
-            place.inode,
-            place.truncations,
+            position.inode,
+            position.truncations,
             offset,
-            place.line + data.count(b"\n"),
+            position.line + data.count(b"\n"),
             _head(file, offset),
-            updated_header(place.header, data),
+            updated_header(position.header, data),
         )
-        header = "".join(f"{line}\n" for line in place.header).encode()
-        return Batch(header + data, f"{place.inode}.{place.truncations}", place.line - len(place.header), after)
+        header = "".join(f"{line}\n" for line in position.header).encode()
+        return LogBatch(
+            header + data, f"{position.inode}.{position.truncations}", position.line - len(position.header), after
+        )
 
 
 def _inode(path: Path) -> int | None:
@@ -184,7 +186,7 @@ def _head(file: BinaryIO, offset: int) -> str:
     return hashlib.sha256(os.pread(file.fileno(), min(offset, _HEAD_BYTES), 0)).hexdigest()[:32]
 
 
-def _continues(file: BinaryIO, place: LogPosition) -> bool:
-    return not place.offset or (
-        os.fstat(file.fileno()).st_size >= place.offset and _head(file, place.offset) == place.head
+def _continues(file: BinaryIO, position: LogPosition) -> bool:
+    return not position.offset or (
+        os.fstat(file.fileno()).st_size >= position.offset and _head(file, position.offset) == position.head
     )

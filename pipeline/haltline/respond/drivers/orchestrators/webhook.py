@@ -88,7 +88,7 @@ class WebhookDriver(Driver[Target]):
         if not isinstance(said.get("state"), str):
             raise TryLaterError('the orchestrator answered without a "state"')
         # Only these fields, because the rest would enter the record, and may be a rotated credential's new value.
-        # And only so much of them, because a case that is too large to store is never acted on.
+        # And only so much of them, because a state that is too large to store is never acted on.
         seen: Json = {name: str(said[name])[:_LONGEST] for name in ("state", "instance") if said.get(name) is not None}
         if "isolated" in said:
             seen["isolated"] = said["isolated"] is True

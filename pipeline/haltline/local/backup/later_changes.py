@@ -14,7 +14,7 @@ from haltline.record.evidence.signing import KEY_FILE, Document, Keyring, Public
 
 
 @dataclass
-class Later:
+class LaterChanges:
     rows: dict[TableKey, Row] = field(default_factory=dict)
     """To be written over the restored tables."""
     erasures: dict[str, Document] = field(default_factory=dict)
@@ -22,20 +22,20 @@ class Later:
 
     def learn_from(self, old: Segments, restored: Segments, backed_up_us: int) -> None:
         """Only rows newer than the backup count: the old folder may itself have come from an earlier one."""
-        sessions = {place.key for place, row in restored.table("sessions").items() if row.value}
+        sessions = {table_key.key for table_key, row in restored.table("sessions").items() if row.value}
         for kind in ("ledger", "tokens", "controls", "sessions", "incidents"):
             then, now = restored.table(kind), old.table(kind)
-            for place, row in now.items():
-                if kind == "ledger" and place.key.startswith("erasure/"):
+            for table_key, row in now.items():
+                if kind == "ledger" and table_key.key.startswith("erasure/"):
                     if row.value:
-                        self.erasures[place.key.partition("/")[2]] = orjson.loads(row.value)
-                elif row.written_ms > backed_up_us // 1000 and _is_carried(kind, place.key, row, sessions):
-                    self.rows[place] = row
+                        self.erasures[table_key.key.partition("/")[2]] = orjson.loads(row.value)
+                elif row.written_ms > backed_up_us // 1000 and _is_carried(kind, table_key.key, row, sessions):
+                    self.rows[table_key] = row
             # Kafka forgets deletions. Where a row is simply gone, take the side that is safe: a token or a pause goes
             # too, and a hold or a lock stays.
-            for place in then.keys() - now.keys():
-                if then[place].value and (kind == "tokens" or place.key.startswith("pause/")):
-                    self.rows[place] = Row(None, now_us() // 1000)
+            for table_key in then.keys() - now.keys():
+                if then[table_key].value and (kind == "tokens" or table_key.key.startswith("pause/")):
+                    self.rows[table_key] = Row(None, now_us() // 1000)
 
     def read_proofs(self, path: Path, keys: PublicKeys) -> None:
         """Other proofs are passed over, so the file of outside checkpoints will do."""

@@ -1,4 +1,4 @@
-"""Child processes that cannot outlive us, even if we are killed with SIGKILL."""
+"""Child processes that end when this process does, even if it is killed with SIGKILL."""
 
 import os
 import signal
@@ -11,7 +11,7 @@ from typing import Any
 _GUARD = ["/bin/sh", "-c", "trap '' HUP INT TERM; read -r _; kill -s KILL 0", "haltline-guard"]
 
 
-class Tethered:
+class GuardedProcess:
     """A process in a group of its own, beside a guard that kills the whole group once we are gone.
 
     The separate group also keeps a terminal's Ctrl-C from reaching it, so that we choose the order of stopping.

@@ -1,4 +1,4 @@
-"""Where the record admits that it is incomplete, for one session or for many."""
+"""Finds the gaps in the record: events that were lost, refused, late or unjudged, and sensors that fell silent."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import Any
 from haltline.model.times import SECOND, format_time, now_us, parse_time
 from haltline.record.store.database import literal
 from haltline.reports.policies import SENSOR_SILENT
-from haltline.reports.rows import OUTSIDE, REPORTED, Rows, number, text, whole
+from haltline.reports.rows import OUTSIDE, REPORTED, Records, number, text, whole
 from haltline.reports.wording import count
 from haltline.state.live import LiveState
 
@@ -35,7 +35,7 @@ _HIDING = ("gap", "silent", "unjudged", "refused")
 
 
 @dataclass
-class Blindness:
+class RecordGaps:
     totals: Counter[str] = field(default_factory=Counter)
     intervals: list[dict[str, Any]] = field(default_factory=list)
 
@@ -61,7 +61,7 @@ class Blindness:
         times = {"from": format_time(first_us), "to": format_time(last_us)}
         self.intervals.append({"kind": kind, "session_id": session_id, **times, **more})
 
-    async def add(self, live: LiveState, rows: Rows, since_us: int = 0, until_us: int = 2**62) -> None:
+    async def add(self, live: LiveState, rows: Records, since_us: int = 0, until_us: int = 2**62) -> None:
         within = rows.where(f"received_us >= {since_us} AND received_us < {until_us}")
         for kind, (condition, weight, began, ended) in _KINDS.items():
             found = await within.where(condition).select(
@@ -73,7 +73,7 @@ class Blindness:
             self.totals[kind] += whole(found[0][-1]) if found else 0
         await self._add_silences(live, rows, since_us, until_us)
 
-    async def _add_silences(self, live: LiveState, rows: Rows, since_us: int, until_us: int) -> None:
+    async def _add_silences(self, live: LiveState, rows: Records, since_us: int, until_us: int) -> None:
         """A finding cites the last event before each silence. It lasted until that sensor's next, or the session's end.
 
         One that overlaps the period may have been noticed before or after it, so findings of any date are read.

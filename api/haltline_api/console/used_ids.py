@@ -1,4 +1,4 @@
-"""Links that were used and sign-ins that were ended, in Kafka, so that every API knows and no restart forgets."""
+"""The ids of used sign-in links and of ended sign-ins. They are kept in Kafka, so that every API knows them."""
 
 import asyncio
 import secrets
@@ -11,18 +11,18 @@ _PREFIX = "spent/"
 _START_SECONDS = 30
 
 
-class Spent:
+class UsedIds:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._claims: dict[str, bytes] = {}
-        self._following = runtime.spawn(runtime.tables.subscribe("controls", self._apply))
+        self._loading = runtime.spawn(runtime.tables.subscribe("controls", self._apply))
 
     async def has(self, name: str) -> bool:
-        if not self._following.done() and not (await asyncio.wait([self._following], timeout=_START_SECONDS))[0]:
+        if not self._loading.done() and not (await asyncio.wait([self._loading], timeout=_START_SECONDS))[0]:
             raise UnavailableError("Kafka does not answer")
         return name in self._claims
 
-    async def spend(self, name: str, seconds: int) -> bool:
+    async def use(self, name: str, seconds: int) -> bool:
         """Remember `name` for as long as it could be used. Of any callers that race, one is told true."""
         if await self.has(name):
             return False

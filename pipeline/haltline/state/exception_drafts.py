@@ -1,4 +1,4 @@
-"""An incident with its drafted exception. The API, the console and the reports all get theirs here."""
+"""Drafts a policy exception for a dismissed incident, and proves it by replaying the incident's session."""
 
 import asyncio
 from typing import Any
@@ -9,8 +9,8 @@ from haltline.model.errors import HaltlineError
 from haltline.model.incidents import Incident
 from haltline.replay.changes import Changes
 from haltline.replay.exception_draft import Draft
-from haltline_api.http.replayers import Replayers
-from haltline_api.http.services import Services
+from haltline.state.live import LiveState
+from haltline.state.replayers import Replayers
 
 _WAIT_SECONDS = 24  # with the wait for the responder, within the command line's time-out
 _STORED_WITHIN_SECONDS = 3
@@ -20,15 +20,15 @@ _replayers = Replayers()
 _drafts: dict[tuple[str, bytes, str], asyncio.Task[Draft]] = {}
 
 
-async def with_draft(services: Services, incident: Incident) -> dict[str, Any]:
+async def with_draft(live: LiveState, incident: Incident) -> dict[str, Any]:
     if not incident.exception:
         return _view(incident, Draft([], ""))
-    key = incident.uid, orjson.dumps(incident.exception), services.runtime.config.bundle.version
+    key = incident.uid, orjson.dumps(incident.exception), live.runtime.config.bundle.version
     task = _drafts.get(key)
     if task is None or (task.done() and (task.exception() or not task.result().final)):
         if len(_drafts) >= _MOST_KEPT:
             del _drafts[next(iter(_drafts))]
-        task = _drafts[key] = asyncio.create_task(_draft(services, incident))
+        task = _drafts[key] = asyncio.create_task(_draft(live, incident))
     await asyncio.wait([task], timeout=_WAIT_SECONDS)
     return _view(
         incident, task.result() if task.done() else Draft([], "An exception is still being proved: ask again.")
@@ -45,13 +45,13 @@ def _view(incident: Incident, draft: Draft) -> dict[str, Any]:
     return incident.view() | {"exception": first, "exceptions": draft.exceptions, "exception_note": draft.note}
 
 
-async def _draft(services: Services, incident: Incident) -> Draft:
-    session, job = services.registry.sessions.get(incident.uid), incident.model_dump(mode="json")
+async def _draft(live: LiveState, incident: Incident) -> Draft:
+    session, job = live.registry.sessions.get(incident.uid), incident.model_dump(mode="json")
     if session is None:
         return Draft([], "No exception can be proved: the session is no longer kept.")
     try:
         for _ in range(_STORED_WITHIN_SECONDS * 2):
-            draft = Draft(**orjson.loads(await _replayers.run(services, session, Changes(), draft=job)))
+            draft = Draft(**orjson.loads(await _replayers.run(live, session, Changes(), draft=job)))
             if draft.final:
                 break
             await asyncio.sleep(0.5)

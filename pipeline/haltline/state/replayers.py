@@ -1,4 +1,4 @@
-"""The processes that run replays, and the feeding of a stored session to one."""
+"""A pool of worker processes that replay stored sessions, so that a replay cannot slow the event loop."""
 
 import asyncio
 import sys
@@ -12,7 +12,7 @@ from haltline.model.errors import InvalidError, UnavailableError
 from haltline.model.sessions import Session
 from haltline.model.times import now_us
 from haltline.replay.changes import Changes
-from haltline_api.http.services import Services
+from haltline.state.live import LiveState
 
 _AT_ONCE = 2
 _LONGEST_SECONDS = 600
@@ -22,19 +22,19 @@ _PAGE = 2000
 
 class Replayers:
     def __init__(self) -> None:
-        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._slots = asyncio.Semaphore(_AT_ONCE)
         self._idle: dict[Process, asyncio.TimerHandle] = {}
 
-    async def run(self, services: Services, session: Session | None, changes: Changes, **options: object) -> bytes:
+    async def run(self, live: LiveState, session: Session | None, changes: Changes, **options: object) -> bytes:
         """The result as JSON, which is passed on unparsed. Without a session, this only checks the changes.
 
         `options` are `every_event`, `brief` for a backtest's line, or `test` for a rule test in place of a replay.
         """
-        async with self._turns:
+        async with self._slots:
             worker = await self._take()
             try:
                 async with asyncio.timeout(_LONGEST_SECONDS):
-                    word, body = await _exchange(worker, _job(services, session, changes, options))
+                    word, body = await _exchange(worker, _job(live, session, changes, options))
             except BaseException as error:
                 with suppress(ProcessLookupError):
                     worker.kill()
@@ -77,9 +77,9 @@ async def _exchange(worker: Process, job: AsyncIterator[bytes]) -> tuple[bytes, 
 
 
 async def _job(
-    services: Services, session: Session | None, changes: Changes, options: dict[str, object]
+    live: LiveState, session: Session | None, changes: Changes, options: dict[str, object]
 ) -> AsyncIterator[bytes]:
-    config, now = services.runtime.config, now_us()
+    config, now = live.runtime.config, now_us()
     job = {
         "session": session and session.public(),  # so the worker never holds a credential's secret
         "changes": changes.model_dump(include=set(Changes.model_fields)),
@@ -93,7 +93,7 @@ async def _job(
         raise InvalidError(f"the rules, policy or runbook cannot be read: {error}") from None
     after, more, sent = 0, True, set[str]()
     while session and more:
-        records, more = await services.store.page(session, after, _PAGE)
+        records, more = await live.store.page(session, after, _PAGE)
         for version in {record.config for record in records} - sent:
             sent.add(version)
             if config.knows(version):

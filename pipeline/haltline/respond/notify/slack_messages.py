@@ -1,4 +1,4 @@
-"""What each Slack message should say, given the notices so far, and which of them Slack does not show yet."""
+"""Works out from the notices what each Slack message should say, and which messages are out of date in Slack."""
 
 import asyncio
 import time
@@ -12,19 +12,19 @@ from haltline.model.times import SECOND
 from haltline.respond.notify.settings import SlackSettings
 
 Kind = Literal["incident", "approval", "page", "alerts", "direct"]
-Lane = Literal["urgent", "updates", "alerts", "direct"]
+Queue = Literal["urgent", "updates", "alerts", "direct"]
 
 ALERT_HOLD_SECONDS = 1.0
 """How long a new alert waits for others, or for the incident or approval that makes it needless."""
 _FOLD_SECONDS = 600
 """An edit notifies nobody, so after this long a session's alerts start a new message."""
 _WITH_INCIDENT_SECONDS = 60
-"""For this long, a session's alerts belong to the trouble that its incident's message has just announced."""
+"""For this long, a session's alerts are added to its incident's message."""
 _PAGES_TOGETHER = 10 * SECOND
 _MAX_FINDINGS = 100
 
 
-class Message(BaseModel):
+class SlackMessage(BaseModel):
     key: str
     kind: Kind
     notice: Notice
@@ -40,7 +40,7 @@ class Message(BaseModel):
     refusals: int = Field(default=0, exclude=True)
 
     @property
-    def lane(self) -> Lane:
+    def queue(self) -> Queue:
         if self.kind == "alerts" or self.kind == "direct":
             return self.kind
         if self.notice.action == "alert":  # an incident in shadow
@@ -48,16 +48,16 @@ class Message(BaseModel):
         return "updates" if self.ts else "urgent"
 
 
-class Board:
+class SlackMessages:
     def __init__(self, settings: SlackSettings) -> None:
         self._settings = settings
-        self._sessions: dict[str, dict[str, Message]] = {}
+        self._sessions: dict[str, dict[str, SlackMessage]] = {}
         """Every message, by its session's uid and its key."""
-        self.behind: dict[str, Message] = {}
+        self.behind: dict[str, SlackMessage] = {}
         """Those that Slack does not yet show as they are, oldest first."""
-        self.wake = {lane: asyncio.Event() for lane in get_args(Lane)}
+        self.wake = {queue: asyncio.Event() for queue in get_args(Queue)}
 
-    def apply(self, notice: Notice) -> list[Message]:
+    def apply(self, notice: Notice) -> list[SlackMessage]:
         """Return the messages that `notice` changed or dropped."""
         own = self._sessions.get(notice.session.uid, {})
         if notice.kind == "forget":
@@ -86,11 +86,11 @@ class Board:
         )
         return bool(halted and self._settings.slack_tell_approver and "@" in notice.session.approved_by)
 
-    def _set(self, kind: Kind, subject: str, notice: Notice) -> list[Message]:
+    def _set(self, kind: Kind, subject: str, notice: Notice) -> list[SlackMessage]:
         key = _key(notice, kind, subject)
         message = self._sessions.get(notice.session.uid, {}).get(key)
         if message is None:
-            message = Message(key=key, kind=kind, notice=notice)
+            message = SlackMessage(key=key, kind=kind, notice=notice)
         elif kind == "direct" or _news(message.notice) == _news(notice):
             return []
         else:
@@ -98,12 +98,12 @@ class Board:
             message.version += 1
         return [self.keep(message)]
 
-    def _page(self, notice: Notice) -> list[Message]:
+    def _page(self, notice: Notice) -> list[SlackMessage]:
         """An outage fails every step of an incident at once, and that is one reason to wake someone."""
         key = _key(notice, "page", str(notice.time // _PAGES_TOGETHER))
         message = self._sessions.get(notice.session.uid, {}).get(key)
         if message is None:
-            message = Message(key=key, kind="page", notice=notice)
+            message = SlackMessage(key=key, kind="page", notice=notice)
         elif notice.text == message.notice.text or notice.text in message.pages:
             return []
         else:
@@ -111,14 +111,14 @@ class Board:
             message.version += 1
         return [self.keep(message)]
 
-    def _fresh_incident(self, notice: Notice) -> Message | None:
+    def _fresh_incident(self, notice: Notice) -> SlackMessage | None:
         for message in self._sessions.get(notice.session.uid, {}).values():
             incident = message.notice.incident if message.kind == "incident" else None
             if incident and incident.state != "dismissed" and time.time() - message.opened < _WITH_INCIDENT_SECONDS:
                 return message
         return None
 
-    def _move_alerts_to_incident(self, notice: Notice) -> list[Message]:
+    def _move_alerts_to_incident(self, notice: Notice) -> list[SlackMessage]:
         alerts, incident = self.behind.get(_key(notice, "alerts", "")), self._fresh_incident(notice)
         if alerts is None or alerts.shown or incident is None:
             return []
@@ -126,7 +126,7 @@ class Board:
         incident.version += 1
         return [self.keep(incident), self.drop(alerts)]
 
-    def _fold(self, notice: Notice, finding: Finding) -> list[Message]:
+    def _fold(self, notice: Notice, finding: Finding) -> list[SlackMessage]:
         own = self._sessions.get(notice.session.uid, {})
         incidents = (message.notice.incident for message in own.values() if message.kind == "incident")
         if finding.action == "kill" and any(incident and incident.state != "dismissed" for incident in incidents):
@@ -138,7 +138,7 @@ class Board:
         message = self._fresh_incident(notice) or own.get(key)
         if message is None or (key not in self.behind and time.time() - message.opened > _FOLD_SECONDS):
             hold = time.monotonic() + ALERT_HOLD_SECONDS * (5 if finding.action == "kill" else 1)
-            message = Message(key=key, kind="alerts", notice=notice, not_before=hold)
+            message = SlackMessage(key=key, kind="alerts", notice=notice, not_before=hold)
         brief = finding.model_copy(update={"evidence": [], "exception_hint": {}, "reason": finding.reason[:300]})
         if finding.id not in message.findings and len(message.findings) >= _MAX_FINDINGS:
             # Full: count it with an earlier one of its rule, so that a noisy rule cannot hide a quiet one.
@@ -149,7 +149,7 @@ class Board:
         message.version += 1
         return [self.keep(message)]
 
-    def _supersede(self, notice: Notice, action: str) -> list[Message]:
+    def _supersede(self, notice: Notice, action: str) -> list[SlackMessage]:
         """An incident or an approval says more than the finding behind it, so drop that if it has not gone out."""
         message = self.behind.get(_key(notice, "alerts", ""))
         if message is None or message.shown:
@@ -157,16 +157,16 @@ class Board:
         message.findings = {name: finding for name, finding in message.findings.items() if finding.action != action}
         return [message if message.findings else self.drop(message)]
 
-    def keep(self, message: Message) -> Message:
+    def keep(self, message: SlackMessage) -> SlackMessage:
         self._sessions.setdefault(message.notice.session.uid, {})[message.key] = message
         if message.shown < message.version:
             self.behind[message.key] = message
-            self.wake[message.lane].set()
+            self.wake[message.queue].set()
         else:
             self.behind.pop(message.key, None)
         return message
 
-    def drop(self, message: Message) -> Message:
+    def drop(self, message: SlackMessage) -> SlackMessage:
         uid = message.notice.session.uid
         del self._sessions[uid][message.key]
         if not self._sessions[uid]:
@@ -174,13 +174,13 @@ class Board:
         self.behind.pop(message.key, None)
         return message
 
-    def current(self, message: Message) -> Message | None:
+    def current(self, message: SlackMessage) -> SlackMessage | None:
         return self._sessions.get(message.notice.session.uid, {}).get(message.key)
 
-    def opened_before(self, moment: float) -> list[Message]:
+    def opened_before(self, moment: float) -> list[SlackMessage]:
         return [message for own in self._sessions.values() for message in own.values() if message.opened < moment]
 
-    def thread(self, message: Message) -> str | None:
+    def thread(self, message: SlackMessage) -> str | None:
         notice = message.notice
         if message.kind != "page" or not notice.incident:
             return None

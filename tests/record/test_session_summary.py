@@ -4,7 +4,7 @@ from unittest.mock import AsyncMock, Mock
 
 from haltline.record.store.scope import Readable
 from haltline.record.store.tables import insert_records
-from haltline.reports.dossier import Dossier
+from haltline.reports.session_summary import SessionSummary
 from haltline.state.store_reader import StoreReader
 from tests.record.chains import Chain, finding
 
@@ -23,8 +23,8 @@ async def test_findings_that_land_while_it_is_read_wait_for_the_next_report(db):
     services.runtime.tables.sync, services.runtime.config.knows = AsyncMock(side_effect=more_arrives), lambda _: False
 
     async def read():
-        dossier = await Dossier.read(services, chain.session)
-        return dossier.last_seq, [(each["id"], each["count"]) for each in dossier.findings]
+        summary = await SessionSummary.read(services, chain.session)
+        return summary.last_seq, [(each["id"], each["count"]) for each in summary.findings]
 
     assert await read() == (3, [("early", 1)])
     assert await read() == (6, [("early", 2), ("late", 1)])

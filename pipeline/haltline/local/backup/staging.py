@@ -15,19 +15,19 @@ from typing import Any
 from pydantic import SecretStr
 
 from haltline.local.backup.catching_up import wait_for_the_recorder
-from haltline.local.backup.later import Later
+from haltline.local.backup.later_changes import LaterChanges
 from haltline.local.backup.segments import Segments, TableKey
 from haltline.local.broker import Broker
 from haltline.local.folder import BROKER
 from haltline.local.supervisor import Part, Supervisor
 from haltline.model.errors import InvalidError
 from haltline.model.times import format_time, parse_time
-from haltline.record.evidence.audit import Snapshot
+from haltline.record.evidence.audit import StoredChain
 from haltline.record.store.scope import Scope
 from haltline.respond.runbooks.response_state import ResponseState
 from haltline.runtime.context import Runtime
 from haltline.settings import Settings
-from haltline.state.access_log import Audit
+from haltline.state.access_log import AccessLog
 from haltline.state.baselines import Baselines
 from haltline.state.erasure import apply_erasure, place_hold
 from haltline.state.evidence import Subject, subjects, verify_session
@@ -42,7 +42,7 @@ _PAGE = 500
 
 
 @dataclass
-class Outcome:
+class StagingResult:
     erased: int = 0
     kept: list[str] = field(default_factory=list)
     """The sessions that a later hold saved from an erasure."""
@@ -53,12 +53,12 @@ class Outcome:
     broken: list[dict[str, Any]] = field(default_factory=list)
 
 
-def rehearse(
-    settings: Settings, haltline: Sequence[str], later: Later, holds: Sequence[str], backed_up_us: int
-) -> Outcome:
+def update_and_verify(
+    settings: Settings, haltline: Sequence[str], later: LaterChanges, holds: Sequence[str], backed_up_us: int
+) -> StagingResult:
     folder = settings.data_dir
     segments = Segments(folder, settings.kafka_prefix)
-    rehearsal = _Rehearsal(segments, later)  # reads the files, so before the broker has them
+    staging = _Staging(segments, later)  # reads the files, so before the broker has them
     broker = Broker(folder / BROKER)
     # None of the operator's other settings, so that nothing is sent anywhere.
     kept = [f"HALTLINE_{name}" for name in _FOR_THE_RECORDER]
@@ -77,23 +77,23 @@ def rehearse(
 
     async def work() -> None:
         async with Runtime.open(ours, "restore") as runtime:
-            await rehearsal.prepare(runtime, holds)
-            retentions = await rehearsal.suspend_expiry(runtime)
-            with Supervisor(folder / "logs", _unsaid) as supervisor:
+            await staging.prepare(runtime, holds)
+            retentions = await staging.suspend_expiry(runtime)
+            with Supervisor(folder / "logs", _muted) as supervisor:
                 supervisor.start(Part("recorder", [*haltline, "serve", "recorder"], env))
-                await _watched(rehearsal.verify(runtime), supervisor)
-            await rehearsal.resume_expiry(retentions)
+                await _watched(staging.verify(runtime), supervisor)
+            await staging.resume_expiry(retentions)
             event = {"type": "restore", "actor": _ACTOR, "backup": format_time(backed_up_us)}
-            await _note(runtime, rehearsal.registry, event | {"erasures": rehearsal.outcome.erased})
+            await _note(runtime, staging.registry, event | {"erasures": staging.outcome.erased})
 
-    with Supervisor(folder / "logs", _unsaid) as supervisor:
+    with Supervisor(folder / "logs", _muted) as supervisor:
         supervisor.start(Part("kafka", broker.prepare(), cwd=broker.folder))
         asyncio.run(_watched(work(), supervisor))
     shutil.rmtree(folder / "logs")
-    return rehearsal.outcome
+    return staging.outcome
 
 
-def _unsaid(line: str) -> None:
+def _muted(line: str) -> None:
     """The parts' warnings are about a system that is only half there."""
 
 
@@ -107,24 +107,24 @@ async def _watched(work: Coroutine[Any, Any, None], supervisor: Supervisor) -> N
     working.result()
 
 
-class _Rehearsal:
+class _Staging:
     registry: Registry
     _store: StoreReader
 
-    def __init__(self, segments: Segments, later: Later) -> None:
-        self.outcome = Outcome()
+    def __init__(self, segments: Segments, later: LaterChanges) -> None:
+        self.outcome = StagingResult()
         self._later = later
-        self._cases = segments.table("incidents")
-        self._cases |= {place: row for place, row in later.rows.items() if ".incidents." in place.topic}
+        self._states = segments.table("incidents")
+        self._states |= {table_key: row for table_key, row in later.rows.items() if ".incidents." in table_key.topic}
         self._approvals = list(segments.table("approvals"))
         self._judged = {
-            place.key.partition("/")[0] for place, row in segments.table("checkpoints").items() if row.value
+            table_key.key.partition("/")[0] for table_key, row in segments.table("checkpoints").items() if row.value
         }
 
     async def prepare(self, runtime: Runtime, holds: Sequence[str]) -> None:
-        for place, row in self._later.rows.items():
-            if place.topic in runtime.topics.partitions:  # not if its region is newer than the backup
-                await _write(runtime, place, row.value, row.written_ms)
+        for table_key, row in self._later.rows.items():
+            if table_key.topic in runtime.topics.partitions:  # not if its region is newer than the backup
+                await _write(runtime, table_key, row.value, row.written_ms)
         self._store, self.registry = await StoreReader.open(runtime), await Registry.open(runtime)
         await self._erase(runtime)
         for session_id in holds:
@@ -133,9 +133,9 @@ class _Rehearsal:
             for session in sessions:
                 await place_hold(runtime, self._store, session, _ACTOR, "placed again at a restore")
         self.outcome.holds = len(self._store.ledger.holds)
-        for place, row in self._cases.items():
-            if row.value and place.key in self.registry.sessions and _is_under_way(row.value):
-                self.outcome.unfinished.append(self.registry.sessions[place.key].id)
+        for table_key, row in self._states.items():
+            if row.value and table_key.key in self.registry.sessions and _is_under_way(row.value):
+                self.outcome.unfinished.append(self.registry.sessions[table_key.key].id)
 
     async def suspend_expiry(self, runtime: Runtime) -> dict[str, float]:
         """The backup's policy may keep records for less long than today's. Return what was in force."""
@@ -163,9 +163,9 @@ class _Rehearsal:
             else:
                 self.outcome.kept.append(session.id if session else uid)
         # Their owners would delete these too, but only once the API is already serving them.
-        for place in (*self._cases, *self._approvals):
-            if ledger.is_erased(place.key.partition("/")[0]):
-                await _write(runtime, place, None)
+        for table_key in (*self._states, *self._approvals):
+            if ledger.is_erased(table_key.key.partition("/")[0]):
+                await _write(runtime, table_key, None)
 
     async def verify(self, runtime: Runtime) -> None:
         await wait_for_the_recorder(runtime, self._store.ledger)
@@ -181,21 +181,23 @@ class _Rehearsal:
             after = page[-1].uid
 
     async def _is_unstored(self, subject: Subject) -> bool:
-        snapshot = await Snapshot.take(self._store.database(subject.region), subject.tenant, subject.uid)
-        return snapshot.is_empty and not self._store.ledger.is_erased(subject.uid)
+        chain = await StoredChain.take(self._store.database(subject.region), subject.tenant, subject.uid)
+        return chain.is_empty and not self._store.ledger.is_erased(subject.uid)
 
 
-async def _write(runtime: Runtime, place: TableKey, value: bytes | None, written_ms: int | None = None) -> None:
-    await runtime.producer.send_and_wait(place.topic, value, place.key.encode(), place.partition, written_ms)
+async def _write(runtime: Runtime, table_key: TableKey, value: bytes | None, written_ms: int | None = None) -> None:
+    await runtime.producer.send_and_wait(
+        table_key.topic, value, table_key.key.encode(), table_key.partition, written_ms
+    )
 
 
 async def _note(runtime: Runtime, registry: Registry, event: dict[str, Any]) -> None:
     """The access record goes back in time with everything else, so it must say that it did."""
-    audit = Audit(runtime, Registrar(runtime, registry, await Baselines.open(runtime)))
+    access_log = AccessLog(runtime, Registrar(runtime, registry, await Baselines.open(runtime)))
     for region in runtime.regions:
-        await audit.record(region, event)
+        await access_log.record(region, event)
 
 
 def _is_under_way(encoded: bytes) -> bool:
-    case = ResponseState.model_validate_json(encoded)
-    return any(job.running for job in (*case.jobs, *case.revocations))
+    state = ResponseState.model_validate_json(encoded)
+    return any(job.running for job in (*state.jobs, *state.revocations))

@@ -1,6 +1,6 @@
-"""Reads a large request away from the event loop, which is on the kill path.
+"""Parses a large request body on another thread, because the event loop is on the kill path.
 
-Reading gives no pause between two records, and megabytes of comments, padding or brackets can lie there.
+Time slices cannot do this: the parser returns only between records, and one record can be megabytes of padding.
 """
 
 import asyncio
@@ -23,16 +23,16 @@ _RECORDS_AT_ONCE = 512
 _READER = ThreadPoolExecutor(1, "large-requests")
 
 
-async def aside(body: bytes, read: Callable[[], T]) -> T:
+async def read_off_loop(body: bytes, read: Callable[[], T]) -> T:
     return read() if len(body) <= _SMALL_BYTES else await asyncio.get_running_loop().run_in_executor(_READER, read)
 
 
-async def paced(body: bytes, records: Iterator[T]) -> AsyncIterator[list[T]]:
+async def in_batches(body: bytes, records: Iterator[T]) -> AsyncIterator[list[T]]:
     """The records of `body`, some at a time. Raises 413 if it has too many."""
-    if len(body) > 2 * MAX_RECORDS and await aside(body, lambda: _has_too_many_lines(body)):
+    if len(body) > 2 * MAX_RECORDS and await read_off_loop(body, lambda: _has_too_many_lines(body)):
         raise _too_many()
     taken = 0
-    while some := await aside(body, lambda: list(islice(records, _RECORDS_AT_ONCE))):
+    while some := await read_off_loop(body, lambda: list(islice(records, _RECORDS_AT_ONCE))):
         if (taken := taken + len(some)) > MAX_RECORDS:
             raise _too_many()
         yield some

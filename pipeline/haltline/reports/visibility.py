@@ -1,8 +1,8 @@
-"""What a session's sources have shown that they can see. Without that, the absence of an event means nothing."""
+"""Works out which kinds of activity a session's sources have reported. Only then does a missing event mean anything."""
 
 from dataclasses import dataclass, field
 
-from haltline.reports.rows import OUTCOME, OUTSIDE, Rows, has, text
+from haltline.reports.rows import OUTCOME, OUTSIDE, Records, has, text
 
 ABILITIES = {
     "commands": "commands",
@@ -25,7 +25,7 @@ _SHOWN_BY = {
 
 
 @dataclass
-class Sight:
+class Visibility:
     outside: dict[str, set[str]] = field(default_factory=dict)
     """By ability, the sources outside the sandbox that have shown it."""
     inside: dict[str, set[str]] = field(default_factory=dict)
@@ -33,7 +33,7 @@ class Sight:
     proxy_log: bool = False
 
     @classmethod
-    async def read(cls, rows: Rows) -> "Sight":
+    async def read(cls, rows: Records) -> "Visibility":
         # An agent's own file and fetch tools say nothing of what the programs that it runs do.
         by_tool = f"type != 'command' AND {has('tool')} AND {has('source')}"
         found = await rows.where(
@@ -44,17 +44,17 @@ class Sight:
             f"{text('source', 64)}, {text('sensor', 64)}",
             "ORDER BY outside DESC LIMIT 500",
         )
-        sight = cls()
+        visibility = cls()
         for outside, kind, op, sized, source, sensor in found:
             shown = [_SHOWN_BY.get(op if kind == "file" else kind)]
             if kind == "network":
                 is_proxy = source in _PROXIES  # it cannot see a connection that goes around it
-                sight.proxy_log |= is_proxy and bool(outside)
+                visibility.proxy_log |= is_proxy and bool(outside)
                 shown = [None if is_proxy else "connections", "bytes" if sized else None]
             for ability in filter(None, shown):
                 name = source or sensor or ("a sensor" if outside else "the sandbox")
-                (sight.outside if outside else sight.inside).setdefault(ability, set()).add(name)
-        return sight
+                (visibility.outside if outside else visibility.inside).setdefault(ability, set()).add(name)
+        return visibility
 
     def sees(self, ability: str) -> bool:
         return ability in self.outside or ability in self.inside

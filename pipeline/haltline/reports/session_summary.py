@@ -1,4 +1,4 @@
-"""What the record holds about one session: the common ground of its postmortem and its posture."""
+"""Reads what the record holds about one session. The postmortem and the posture report both start from this."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -7,11 +7,11 @@ from typing import Any
 from haltline.model.sessions import Session
 from haltline.model.times import format_time
 from haltline.record.store.scope import Scope
-from haltline.reports.blindness import Blindness
 from haltline.reports.destinations import Destination, read_destinations
+from haltline.reports.gaps import RecordGaps
 from haltline.reports.policies import Version, versions
-from haltline.reports.rows import REPORTED, Rows
-from haltline.reports.sight import Sight
+from haltline.reports.rows import REPORTED, Records
+from haltline.reports.visibility import Visibility
 from haltline.reports.wording import count
 from haltline.state.live import LiveState
 
@@ -19,9 +19,9 @@ _MOST_FINDINGS = 300
 
 
 @dataclass
-class Dossier:
+class SessionSummary:
     session: Session
-    rows: Rows
+    rows: Records
     state: str
     last_seq: int
     last_hash: str
@@ -30,14 +30,14 @@ class Dossier:
     versions: dict[str, Version]
     findings: list[dict[str, Any]]
     destinations: list[Destination]
-    sight: Sight
-    blindness: Blindness
+    visibility: Visibility
+    gaps: RecordGaps
     omissions: list[str]
     """Why something that happened may be missing, even though a source could see it."""
 
     @classmethod
-    async def read(cls, live: LiveState, session: Session) -> "Dossier":
-        rows = Rows.of(live.store, session)
+    async def read(cls, live: LiveState, session: Session) -> "SessionSummary":
+        rows = Records.of(live.store, session)
         [[first_seq, last_seq, last_hash, heard_us, configs]] = await rows.select(
             f"min(seq), max(seq), lower(hex(argMax(hash, seq))), maxIf(received_us, {REPORTED}), groupUniqArray(config)"
         )
@@ -49,9 +49,9 @@ class Dossier:
         kills = [each.fields for each in await read(wanted={"action": "kill"}, limit=50)]
         cited = {event_id for finding in kills for event_id in finding["evidence"]}
         destinations, complete = await read_destinations(rows, session, judged_by, cited)
-        blindness = Blindness()
-        await blindness.add(live, rows)
-        omissions = blindness.hiding()
+        gaps = RecordGaps()
+        await gaps.add(live, rows)
+        omissions = gaps.hiding()
         if not last_seq:
             omissions.append("The store holds no record of this session: they have expired, or are still on their way.")
         if first_seq > 1:
@@ -72,19 +72,19 @@ class Dossier:
             versions=judged_by,
             findings=list({finding["id"]: finding for finding in (*findings, *kills)}.values()),
             destinations=destinations,
-            sight=await Sight.read(rows),
-            blindness=blindness,
+            visibility=await Visibility.read(rows),
+            gaps=gaps,
             omissions=omissions,
         )
 
     @property
     def hidden_by_proxy(self) -> bool:
         """Whether traffic went into a proxy whose own log is not here to say where it came out."""
-        return not self.sight.proxy_log and any(each.standing == "proxy" for each in self.destinations)
+        return not self.visibility.proxy_log and any(each.standing == "proxy" for each in self.destinations)
 
     def limits(self) -> list[str]:
         proxy = ["Traffic went through a proxy whose log was not sent, so its destinations are unknown."]
-        told = [*self.sight.limits(), *self.omissions, *self.blindness.sentences(), *proxy * self.hidden_by_proxy]
+        told = [*self.visibility.limits(), *self.omissions, *self.gaps.sentences(), *proxy * self.hidden_by_proxy]
         return list(dict.fromkeys(told))
 
     def heading(self) -> dict[str, Any]:
