@@ -54,7 +54,7 @@ def resident():
 
 
 def registrations(count):
-    registry, before = Registry(), resident()
+    registry, before = Registry(runtime=None), resident()
     for _ in range(count):
         each = session()
         registry.apply(each.uid, encode_registration(each, {token_hash(each.uid): "session"}))

@@ -1,13 +1,16 @@
 """Settings that every role shares. Each is read from `HALTLINE_<NAME>`."""
 
+import base64
+import binascii
 import hmac
 import os
 import secrets
 import tempfile
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import AfterValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from haltline.model.errors import InvalidError
@@ -28,6 +31,17 @@ class FromEnvironment(BaseSettings):
                 for problem in error.errors()
             )
             raise InvalidError("; ".join(causes).replace("Value error, ", "")) from None
+
+
+def _signing_secret(secret: SecretStr) -> SecretStr:
+    text = secret.get_secret_value().strip().removeprefix("whsec_").rstrip("=")
+    with suppress(binascii.Error):
+        if base64.b64decode(text + "=" * (-len(text) % 4), validate=True):
+            return SecretStr(text)
+    raise ValueError("must be whsec_ followed by base64")
+
+
+SigningSecret = Annotated[SecretStr, AfterValidator(_signing_secret)]
 
 
 def _default_data_dir() -> Path:

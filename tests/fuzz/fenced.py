@@ -43,5 +43,5 @@ def tamed(body):
 def _tamed(fields):
     drivers = {key: "webhook" for key in ("orchestrator", "provider") if isinstance(fields.get(key), str)}
     # A drill waits for as long as it is asked to.
-    hurried = "started" in fields and fields.get("within_seconds", 1) not in ([], {}, "")
-    return fields | drivers | ({"within_seconds": _LONGEST_WAIT} if hurried else {})
+    shortened = "started" in fields and fields.get("within_seconds", 1) not in ([], {}, "")
+    return fields | drivers | ({"within_seconds": _LONGEST_WAIT} if shortened else {})

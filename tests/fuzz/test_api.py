@@ -154,7 +154,7 @@ def damaged(operation, route, names):
     return generated(request)
 
 
-def hurried(query):
+def shortened(query):
     """Long polls are told not to wait."""
     return {**query, "wait": "0"} if "wait" in query else query
 
@@ -182,7 +182,7 @@ def test_requests_made_from_the_document(system, route):
             if real and isinstance(place, dict):
                 place.update({name: names[name] for name in names if name in place})
                 place.pop("tenant", None)
-        case.query = hurried(case.query or {})
+        case.query = shortened(case.query or {})
         case.headers = {name: value for name, value in (case.headers or {}).items() if name.lower() != "authorization"}
         return check(operation, case, case.call(session=system.client, headers=bearer(token), timeout=120))
 
@@ -197,7 +197,7 @@ def test_damaged_requests(system, route):
 
     def call(given):
         (address, query, body), token = given
-        options = {"params": hurried(query), "data": body, "headers": bearer(token), "timeout": 120}
+        options = {"params": shortened(query), "data": body, "headers": bearer(token), "timeout": 120}
         response = system.client.request(method, system.url + address, **options)
         case = operation.Case(path_parameters=dict.fromkeys((*names, "order", "agent", "format", "region"), "a"))
         return check(operation, case, response)

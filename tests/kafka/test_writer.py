@@ -36,15 +36,15 @@ async def test_a_writer_that_lingers_waits_for_more_lines(monkeypatch):
 
 
 async def test_long_work_gets_time_slices_in_order_unless_it_is_woken():
-    paces, order = [TimeSlice() for _ in range(5)], []
+    slices, order = [TimeSlice() for _ in range(5)], []
 
     async def work(number):
-        await paces[number].yield_to_others()
+        await slices[number].yield_to_others()
         order.append(number)
 
     working = [asyncio.create_task(work(number)) for number in range(5)]
     await asyncio.sleep(0)
     working[1].cancel()
-    paces[4].hurry()
+    slices[4].wake()
     await asyncio.wait(working)
     assert order == [4, 0, 2, 3]

@@ -50,8 +50,8 @@ class Chain:
 
     def deliver(self, system, records=None):
         """To a running system's recorder, as the engine would send it."""
-        pack = b"\n".join(record.encode() for record in records or self.records)
-        produce(system, "records", self.session.region, self.uid, pack)
+        batch = b"\n".join(record.encode() for record in records or self.records)
+        produce(system, "records", self.session.region, self.uid, batch)
         return self
 
     def register(self, system, ended=False):

@@ -1,18 +1,19 @@
 """The command line's connection to a running haltline."""
 
-import ipaddress
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 import httpx
 import orjson
 from pydantic import SecretStr
 
 from haltline.model.errors import HaltlineError, InvalidError, UnavailableError
+from haltline.model.refusals import ConflictError
 from haltline.settings import FromEnvironment, Settings
+from haltline.urls import is_loopback
 
 
 class ClientSettings(FromEnvironment):
@@ -20,9 +21,11 @@ class ClientSettings(FromEnvironment):
     token: SecretStr | None = None
 
 
-def segment(value: str) -> str:
-    """`value` as one part of a URL's path."""
-    return quote(value, safe="").replace(".", "%2E") if value in (".", "..") else quote(value, safe="")
+class UnauthorizedError(InvalidError):
+    """The server does not know the token."""
+
+
+_ERRORS = {401: UnauthorizedError, 408: UnavailableError, 409: ConflictError, 429: UnavailableError}
 
 
 class Client:
@@ -33,7 +36,7 @@ class Client:
         # Loading the certificate bundle takes a tenth of a second. Plain HTTP gets a context that trusts nobody.
         verify = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if urlsplit(url).scheme == "http" else True
         self.http = httpx.Client(
-            base_url=self.url, headers=headers, timeout=timeout, verify=verify, trust_env=not _is_loopback(url)
+            base_url=self.url, headers=headers, timeout=timeout, verify=verify, trust_env=not is_loopback(url)
         )
 
     @classmethod
@@ -46,7 +49,7 @@ class Client:
             raise InvalidError(f'HALTLINE_URL must start with http:// or https://, not "{url}"')
         if secret := given.token or local.admin_token:
             return cls(url, secret.get_secret_value().strip(), timeout)
-        if _is_loopback(url) and token_file.is_file():
+        if is_loopback(url) and token_file.is_file():
             return cls(url, token_file.read_text().strip(), timeout)
         raise InvalidError("no token: set HALTLINE_TOKEN, or start a local system with `haltline up`")
 
@@ -54,8 +57,9 @@ class Client:
     def stream(self, method: str, path: str, /, json: object = None, **params: Any) -> Iterator[httpx.Response]:
         """Send one request, leaving out parameters that are `None`. Raises the server's own account of an error."""
         query = {name: value for name, value in params.items() if value is not None}
+        body: dict[str, Any] = {"content" if isinstance(json, bytes) else "json": json}
         try:
-            with self.http.stream(method, path, json=json, params=query) as response:
+            with self.http.stream(method, path, params=query, **body) as response:
                 if not response.is_success:
                     raise self._refusal(response)
                 yield response
@@ -87,12 +91,4 @@ class Client:
             detail = orjson.loads(response.read())["detail"]
         except (ValueError, KeyError, TypeError):
             detail = f"{self.url} answered {response.status_code} {response.reason_phrase}"
-        return (UnavailableError if response.is_server_error or response.status_code == 429 else InvalidError)(detail)
-
-
-def _is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+        return _ERRORS.get(response.status_code, UnavailableError if response.is_server_error else InvalidError)(detail)

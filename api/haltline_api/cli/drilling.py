@@ -21,7 +21,8 @@ from haltline.model.errors import HaltlineError, InvalidError, UnavailableError
 from haltline.model.notices import About, Notice
 from haltline.model.times import now_us
 from haltline.respond.notify.direct import page_directly
-from haltline_api.cli.client import Client, segment
+from haltline.urls import segment
+from haltline_api.cli.client import Client
 
 _SETUP_SECONDS = 300
 _START_SECONDS = 60

@@ -2,18 +2,19 @@
 
 import asyncio
 import hashlib
-import os
 from pathlib import Path
 
-import httpx
 import orjson
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from haltline.model.errors import HaltlineError, InvalidError, UnavailableError, did_you_mean
+from haltline.model.refusals import ConflictError
+from haltline.record.folders import replace_file
 from haltline.respond.drivers.kubernetes_api import SESSION_LABEL, KubernetesApi, has_stopped
 from haltline.respond.targets import Json
-from haltline_api.cli.client import Client, segment
+from haltline.urls import segment
+from haltline_api.cli.client import Client, UnauthorizedError
 from haltline_api.cli.output import complain, say
 
 _PREFIX = "haltline/"
@@ -73,11 +74,11 @@ class PodSessions:
     def end(self, uid: str) -> None:
         self._refused.pop(uid, None)
         if watched := self._watched.get(uid):
-            response = self._post(f"/v1/sessions/{segment(watched.id)}/end", tenant=watched.tenant)
-            if response.is_success:
+            try:
+                self._post(f"/v1/sessions/{segment(watched.id)}/end", tenant=watched.tenant)
                 say(f"ended {watched.id}")
-            else:
-                complain(f"cannot end {watched.id}: {_cause(response)}")
+            except InvalidError as error:
+                complain(f"cannot end {watched.id}: {error}")
             self._remember(uid, None)
 
     def _is_ready(self, pod: Json) -> bool:
@@ -91,37 +92,31 @@ class PodSessions:
         for session_id in dict.fromkeys([wanted, unique]):  # a pod whose id is taken is still watched
             watched = _WatchedPod(scope=scope, id=session_id, tenant=fields.get("tenant"))
             self._remember(uid, watched)  # first, because the answer may be lost
-            response = self._post("/v1/sessions", fields | {"id": session_id})
-            if response.is_success or (response.status_code == 409 and (earlier or session_id == unique)):
-                self._remember(uid, watched.model_copy(update={"confirmed": True}))
-                say(f"registered {session_id} for pod {_name(pod)}")
-                return
-            if response.status_code != 409:
-                break
-        self._remember(uid, None)
-        raise InvalidError(_cause(response))
+            try:
+                self._post("/v1/sessions", fields | {"id": session_id})
+            except ConflictError:
+                if not earlier and session_id != unique:
+                    continue
+            except InvalidError:
+                self._remember(uid, None)
+                raise
+            self._remember(uid, watched.model_copy(update={"confirmed": True}))
+            say(f"registered {session_id} for pod {_name(pod)}")
+            return
 
-    def _post(self, path: str, body: Json | None = None, tenant: str | None = None) -> httpx.Response:
+    def _post(self, path: str, body: Json | None = None, tenant: str | None = None) -> None:
         try:
-            response = self._client.http.post(path, json=body, params={"tenant": tenant} if tenant else None)
-        except httpx.TransportError as error:
-            raise UnavailableError(f"cannot reach {self._client.url} ({error})") from None
-        if response.status_code in (401, 429) or response.is_server_error:
-            raise UnavailableError(f"haltline answered {response.status_code}: {_cause(response)}")
-        return response
+            self._client.post(path, body, tenant=tenant)
+        except UnauthorizedError as error:  # this is no fault of the pod's, so it must be tried again
+            raise UnavailableError(f"haltline answered 401: {error}") from None
 
     def _remember(self, uid: str, watched: _WatchedPod | None) -> None:
         if watched:
             self._watched[uid] = watched
         else:
             del self._watched[uid]
-        draft = self._file.with_name(self._file.name + ".new")
         try:
-            with draft.open("wb") as file:
-                file.write(_STATE.dump_json(self._watched))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self._file)
+            replace_file(self._file, _STATE.dump_json(self._watched))
         except OSError as error:
             raise UnavailableError(f"cannot write {self._file}: {error.strerror}") from None
 
@@ -194,10 +189,3 @@ def _addresses(pod: Json) -> list[str]:
 
 def _name(pod: Json) -> str:
     return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
-
-
-def _cause(response: httpx.Response) -> str:
-    try:
-        return str(response.json()["detail"])
-    except (ValueError, KeyError, TypeError):
-        return response.reason_phrase

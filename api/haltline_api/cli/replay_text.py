@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+from haltline.reports.wording import count
 from haltline_api.cli.output import say, visible
 
 _LISTED = 20
@@ -41,11 +42,11 @@ def show_backtest_line(line: dict[str, Any]) -> None:
         counts = ", ".join(
             f"{line[name]:,} {name}" for name in ("killed", "spared", "earlier", "later", "same", "failed")
         )
-        say(f"{_count(line['total'], 'session')} replayed: {counts}.")
+        say(f"{count(line['total'], 'session')} replayed: {counts}.")
         if any(line["saved"].values()):
             say(f"Net, that saves {_amounts(line['saved'])}.")
         if line["partly_expired"]:
-            say(f"Partly expired, and so judged on what is left: {_count(line['partly_expired'], 'session')}.")
+            say(f"Partly expired, and so judged on what is left: {count(line['partly_expired'], 'session')}.")
     elif line["type"] == "session" and line["outcome"] != "same":
         stop = line.get("stop") or line.get("recorded_stop") or {}
         what = line.get("error") or f"{stop['title']}{' (in shadow)' * stop['shadow']}. {outcome(line)}"
@@ -87,12 +88,8 @@ def _steps(steps: list[dict[str, Any]]) -> str:
 
 
 def _amounts(saved: dict[str, int]) -> str:
-    parts = (_count(saved["files"], "deleted file"), _count(saved["bytes"], "byte") + " sent")
-    return f"{_count(saved['events'], 'event')} ({', '.join(parts)}, {_count(saved['commands'], 'command')})"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (abs(number) != 1)}"
+    parts = (count(saved["files"], "deleted file"), count(saved["bytes"], "byte") + " sent")
+    return f"{count(saved['events'], 'event')} ({', '.join(parts)}, {count(saved['commands'], 'command')})"
 
 
 def _span(seconds: float) -> str:

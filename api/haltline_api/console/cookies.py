@@ -1,17 +1,20 @@
-"""The console's two cookies: one for a person who is signed in, and one for a browser that is signing in."""
+"""The console's two cookies (signed in, and signing in), and the check that a form came from our own page."""
 
 import hmac
 import itertools
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import parse_qsl
 
 from fastapi import Request, Response
 
-from haltline.runtime.context import Runtime
+from haltline.model.errors import InvalidError
+from haltline.model.refusals import ForbiddenError
+from haltline.settings import Settings
 from haltline_api.console.sealing import Seal
-from haltline_api.console.used_ids import UsedIds
 
 _PIECE = 3800  # browsers drop a cookie past 4 KB, and an identity provider's token may be longer
+_LARGEST_FORM = 2**20
 
 
 @dataclass(frozen=True)
@@ -39,24 +42,34 @@ class Cookie:
 
 
 class Cookies:
-    def __init__(self, runtime: Runtime) -> None:
-        settings = runtime.settings
+    def __init__(self, settings: Settings) -> None:
         secure = settings.url.startswith("https:")
         # Cookies ignore ports, so two systems on one host would sign each other out under one name.
         prefix = f"{'__Host-' * secure}haltline-{settings.derive_key('console/name')[:4].hex()}"
         self.member = Cookie(f"{prefix}-member", Seal(settings, "member", 12 * 3600), secure)
         self.guest = Cookie(f"{prefix}-guest", Seal(settings, "guest", 3600), secure)
-        self.used = UsedIds(runtime)
         self._csrf_key = settings.derive_key("console/csrf")
 
-    @classmethod
-    def of(cls, request: Request) -> "Cookies":
-        state = request.app.state
-        if not hasattr(state, "cookies"):
-            state.cookies = cls(state.services.runtime)
-        cookies: Cookies = state.cookies
+    @staticmethod
+    def of(request: Request) -> "Cookies":
+        cookies: Cookies = request.app.state.cookies
         return cookies
 
     def csrf(self, cookie: dict[str, Any]) -> str:
         """What every form must send back. It belongs to one cookie, and tells nothing of it."""
         return hmac.digest(self._csrf_key, cookie["id"].encode(), "sha256").hex()
+
+
+async def read_form(request: Request, csrf: str) -> dict[str, str]:
+    """The fields that were filled in. `csrf` is what the form must have sent back."""
+    if len(await request.body()) > _LARGEST_FORM:  # anyone may post one, and decoding it holds up the event loop
+        raise InvalidError("the form is larger than 1 MiB")
+    try:
+        form = dict(parse_qsl((await request.body()).decode(errors="replace"), max_num_fields=50))
+    except ValueError:
+        raise InvalidError("the form has too many fields") from None
+    sent = form.pop("csrf", "")
+    ours = request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
+    if not (ours and csrf and hmac.compare_digest(sent.encode(), csrf.encode())):
+        raise ForbiddenError("this form is out of date, or came from another site: go back and reload the page")
+    return {name: value.replace("\r\n", "\n") for name, value in form.items()}

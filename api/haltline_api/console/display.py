@@ -2,7 +2,7 @@
 
 import shlex
 from typing import Any
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote_plus
 
 from markupsafe import Markup
 
@@ -20,10 +20,6 @@ def url(base: str, /, **query: object) -> str:
 
 def _encoded(text: str) -> str:
     return text if text.isascii() and text.isalnum() else quote_plus(text, "/", errors="replace")
-
-
-def segment(name: str) -> str:
-    return quote(name, safe="")
 
 
 def moment(value: int | str | None, style: str = "full") -> Markup:

@@ -1,6 +1,7 @@
 """Values that a browser carries for us, and can neither read nor change."""
 
 import base64
+import secrets
 from typing import Any
 
 import orjson
@@ -26,3 +27,12 @@ class Seal:
         except (InvalidToken, ValueError):
             return None
         return value
+
+
+def link_seal(settings: Settings) -> Seal:
+    return Seal(settings, "link", 3600)
+
+
+def sign_in_link(settings: Settings, url: str) -> str:
+    """A link that signs in as the admin, once. Whoever can read the system's secret key can make one."""
+    return f"{url}/sign-in/link?code={link_seal(settings).close({'id': secrets.token_hex(7)})}"

@@ -12,10 +12,9 @@ from fastapi import Query, Request, Response
 
 from haltline.model.errors import UnavailableError
 from haltline.model.refusals import ForbiddenError, NotFoundError
-from haltline_api.console.cookies import Cookies
-from haltline_api.console.forms import read_form
-from haltline_api.console.links import link_seal
+from haltline_api.console.cookies import Cookies, read_form
 from haltline_api.console.rendering import pages, redirect, render
+from haltline_api.console.sealing import link_seal
 from haltline_api.http.auditing import access_event
 from haltline_api.http.deps import ServicesDep
 from haltline_api.http.services import Services
@@ -57,7 +56,7 @@ async def with_token(request: Request, services: ServicesDep) -> Response:
 @router.get("/sign-in/link")
 async def with_link(request: Request, services: ServicesDep, code: str = "") -> Response:
     seal, cookies = link_seal(services.runtime.settings), Cookies.of(request)
-    if (link := seal.open(code)) and await cookies.used.use(link["id"], seal.seconds):
+    if (link := seal.open(code)) and await services.used_ids.use(link["id"], seal.seconds):
         return await _admit(request, services, services.runtime.settings.resolve_admin_token(), "/")
     if cookies.member.read(request):
         return redirect("/")
@@ -104,11 +103,11 @@ async def from_provider(
 
 
 @router.post("/sign-out")
-async def sign_out(request: Request) -> Response:
+async def sign_out(request: Request, services: ServicesDep) -> Response:
     cookies, response = Cookies.of(request), redirect("/sign-in")
     if member := cookies.member.read(request):
         await read_form(request, cookies.csrf(member))
-        await cookies.used.use(member["id"], cookies.member.seal.seconds)
+        await services.used_ids.use(member["id"], cookies.member.seal.seconds)
         cookies.member.write(request, response, None)
     return response
 

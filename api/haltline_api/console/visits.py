@@ -18,9 +18,8 @@ from haltline.model.refusals import ConflictError
 from haltline.model.sessions import Session
 from haltline.record.queries.session_rows import SessionRows
 from haltline.record.store.scope import Scope
-from haltline_api.console.cookies import Cookies
-from haltline_api.console.display import segment
-from haltline_api.console.forms import read_form
+from haltline.urls import segment
+from haltline_api.console.cookies import Cookies, read_form
 from haltline_api.console.rendering import Interruption, redirect, render
 from haltline_api.console.sign_in import READERS, sign_in_page
 from haltline_api.http.deps import authorise
@@ -63,7 +62,7 @@ class Visit:
         return render(template, status, visit=self, **context)
 
     def live(self, *facts: object) -> None:
-        """Say what the page is made of. A browser that already has it is shown nothing, so nothing is recorded."""
+        """Name the facts that the page depends on. If the browser already has them, reply 204 and record no access."""
         waiting = (len(self.open_incidents()), len(self.waiting_approvals()))
         self._digest = hashlib.sha256(repr((facts, waiting)).encode()).hexdigest()[:16]
         if self.request.headers.get("x-stamp") == self.stamp:
@@ -134,7 +133,7 @@ def _visit_by(*roles: str) -> Any:
     async def visit(request: Request) -> Visit:
         cookies = Cookies.of(request)
         member = cookies.member.read(request)
-        if member and not await cookies.used.has(member["id"]):
+        if member and not request.app.state.services.used_ids.has(member["id"]):
             token, csrf = member["token"], cookies.csrf(member)
         else:  # a script may read with its token. It has no `csrf`, so it acts through the API or not at all.
             token, csrf = request.headers.get("authorization", "").removeprefix("Bearer "), ""

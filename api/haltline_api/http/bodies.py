@@ -4,6 +4,7 @@ import asyncio
 import zlib
 
 from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from haltline.model.events import MAX_REQUEST_BYTES
@@ -19,16 +20,11 @@ _SMALL_BYTES = 2**16  # there is always room for a body of this size
 _SLICE_BYTES = 1024  # inflates to 1 MiB at most
 
 
-class _RefusedError(Exception):
-    def __init__(self, status: int, detail: str) -> None:
-        self.status, self.detail = status, detail
-
-
 class _Held:
     def __init__(self) -> None:
         self.data = bytearray()
         self.counted = 0
-        """Its share of what all requests hold, before and after decompression."""
+        """The bytes that it counts toward `MAX_HELD_BYTES`, before and after decompression."""
 
     def take(self) -> bytes:
         taken = bytes(self.data)
@@ -54,9 +50,9 @@ class BoundedBodies:
                     return pending.pop() if pending else await receive()
 
                 await self._app(scope, replay, send)
-        except _RefusedError as refusal:
+        except HTTPException as refusal:
             held.data.clear()
-            await problem(refusal.status, refusal.detail)(scope, receive, send)
+            await problem(refusal.status_code, refusal.detail)(scope, receive, send)
         finally:
             self._held_bytes -= held.counted
 
@@ -64,7 +60,7 @@ class BoundedBodies:
         """Fill `body`. Return false if the client went away."""
         encoding = headers.get("content-encoding", "identity").strip().lower()
         if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
-            raise _RefusedError(415, "Content-Encoding must be gzip, deflate or absent")
+            raise HTTPException(415, "Content-Encoding must be gzip, deflate or absent")
         message = await receive()
         self._hold(body, message.get("body", b""))
         if message.get("more_body"):
@@ -74,7 +70,7 @@ class BoundedBodies:
                         message = await receive()
                         self._hold(body, message.get("body", b""))
             except TimeoutError:
-                raise _RefusedError(408, f"the body did not arrive within {BODY_SECONDS} seconds") from None
+                raise HTTPException(408, f"the body did not arrive within {BODY_SECONDS} seconds") from None
         if message["type"] == "http.disconnect":
             return False
         if body.data and (encoding != "identity" or body.data.startswith(_GZIP_MAGIC)):
@@ -95,15 +91,15 @@ class BoundedBodies:
                     if stream.eof:  # gzip files may be joined end to end
                         stream = zlib.decompressobj(_ZLIB_OR_GZIP)
         except zlib.error as error:
-            raise _RefusedError(400, f"the body is not valid gzip: {error}") from None
+            raise HTTPException(400, f"the body is not valid gzip: {error}") from None
         if fed:
-            raise _RefusedError(400, "the compressed body is cut short")
+            raise HTTPException(400, "the compressed body is cut short")
 
     def _hold(self, body: _Held, more: bytes) -> None:
         if len(body.data) + len(more) > MAX_REQUEST_BYTES:
-            raise _RefusedError(413, _TOO_LARGE)
+            raise HTTPException(413, _TOO_LARGE)
         if len(body.data) + len(more) > _SMALL_BYTES and self._held_bytes + len(more) > MAX_HELD_BYTES:
-            raise _RefusedError(503, "too many large requests at once")
+            raise HTTPException(503, "too many large requests at once")
         body.data += more
         body.counted += len(more)
         self._held_bytes += len(more)

@@ -15,6 +15,7 @@ from fastapi_offline import FastAPIOffline
 
 from haltline.model.errors import InvalidError
 from haltline.runtime.context import Runtime
+from haltline_api.console.cookies import Cookies
 from haltline_api.http import routes
 from haltline_api.http.auditing import RecordAccess
 from haltline_api.http.bodies import BoundedBodies
@@ -51,6 +52,7 @@ def make_app() -> FastAPI:
 async def serve(runtime: Runtime) -> None:
     app = make_app()
     services = app.state.services = await Services.open(runtime)
+    app.state.cookies = Cookies(runtime.settings)
     for module in _ROUTES:
         if hasattr(module, "background"):
             runtime.spawn(module.background(services))

@@ -2,8 +2,8 @@
 
 import asyncio
 import hmac
-from dataclasses import dataclass
 
+from haltline.ingest.attribution import Attribution
 from haltline.ingest.intake import session_name
 from haltline.model.access import Caller
 from haltline.model.approvals import Answer
@@ -11,26 +11,29 @@ from haltline.model.errors import InvalidError, UnavailableError
 from haltline.model.log import Entry
 from haltline.model.refusals import ConflictError, NotFoundError
 from haltline.model.sessions import Session
+from haltline.record.redaction.sealing import SEALING, public_key, unsealed
 from haltline.runtime.context import Runtime
 from haltline.runtime.health import Health
 from haltline.state.access_log import AccessLog
 from haltline.state.approvals import Approvals
 from haltline.state.baselines import Baselines
-from haltline.state.incidents import IncidentTable
+from haltline.state.incidents import Controls, IncidentTable
 from haltline.state.live import LiveState
 from haltline.state.registrar import Registrar, new_session
 from haltline.state.registry import Registry, token_hash
 from haltline.state.replies import Replies
+from haltline.state.runners import Runners
 from haltline.state.store_reader import StoreReader
 from haltline.state.tokens import Tokens
 from haltline.state.uptime import Uptime
+from haltline.state.used_ids import UsedIds
+from haltline_api.http.large_bodies import read_off_loop
 from haltline_api.http.limits import Limits, LimitSettings
 from haltline_api.http.oidc import Oidc, OidcSettings
 
 GATE_SECONDS = 3.0
 
 
-@dataclass
 class Services(LiveState):
     registrar: Registrar
     tokens: Tokens
@@ -41,12 +44,19 @@ class Services(LiveState):
     limits: Limits
     oidc: Oidc
     admin_hash: str
+    runners: Runners
+    used_ids: UsedIds
+    attribution: Attribution
+    sealing_key: str
+    """The public key to which clients encrypt what they must keep on disk."""
+    _unsealing_key: bytes
 
     @classmethod
     async def open(cls, runtime: Runtime) -> "Services":
-        health = Health()
-        await runtime.tables.subscribe("health", health.apply, from_end=True)
-        registry, baselines, tokens, replies, incidents, store = await asyncio.gather(
+        self = cls()
+        self.runtime, self.health, self.attribution = runtime, Health(), Attribution()
+        await runtime.tables.subscribe("health", self.health.apply, from_end=True)
+        self.registry, baselines, self.tokens, self.replies, self.incidents, self.store = await asyncio.gather(
             Registry.open(runtime),
             Baselines.open(runtime),
             Tokens.open(runtime),
@@ -54,25 +64,26 @@ class Services(LiveState):
             IncidentTable.open(runtime),
             StoreReader.open(runtime),
         )
-        registrar = Registrar(runtime, registry, baselines)
-        access_log = AccessLog(runtime, registrar)
-        runtime.spawn(access_log.record_config_changes())
-        return cls(
-            runtime=runtime,
-            registry=registry,
-            registrar=registrar,
-            tokens=tokens,
-            replies=replies,
-            approvals=await Approvals.open(runtime, registry, replies),
-            incidents=incidents,
-            health=health,
-            store=store,
-            access_log=access_log,
-            uptime=await Uptime.open(runtime, health, access_log),
-            limits=Limits(LimitSettings.load()),
-            oidc=Oidc(OidcSettings.load()),
-            admin_hash=token_hash(runtime.settings.resolve_admin_token()),
+        self.approvals, self.controls, self.runners, self.used_ids = await asyncio.gather(
+            Approvals.open(runtime, self.registry, self.replies),
+            Controls.open(runtime),
+            Runners.open(runtime),
+            UsedIds.open(runtime),
         )
+        self.registry.watch(self.attribution.update)
+        self.registrar = Registrar(runtime, self.registry, baselines)
+        self.access_log = AccessLog(runtime, self.registrar)
+        runtime.spawn(self.access_log.record_config_changes())
+        self.uptime = await Uptime.open(runtime, self.health, self.access_log)
+        self.limits, self.oidc = Limits(LimitSettings.load()), Oidc(OidcSettings.load())
+        self.admin_hash = token_hash(runtime.settings.resolve_admin_token())
+        self._unsealing_key = runtime.settings.derive_key(SEALING)
+        self.sealing_key = public_key(self._unsealing_key)
+        return self
+
+    async def unsealed(self, body: bytes) -> bytes:
+        """`body`, with whatever the client encrypted to `sealing_key` decrypted."""
+        return await read_off_loop(body, lambda: unsealed(body, self._unsealing_key))
 
     async def authenticate(self, token: str) -> Caller | None:
         digest = token_hash(token)

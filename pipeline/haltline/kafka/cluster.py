@@ -149,6 +149,11 @@ class Kafka:
             finally:
                 await consumer.stop()
 
+    async def read_latest(self, tp: TopicPartition) -> dict[str, bytes]:
+        """The latest value of each key in a compacted partition, without the keys that were deleted."""
+        latest = {(record.key or b"").decode(): record.value async for record in self.read(tp)}
+        return {key: value for key, value in latest.items() if value}
+
     async def ensure_topics(self, regions: Iterable[str] = ()) -> None:
         """Create what is missing and learn the partition counts. Waits for a cluster that is down."""
         regions, failures = list(regions), itertools.count(1)

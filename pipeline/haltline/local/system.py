@@ -18,7 +18,7 @@ from haltline.local.ports import require_free
 from haltline.local.supervisor import Part, Supervisor
 from haltline.settings import Settings
 
-# The API goes first so that nothing new comes in, and the broker last so that the others can save their place.
+# The API goes first so that nothing new comes in, and the broker last so that the others can commit their offsets.
 _STOP_ORDER = {"api": 0, "engine": 1, "responder": 1, "recorder": 1, "kafka": 2}
 _FOR_ANY_BROKER = ("HALTLINE_KAFKA_PREFIX", "HALTLINE_KAFKA_PARTITIONS")
 _SAY_WHY_SECONDS = 30

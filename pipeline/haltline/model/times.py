@@ -2,12 +2,15 @@
 
 import re
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from typing import Annotated
 
 from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
+
+from haltline.model.errors import InvalidError
 
 SECOND = 1_000_000
 
@@ -95,3 +98,13 @@ Duration = Annotated[float, BeforeValidator(parse_duration), PlainSerializer(for
 
 Instant = Annotated[int, BeforeValidator(parse_time), PlainSerializer(format_time), _AS_INSTANT]
 """Microseconds in a model; RFC 3339 in a document."""
+
+
+def parse_time_or_age(name: str, text: str) -> int:
+    """Read the option or parameter `name`, which is a time, or a duration before now."""
+    with suppress(ValueError):
+        return max(0, now_us() - int(parse_duration(text) * SECOND))
+    try:
+        return parse_time(text)
+    except ValueError:
+        raise InvalidError(f"{name}: expected RFC 3339 such as 2026-03-01T09:00:00Z, or an age such as 7d") from None

@@ -13,7 +13,7 @@ from haltline.model.sessions import Session
 from haltline.model.times import format_time
 from haltline.record.store.database import literal
 from haltline.reports.policies import Version
-from haltline.reports.rows import OUTCOME, OUTSIDE, Records, has, number, text, whole
+from haltline.reports.rows import OUTSIDE, Records, has, number, text, whole
 
 _MOST_GROUPS = 2000
 _FLAGS = ("metadata", "control_plane", "raw_ip", "lookalike_of")
@@ -67,7 +67,7 @@ async def read_destinations(
     """Those that matter most first, and whether that is all of them."""
     # The events of a `flow` each describe all of it, and only some have its name. All other events add up.
     parts = rows.where(f"type = 'network' AND {text('direction')} != 'listen'").sql(
-        f"config, {OUTCOME} AS outcome, toString(({OUTSIDE}, {text('source', 64)}, {text('sensor', 64)})) AS sender, "
+        f"config, outcome, toString(({OUTSIDE}, {text('source', 64)}, {text('sensor', 64)})) AS sender, "
         f"if({has('connection')}, '', JSONExtractRaw(stored, 'event', 'flow')) AS flow, "
         "max(rightUTF8(host, 300)) AS name, max(leftUTF8(ip, 64)) AS address, "
         f"max({_port()}) AS at_port, count() AS events, "
@@ -82,7 +82,7 @@ async def read_destinations(
         f"ORDER BY max(cited) DESC, sum(sent) DESC, name, address LIMIT {_MOST_GROUPS + 1}"
     )
     unnamed = {address for _, name, address, *_ in groups if not name} | {name for _, name, *_ in groups}
-    answers = await rows.where(f"type = 'dns' AND {OUTCOME} = 'done'").select(
+    answers = await rows.where("type = 'dns' AND outcome = 'done'").select(
         "arrayJoin(JSONExtract(stored, 'event', 'answers', 'Array(String)')) AS answer, "
         # The sandbox must not be able to give an address an innocent name where a sensor also reports.
         f"groupUniqArrayIf(16)(rightUTF8(host, 300), {OUTSIDE}), groupUniqArray(16)(rightUTF8(host, 300))",

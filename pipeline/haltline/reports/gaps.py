@@ -43,7 +43,7 @@ class RecordGaps:
         return [self._sentence(kind) for kind in _MEANINGS if self.totals[kind]]
 
     def hiding(self) -> list[str]:
-        """Those that can hide an event from a report. What came late is there now."""
+        """The gaps that can hide an event from a report. Late events are left out, because they are stored now."""
         return [self._sentence(kind) for kind in _HIDING if self.totals[kind]]
 
     def view(self) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import asyncio
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -12,9 +11,9 @@ from typing import Any
 from haltline.model.access import AUDIT_TENANT, Caller
 from haltline.model.drills import is_drill
 from haltline.model.errors import InvalidError
-from haltline.model.incidents import Incident, Pause
+from haltline.model.incidents import Incident
 from haltline.model.sessions import Session
-from haltline.model.times import SECOND, format_duration, format_time, now_us, parse_duration, parse_time
+from haltline.model.times import SECOND, format_duration, format_time, now_us, parse_time_or_age
 from haltline.record.store.database import literal
 from haltline.record.store.scope import Scope
 from haltline.reports.gaps import RecordGaps
@@ -22,7 +21,7 @@ from haltline.reports.outages import outages
 from haltline.reports.policies import SENSOR_SILENT, Version, versions
 from haltline.reports.rows import REPORTED, Records, text
 from haltline.reports.sample import Week
-from haltline.state.drills import filed_drills
+from haltline.state.incidents import concerns
 from haltline.state.live import LiveState
 
 _DEFAULT_US = 30 * 86_400 * SECOND
@@ -38,8 +37,8 @@ class Period:
     @classmethod
     def parse(cls, since: str | None, until: str | None) -> "Period":
         """The future holds no evidence, so a period ends now at the latest."""
-        until_us = min(now_us(), _time("until", until)) if until else now_us()
-        since_us = _time("since", since) if since else max(0, until_us - _DEFAULT_US)
+        until_us = min(now_us(), parse_time_or_age("until", until)) if until else now_us()
+        since_us = parse_time_or_age("since", since) if since else max(0, until_us - _DEFAULT_US)
         if since_us >= until_us:
             raise InvalidError("since: must be in the past, and before until")
         return cls(since_us, until_us)
@@ -49,15 +48,6 @@ class Period:
 
     def narrow(self, rows: Records) -> Records:
         return rows.where(f"received_us >= {self.since_us} AND received_us < {self.until_us}")
-
-
-def _time(name: str, written: str) -> int:
-    with suppress(ValueError):
-        return max(0, now_us() - int(parse_duration(written) * SECOND))
-    try:
-        return parse_time(written)
-    except ValueError as error:
-        raise InvalidError(f"{name}: {error}") from None
 
 
 async def measure(live: LiveState, caller: Caller, period: Period) -> dict[str, Any]:
@@ -72,7 +62,7 @@ async def measure(live: LiveState, caller: Caller, period: Period) -> dict[str, 
         await gaps.add(live, rows, period.since_us, period.until_us)
     real = [rows.where(f"uid NOT IN {literal(known.drills)}") for rows in stores]
     judged_by = await versions(live.runtime.config, await _tally(stores, "1", "config"))
-    drills = await filed_drills(live.store, scope, period.since_us, period.until_us)
+    drills = await live.store.drills(scope, period.since_us, period.until_us)
     return {
         "sessions": {"started": known.started, "approvers": known.approvers, **await _watching(real)},
         "findings": await _tally(real, "type = 'finding'", _summary("action"), f"(uid, {_summary('finding_id')})"),
@@ -243,18 +233,13 @@ async def _shadow(stores: list[Records], known: _Known, judged_by: dict[str, Ver
 
 
 def _paused(live: LiveState, caller: Caller, period: Period) -> dict[str, Any]:
-    controls, pauses, spans = live.incidents.controls, [], []
+    controls, pauses, spans = live.controls, [], []
     for pause in sorted((*controls.past_pauses.values(), *controls.pauses.values()), key=lambda each: each.since):
         first, last = max(pause.since, period.since_us), min(pause.until or period.until_us, period.until_us)
-        if first < last and _touches(pause, caller):
+        if first < last and concerns(caller, pause):
             spans.append((first, last))
             pauses.append(pause.model_dump(mode="json", exclude={"id"}) | {"seconds": (last - first) / SECOND})
     return {"seconds": _covered(spans) / SECOND, "pauses": pauses}
-
-
-def _touches(pause: Pause, caller: Caller) -> bool:
-    regions = caller.regions is None or pause.regions is None or bool({*caller.regions} & {*pause.regions})
-    return regions and (caller.tenant is None or pause.tenant in (None, caller.tenant))
 
 
 def _covered(spans: Iterable[tuple[int, int]]) -> int:

@@ -29,7 +29,7 @@ class Version:
     """False where the store has outlived the Kafka that held its text. It then allows and vouches for nothing."""
 
     def relies_on(self, rule: ShippedRule) -> bool:
-        """Whether the rule's silence means anything: it was loaded and on, and no exception named it."""
+        """Whether a lack of findings means anything: it was loaded and on, and no exception named it."""
         names = {rule.name, rule.id}
         return (
             any(rule.id in source for source in self.bundle.rules.values())

@@ -8,7 +8,7 @@ from haltline.model.times import format_time
 from haltline.record.store.database import literal
 from haltline.reports.allowlist import proposals
 from haltline.reports.notice import draft_notice
-from haltline.reports.rows import OUTCOME, REPORTED, Records, text
+from haltline.reports.rows import REPORTED, Records, text
 from haltline.reports.session_summary import SessionSummary
 from haltline.state.live import LiveState
 
@@ -50,7 +50,7 @@ async def postmortem(live: LiveState, session: Session, incident: Incident, show
 
 
 async def _boundary(summary: SessionSummary, incident: Incident) -> dict[str, Any]:
-    done = summary.rows.where(f"{OUTCOME} = 'done'")
+    done = summary.rows.where("outcome = 'done'")
     workspace = (summary.session.workspace or "").rstrip("/")
     # A path that is relative or has `..` in it could be anywhere, so it is put on neither side.
     placed = f"startsWith(path, '/') AND NOT match(path, '/\\\\.\\\\.(/|$)') AND {int(bool(workspace))}"
@@ -102,7 +102,7 @@ async def _lead_up(rows: Records, incident: Incident) -> list[dict[str, Any]]:
     ):
         limit = _LISTED if kind == "evidence" else _COMMANDS_BEFORE
         for seq, time_us, event_id, outcome, words in await chosen.select(
-            f"seq, least(time_us, received_us), event_id, {OUTCOME}, {what}", f"ORDER BY seq DESC LIMIT {limit}"
+            f"seq, least(time_us, received_us), event_id, outcome, {what}", f"ORDER BY seq DESC LIMIT {limit}"
         ):
             found[seq] = _entry(time_us, "trigger" if event_id == incident.event_id else kind, words, outcome, seq)
     for seq, time_us, decision, by, event_id in await before.where(

@@ -10,9 +10,8 @@ from haltline.record.store.database import Database, literal
 from haltline.state.store_reader import StoreReader
 
 REPORTED = "type IN ('command', 'file', 'network', 'dns', 'heartbeat')"
-"""What senders report, as against what haltline writes."""
+"""The records that senders report, and not those that haltline writes itself."""
 
-OUTCOME = "coalesce(nullIf(JSONExtractString(stored, 'event', 'outcome'), ''), 'done')"
 OUTSIDE = "JSONExtractString(stored, 'origin') = 'sensor'"
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from haltline.reports.rows import OUTCOME, OUTSIDE, Records, has, text
+from haltline.reports.rows import OUTSIDE, Records, has, text
 
 ABILITIES = {
     "commands": "commands",
@@ -38,7 +38,7 @@ class Visibility:
         by_tool = f"type != 'command' AND {has('tool')} AND {has('source')}"
         found = await rows.where(
             f"type IN ('command', 'file', 'network', 'dns') AND NOT ({by_tool}) "
-            f"AND (type = 'command' OR {OUTCOME} != 'pending') AND {text('direction')} != 'listen'"
+            f"AND (type = 'command' OR outcome != 'pending') AND {text('direction')} != 'listen'"
         ).select(
             f"DISTINCT {OUTSIDE} AS outside, type, {text('op', 8)}, {has('bytes_out')}, "
             f"{text('source', 64)}, {text('sensor', 64)}",

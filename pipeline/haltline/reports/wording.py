@@ -12,7 +12,7 @@ def shown(value: object, longest: int = 2000) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'s' * (abs(number) != 1)}"
 
 
 def size(total: int) -> str:

@@ -16,4 +16,4 @@ async def alert(runtime: Runtime, session: About, failure: Failure) -> None:
         id=f"{session.uid}/finding/{event['id']}", kind="finding", time=finding.time, session=session, finding=finding
     )
     await runtime.log.append(session.region, [Entry.own(session, event)])
-    await runtime.put("notices", session.region, session.uid, notice.model_dump_json().encode())
+    await runtime.send_notice(notice)

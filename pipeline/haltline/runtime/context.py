@@ -18,6 +18,7 @@ from haltline.kafka.tables import Tables
 from haltline.kafka.writer import LogWriter
 from haltline.model.errors import UnavailableError
 from haltline.model.events import OverLimitError
+from haltline.model.notices import Notice
 from haltline.model.verdicts import Verdict
 from haltline.record.redaction.redactor import FINGERPRINTS, Redactor
 from haltline.runtime.config import LiveConfig
@@ -49,6 +50,8 @@ class Runtime:
         """The first exception of a background task. The role must then exit, to be started again."""
         self.restart = asyncio.Event()
         """Set to have the role started again, as for a new region. The API ignores it."""
+        self.problems: dict[str, str] = {}
+        """Why each part of this role that is degraded does not work."""
         self._connections = AsyncExitStack()
         self._tasks: set[asyncio.Task[None]] = set()
         self._status: tuple[bool, dict[str, Any]] = (False, {})
@@ -107,18 +110,23 @@ class Runtime:
             self._status = (ready, detail)
             self._status_changed.set()
 
+    def set_degraded(self, part: str, cause: str | None) -> None:
+        """Say in the log and the heartbeat why `part` does not work, or with `None` that it works again."""
+        if cause is not None:
+            if part not in self.problems:
+                log.warning(f"{part}: {cause}")
+                self._status_changed.set()
+            self.problems[part] = self.redactor.text(cause)
+        elif self.problems.pop(part, None) is not None:
+            log.info(f"{part} works again")
+            self._status_changed.set()
+
     async def put(
         self, kind: str, region: str | None, key: str, value: bytes | None, *, timeout: float | None = None
     ) -> None:
         """Write one key of a table (`None` deletes it), or one message. Raises `UnavailableError`."""
         topic = self.topics.name(kind, region)
-        await self._send(topic, self.topics.partition(topic, key), key, value, timeout)
-
-    async def send_verdict(self, verdict: Verdict, *, timeout: float | None = None) -> None:
-        session = verdict.session
-        await self.put("verdicts", session.region, session.tenant, verdict.model_dump_json().encode(), timeout=timeout)
-
-    async def _send(self, topic: str, partition: int, key: str, value: bytes | None, timeout: float | None) -> None:
+        partition = self.topics.partition(topic, key)
         try:
             async with asyncio.timeout(timeout):
                 # Shielded, because aiokafka shares one future among the messages of a batch.
@@ -129,6 +137,14 @@ class Runtime:
             raise OverLimitError("too large for one Kafka record") from None
         except KafkaError as error:
             raise UnavailableError(f"Kafka refused the write: {error}") from None
+
+    async def send_verdict(self, verdict: Verdict, *, timeout: float | None = None) -> None:
+        session = verdict.session
+        await self.put("verdicts", session.region, session.tenant, verdict.model_dump_json().encode(), timeout=timeout)
+
+    async def send_notice(self, notice: Notice, *, timeout: float | None = None) -> None:
+        session = notice.session
+        await self.put("notices", session.region, session.uid, notice.model_dump_json().encode(), timeout=timeout)
 
     async def _find_regions(self) -> None:
         while new := [region for region in self.config.regions if region not in self.regions]:
@@ -148,6 +164,10 @@ class Runtime:
         while True:
             self._status_changed.clear()
             ready, detail = self._status
+            causes = set(self.problems.values())
+            repeated = {cause for cause in causes if any(cause in other for other in causes - {cause})}
+            if problems := [f"{part}: {cause}" for part, cause in self.problems.items() if cause not in repeated]:
+                detail = detail | {"degraded": "; ".join(problems)}
             metrics = prometheus_client.generate_latest().decode()
             beat = Heartbeat(self.role, self.instance, ready, self.config.version, detail, metrics)
             with suppress(UnavailableError):

@@ -39,6 +39,6 @@ class Health:
         return [beat for heard, _, beat in self._beats.values() if now - heard < _STALE_SECONDS]
 
     def ready(self, role: str) -> list[tuple[int, Heartbeat]]:
-        """The processes of a role whose last word was that they are ready, and when it came: the latest first."""
+        """The processes of a role whose last heartbeat said ready, each with its time, the latest first."""
         found = [(at_us, beat) for _, at_us, beat in self._beats.values() if beat.role == role and beat.ready]
         return sorted(found, key=lambda pair: pair[0], reverse=True)

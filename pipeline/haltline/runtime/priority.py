@@ -25,7 +25,7 @@ def lower_priority() -> None:
 
 
 def _shorten_slices(thread: int, niceness: int) -> None:
-    """However nice, a thread keeps a core for a slice of some milliseconds. From Linux 6.12 it may ask for less."""
+    """Even at low priority, a thread keeps a core for some milliseconds. From Linux 6.12 it may ask for less."""
     if sys.platform == "linux" and (number := _SCHED_SETATTR.get(platform.machine())):
         attributes = _ATTRIBUTES.pack(_ATTRIBUTES.size, os.SCHED_BATCH, 0, niceness, 0, _SLICE_NANOSECONDS, 0, 0)
         ctypes.CDLL(None).syscall(number, thread, attributes, 0)

@@ -29,7 +29,7 @@ def run_role(settings: Settings, role: str, serve: Serve, prepare: Prepare | Non
     """
     configure_logging(settings, role)
     sys.setswitchinterval(0.001)  # slow work runs on other threads, and the default of 5 ms is too long to wait
-    _spare_collections()
+    _collect_garbage_rarely()
     return run_to_the_end(_until_signal(_run(settings, role, serve, prepare)))
 
 
@@ -58,7 +58,7 @@ async def _cancel_the_rest(timeout: float) -> bool:
     return not rest()
 
 
-def _spare_collections() -> None:
+def _collect_garbage_rarely() -> None:
     """A full collection walks every session's state and every loaded module, and no kill moves meanwhile."""
     gc.freeze()
     gc.set_threshold(1500, 4, 800)

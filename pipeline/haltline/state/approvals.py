@@ -12,6 +12,7 @@ from haltline.model.times import now_us
 from haltline.runtime.context import REQUEST_SECONDS, Runtime
 from haltline.state.registry import Registry
 from haltline.state.replies import Replies
+from haltline.state.table import Table
 
 
 def shown(approval: Approval) -> str:
@@ -35,19 +36,16 @@ async def publish_approval(runtime: Runtime, session: Session, approval: Approva
     )
     mark = f"{approval.id}/{approval.decision}"
     notice = Notice(id=mark, kind="approval", time=now_us(), session=About.of(session), approval=news)
-    await runtime.put("notices", session.region, session.uid, notice.model_dump_json().encode())
+    await runtime.send_notice(notice)
 
 
-class Approvals:
+class Approvals(Table):
+    kind = "approvals"
+
     def __init__(self, runtime: Runtime, registry: Registry, replies: Replies) -> None:
-        self._runtime, self._registry, self._replies = runtime, registry, replies
+        super().__init__(runtime)
+        self._registry, self._replies = registry, replies
         self._approvals: dict[str, Approval] = {}
-
-    @classmethod
-    async def open(cls, runtime: Runtime, registry: Registry, replies: Replies) -> "Approvals":
-        approvals = cls(runtime, registry, replies)
-        await runtime.tables.subscribe("approvals", approvals._apply)
-        return approvals
 
     def all(self) -> list[tuple[Session, Approval]]:
         now, sessions = now_us(), self._registry.sessions
@@ -74,13 +72,13 @@ class Approvals:
             event = approval.model_copy(update={"decision": decision, "decided_by": by}).event()
             event |= {"note": self._runtime.redactor.text(note)} if note else {}
             await self._replies.ask(session.region, [Entry.own(session, event, by=by)], REQUEST_SECONDS)
-            await self._runtime.tables.sync("approvals")
+            await self.sync()
             _, approval = await self.get(approval_id)
         if approval.decision != decision:
             raise ConflictError(f"this approval was already decided: {approval.decision}")
         return approval
 
-    def _apply(self, key: str, value: bytes | None) -> None:
+    def apply(self, key: str, value: bytes | None) -> None:
         approval_id = key.partition("/")[2]
         if value is None:
             self._approvals.pop(approval_id, None)

@@ -7,27 +7,25 @@ import orjson
 from haltline.detect.baseline import merge
 from haltline.model.sessions import Session
 from haltline.runtime.context import Runtime
+from haltline.state.table import Table
 
 _SESSIONS_KEPT = 200
 
 _Agent = tuple[str, str, str | None]  # by region too: one region's destinations must not enter another's records
 
 
-class Baselines:
-    def __init__(self) -> None:
+class Baselines(Table):
+    kind = "baselines"
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
         self._summaries: dict[_Agent, dict[str, dict[str, Any]]] = {}
         self._agent_of: dict[str, _Agent] = {}
-
-    @classmethod
-    async def open(cls, runtime: Runtime) -> "Baselines":
-        baselines = cls()
-        await runtime.tables.subscribe("baselines", baselines._apply)
-        return baselines
 
     def known_of(self, session: Session) -> dict[str, Any] | None:
         return merge(self._summaries.get((session.region, session.tenant, session.agent), {}).values())
 
-    def _apply(self, uid: str, value: bytes | None) -> None:
+    def apply(self, uid: str, value: bytes | None) -> None:
         if earlier := self._agent_of.pop(uid, None):
             del self._summaries[earlier][uid]
         if value is None:
@@ -37,4 +35,4 @@ class Baselines:
         summaries = self._summaries.setdefault(agent, {})
         summaries[uid] = entry["summary"]
         if len(summaries) > _SESSIONS_KEPT:
-            self._apply(next(iter(summaries)), None)
+            self.apply(next(iter(summaries)), None)

@@ -15,7 +15,7 @@ from haltline.record.evidence import proofs
 from haltline.record.evidence.signing import Document
 from haltline.record.store import removal
 from haltline.record.store.tables import of_session
-from haltline.runtime.context import REQUEST_SECONDS, Runtime
+from haltline.runtime.context import REQUEST_SECONDS
 from haltline.state.forget import forget_session
 from haltline.state.store_reader import StoreReader
 
@@ -31,7 +31,7 @@ COPIES_THAT_REMAIN = (
 )
 
 
-async def place_hold(runtime: Runtime, store: StoreReader, session: Session, by: str, reason: str) -> None:
+async def place_hold(store: StoreReader, session: Session, by: str, reason: str) -> None:
     ledger = store.ledger
     await ledger.sync()
     if ledger.is_held(session.uid):
@@ -41,17 +41,17 @@ async def place_hold(runtime: Runtime, store: StoreReader, session: Session, by:
     if session.uid in ledger.erasures:
         await ledger.release(session)
         raise ConflictError(f'session "{session.id}" is being erased')
-    await _record(runtime, session, {"held": True, "reason": reason}, by)
+    await _record(store, session, {"held": True, "reason": reason}, by)
 
 
-async def release_hold(runtime: Runtime, store: StoreReader, session: Session, by: str) -> None:
+async def release_hold(store: StoreReader, session: Session, by: str) -> None:
     await store.ledger.sync()
     if store.ledger.is_held(session.uid):
         await store.ledger.release(session)
-        await _record(runtime, session, {"held": False}, by)
+        await _record(store, session, {"held": False}, by)
 
 
-async def erase(runtime: Runtime, store: StoreReader, session: Session, by: str, *, dry_run: bool) -> dict[str, Any]:
+async def erase(store: StoreReader, session: Session, by: str, *, dry_run: bool) -> dict[str, Any]:
     """Make a session unreadable now, for the recorder to purge. Raises `ConflictError` while it is held."""
     if session.tenant == AUDIT_TENANT:
         raise ForbiddenError("the access log cannot be erased: it expires with its region's retention")
@@ -66,12 +66,12 @@ async def erase(runtime: Runtime, store: StoreReader, session: Session, by: str,
         return report
     [[last_seq]] = await db.rows(f"SELECT max(seq) FROM {db.name}.records WHERE {rows}")
     proof = store.keys.sign(proofs.erasure(session.uid, session.tenant, session.region, last_seq, by))
-    if not await apply_erasure(runtime, store, proof, session):
+    if not await apply_erasure(store, proof, session):
         raise _held(session)
     return report | {"proof": proof}
 
 
-async def apply_erasure(runtime: Runtime, store: StoreReader, proof: Document, session: Session | None) -> bool:
+async def apply_erasure(store: StoreReader, proof: Document, session: Session | None) -> bool:
     """Return false, having changed nothing, if the session is held."""
     ledger, uid = store.ledger, proof["uid"]
     await ledger.erase(proof)
@@ -79,8 +79,8 @@ async def apply_erasure(runtime: Runtime, store: StoreReader, proof: Document, s
         await ledger.withdraw_erasure(proof["region"], uid)
         return False
     if session:
-        await forget_session(runtime, session, timeout=REQUEST_SECONDS)
-        await runtime.tables.sync("sessions")
+        await forget_session(store.runtime, session, timeout=REQUEST_SECONDS)
+        await store.runtime.tables.sync("sessions")
     return True
 
 
@@ -92,6 +92,6 @@ def _held(session: Session) -> ConflictError:
     return ConflictError(f'session "{session.id}" is under legal hold, which must be released first')
 
 
-async def _record(runtime: Runtime, session: Session, fields: dict[str, Any], by: str) -> None:
+async def _record(store: StoreReader, session: Session, fields: dict[str, Any], by: str) -> None:
     entry = Entry.own(session, {"type": "hold", "id": f"hold-{now_us()}", **fields, "by": by}, by=by)
-    await runtime.log.append(session.region, [entry], timeout=REQUEST_SECONDS)
+    await store.runtime.log.append(session.region, [entry], timeout=REQUEST_SECONDS)

@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 import orjson
+from cachetools import FIFOCache
 
 from haltline.model.errors import HaltlineError
 from haltline.model.incidents import Incident
@@ -14,10 +15,9 @@ from haltline.state.replayers import Replayers
 
 _WAIT_SECONDS = 24  # with the wait for the responder, within the command line's time-out
 _STORED_WITHIN_SECONDS = 3
-_MOST_KEPT = 1000
 
 _replayers = Replayers()
-_drafts: dict[tuple[str, bytes, str], asyncio.Task[Draft]] = {}
+_drafts: FIFOCache[tuple[str, bytes, str], asyncio.Task[Draft]] = FIFOCache(1000)
 
 
 async def with_draft(live: LiveState, incident: Incident) -> dict[str, Any]:
@@ -26,8 +26,6 @@ async def with_draft(live: LiveState, incident: Incident) -> dict[str, Any]:
     key = incident.uid, orjson.dumps(incident.exception), live.runtime.config.bundle.version
     task = _drafts.get(key)
     if task is None or (task.done() and (task.exception() or not task.result().final)):
-        if len(_drafts) >= _MOST_KEPT:
-            del _drafts[next(iter(_drafts))]
         task = _drafts[key] = asyncio.create_task(_draft(live, incident))
     await asyncio.wait([task], timeout=_WAIT_SECONDS)
     return _view(

@@ -1,50 +1,48 @@
-"""What the responder has decided, and operators' standing orders, as every other role reads them."""
+"""The incidents that the responder has stored, and people's orders to it: kills, decisions, locks and pauses."""
 
-import asyncio
+import uuid
 
 import orjson
 
+from haltline.model.access import Caller
 from haltline.model.incidents import Incident, Lock, Pause
 from haltline.model.sessions import Session, SessionState
 from haltline.model.times import now_us
+from haltline.model.verdicts import Verdict
+from haltline.respond.runbooks.orders import Order, OrderName
 from haltline.runtime.context import REQUEST_SECONDS, Runtime
+from haltline.state.table import Table
 
 
-class Controls:
+class Controls(Table):
     """Locks and pauses, by id. They share the `controls` table with other standing orders."""
 
+    kind = "controls"
+
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+        super().__init__(runtime)
         self.locks: dict[str, Lock] = {}
         self.pauses: dict[str, Pause] = {}
         self.past_pauses: dict[str, Pause] = {}
 
-    @classmethod
-    async def open(cls, runtime: Runtime) -> "Controls":
-        controls = cls(runtime)
-        await runtime.tables.subscribe("controls", controls._apply)
-        return controls
-
     def pause_for(self, session: Session) -> Pause | None:
         return next((pause for pause in self.pauses.values() if pause.matches(session)), None)
 
+    def lock_for(self, session: Session) -> Lock | None:
+        return next((lock for lock in self.locks.values() if lock.matches(session)), None)
+
     async def set(self, order: Lock | Pause) -> None:
         order.reason = self._runtime.redactor.text(order.reason)
-        await self._write(order, order.model_dump_json().encode())
+        await self._write(None, _key(order), order.model_dump_json().encode())
 
     async def lift(self, order: Lock | Pause, by: str) -> None:
         """A pause is kept, as history: evidence for a period must admit the time for which the switch was off."""
         if isinstance(order, Pause):
             past = order.model_copy(update={"id": f"{order.id}-{order.since}", "until": now_us(), "lifted_by": by})
-            await self._write(past, past.model_dump_json().encode())
-        await self._write(order, None)
+            await self._write(None, _key(past), past.model_dump_json().encode())
+        await self._write(None, _key(order), None)
 
-    async def _write(self, order: Lock | Pause, value: bytes | None) -> None:
-        kind = "lock" if isinstance(order, Lock) else "pause"
-        await self._runtime.put("controls", None, f"{kind}/{order.id}", value, timeout=REQUEST_SECONDS)
-        await self._runtime.tables.sync("controls")
-
-    def _apply(self, key: str, value: bytes | None) -> None:
+    def apply(self, key: str, value: bytes | None) -> None:
         kind, _, name = key.partition("/")
         if kind == "lock":
             if value is None:
@@ -59,19 +57,14 @@ class Controls:
                 (self.pauses if pause.until is None else self.past_pauses)[name] = pause
 
 
-class IncidentTable:
-    def __init__(self, controls: Controls) -> None:
-        self.controls = controls
+class IncidentTable(Table):
+    kind = "incidents"
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
         self.incidents: dict[str, Incident] = {}
         """By their session's uid."""
         self._uids: dict[str, str] = {}
-        self._changed = asyncio.Event()
-
-    @classmethod
-    async def open(cls, runtime: Runtime) -> "IncidentTable":
-        incidents = cls(await Controls.open(runtime))
-        await runtime.tables.subscribe("incidents", incidents._apply)
-        return incidents
 
     def get(self, incident_id: str) -> Incident | None:
         return self.incidents.get(self._uids.get(incident_id, ""))
@@ -81,21 +74,44 @@ class IncidentTable:
         incident = self.incidents.get(uid)
         return incident.session_state if incident else None
 
-    def lock_for(self, session: Session) -> Lock | None:
-        return next((lock for lock in self.controls.locks.values() if lock.matches(session)), None)
-
     async def obeyed(self, uid: str, order_id: str) -> Incident:
         """Wait until the session's incident shows that the responder has acted on an order."""
         while not ((incident := self.incidents.get(uid)) and any(each.id == order_id for each in incident.decisions)):
-            await self._changed.wait()
+            await self.changed()
         return incident
 
-    def _apply(self, uid: str, value: bytes | None) -> None:
+    def apply(self, uid: str, value: bytes | None) -> None:
         if value is None:
             if incident := self.incidents.pop(uid, None):
                 del self._uids[incident.id]
         elif stored := orjson.loads(value).get("incident"):
             incident = self.incidents[uid] = Incident.model_validate(stored)
             self._uids[incident.id] = uid
-            self._changed.set()
-            self._changed = asyncio.Event()
+            self._notify()
+
+
+def concerns(caller: Caller, order: Lock | Pause) -> bool:
+    """Whether the scopes of a caller and of a lock or a pause overlap."""
+    tenant = None in (caller.tenant, order.tenant) or caller.tenant == order.tenant
+    return tenant and (caller.regions is None or order.regions is None or bool({*caller.regions} & {*order.regions}))
+
+
+def _key(order: Lock | Pause) -> str:
+    return f"{'lock' if isinstance(order, Lock) else 'pause'}/{order.id}"
+
+
+async def send_order(
+    runtime: Runtime,
+    session: Session,
+    order: OrderName,
+    *,
+    by: str,
+    reason: str = "",
+    force: bool = False,
+    order_id: str | None = None,
+) -> str:
+    """Return the order's id once Kafka has it. Orders with one id are obeyed once. Raises `UnavailableError`."""
+    detail = Order(order=order, by=by, reason=runtime.redactor.text(reason), force=force).model_dump()
+    verdict = Verdict(id=order_id or uuid.uuid4().hex, kind="order", session=session, received=now_us(), detail=detail)
+    await runtime.send_verdict(verdict, timeout=REQUEST_SECONDS)
+    return verdict.id

@@ -8,14 +8,17 @@ from haltline.model.sessions import Session
 from haltline.model.times import SECOND, format_time, now_us, parse_time
 from haltline.record.evidence.signing import Document
 from haltline.record.store.scope import Readable, Scope
-from haltline.runtime.context import REQUEST_SECONDS, Runtime
+from haltline.runtime.context import Runtime
+from haltline.state.table import Table
 
 _STRAGGLER_US = 2 * 3600 * SECOND  # an insert under way at a purge can still land; the next sweep takes it
 
 
-class Ledger:
+class Ledger(Table):
+    kind = "ledger"
+
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+        super().__init__(runtime)
         self._tables: dict[str, dict[str, Any]] = {
             name: {} for name in ("hold", "erasure", "purged", "retention", "witnessed")
         }
@@ -28,15 +31,6 @@ class Ledger:
         self.exported_until: dict[str, int] = self._tables["witnessed"]
         """For each region, the time of writing up to which proofs have been sent outside."""
         self._recent: dict[str, int | None] = {}  # erasures that readers must filter, and until when
-
-    @classmethod
-    async def open(cls, runtime: Runtime) -> "Ledger":
-        ledger = cls(runtime)
-        await runtime.tables.subscribe("ledger", ledger._apply)
-        return ledger
-
-    async def sync(self) -> None:
-        await self._runtime.tables.sync("ledger")
 
     def is_held(self, uid: str) -> bool:
         return uid in self.holds
@@ -66,34 +60,32 @@ class Ledger:
     async def hold(self, session: Session, by: str, reason: str) -> None:
         place = {"tenant": session.tenant, "region": session.region}
         hold = place | {"by": by, "reason": reason, "since": format_time(now_us())}
-        await self._write(session.region, "hold", session.uid, hold)
+        await self._set(session.region, "hold", session.uid, hold)
 
     async def release(self, session: Session) -> None:
-        await self._write(session.region, "hold", session.uid, None)
+        await self._set(session.region, "hold", session.uid, None)
 
     async def erase(self, proof: Document) -> None:
-        await self._write(proof["region"], "erasure", proof["uid"], proof)
+        await self._set(proof["region"], "erasure", proof["uid"], proof)
         if proof["uid"] in self.purged:
-            await self._write(proof["region"], "purged", proof["uid"], None)
+            await self._set(proof["region"], "purged", proof["uid"], None)
 
     async def withdraw_erasure(self, region: str, uid: str) -> None:
-        await self._write(region, "erasure", uid, None)
+        await self._set(region, "erasure", uid, None)
 
     async def note_purged(self, region: str, uid: str) -> None:
-        await self._write(region, "purged", uid, format_time(now_us()))
+        await self._set(region, "purged", uid, format_time(now_us()))
 
     async def note_exported(self, region: str, written_us: int) -> None:
-        await self._write(region, "witnessed", region, written_us)
+        await self._set(region, "witnessed", region, written_us)
 
     async def settle_retention(self, region: str, seconds: float) -> None:
-        await self._write(region, "retention", region, seconds)
+        await self._set(region, "retention", region, seconds)
 
-    async def _write(self, region: str, table: str, name: str, value: object) -> None:
-        encoded = None if value is None else orjson.dumps(value)
-        await self._runtime.put("ledger", region, f"{table}/{name}", encoded, timeout=REQUEST_SECONDS)
-        await self.sync()
+    async def _set(self, region: str, table: str, name: str, value: object) -> None:
+        await self._write(region, f"{table}/{name}", None if value is None else orjson.dumps(value))
 
-    def _apply(self, key: str, value: bytes | None) -> None:
+    def apply(self, key: str, value: bytes | None) -> None:
         table, _, name = key.partition("/")
         if table not in self._tables:
             return

@@ -1,20 +1,18 @@
 """What a reader of the whole system needs: the live tables and the store."""
 
-from dataclasses import dataclass
-
 from haltline.model.sessions import Session, SessionState
 from haltline.runtime.context import Runtime
-from haltline.state.incidents import IncidentTable
+from haltline.state.incidents import Controls, IncidentTable
 from haltline.state.registry import Registry
 from haltline.state.store_reader import StoreReader
 from haltline.state.uptime import Uptime
 
 
-@dataclass
 class LiveState:
     runtime: Runtime
     registry: Registry
     incidents: IncidentTable
+    controls: Controls
     store: StoreReader
     uptime: Uptime
 

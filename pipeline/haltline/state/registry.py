@@ -7,6 +7,7 @@ import orjson
 
 from haltline.model.sessions import Session
 from haltline.runtime.context import Runtime
+from haltline.state.table import Table
 
 
 def token_hash(token: str) -> str:
@@ -27,25 +28,22 @@ def encode_registration(session: Session, token_roles: dict[str, str]) -> bytes:
     return orjson.dumps({"session": session.model_dump(mode="json", exclude_none=True), "tokens": token_roles})
 
 
-class Registry:
-    def __init__(self) -> None:
+class Registry(Table):
+    kind = "sessions"
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
         self.sessions: dict[str, Session] = {}
         """By uid."""
         self.ended: dict[str, str] = {}
         """When each ended session ended, by uid."""
         self.closed: dict[str, str] = {}
-        """The same, where someone outside the sandbox said so. A sandbox must not shake off its watchers by a word."""
+        """The same, as reported from outside the sandbox. A sandbox cannot stop being watched by saying it ended."""
         self.tokens: dict[str, tuple[str, str]] = {}
         """The uid and role of each token that is bound to a session, by its hash."""
         self._hashes: dict[str, list[str]] = {}
         self._named: dict[str, list[Session]] = {}
         self._watchers: list[Callable[[str, Session | None], None]] = []
-
-    @classmethod
-    async def open(cls, runtime: Runtime) -> "Registry":
-        registry = cls()
-        await runtime.tables.subscribe("sessions", registry.apply)
-        return registry
 
     def watch(self, watcher: Callable[[str, Session | None], None]) -> None:
         """Call `watcher` with every session, now and as they come; with `None` when one is forgotten."""

@@ -7,18 +7,16 @@ from haltline.model.approvals import Answer
 from haltline.model.errors import UnavailableError
 from haltline.model.log import Entry
 from haltline.runtime.context import Runtime
+from haltline.state.table import Table
 
 
-class Replies:
+class Replies(Table):
+    kind = "replies"
+    from_end = True
+
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+        super().__init__(runtime)
         self._waiting: dict[str, asyncio.Future[Answer]] = {}
-
-    @classmethod
-    async def open(cls, runtime: Runtime) -> "Replies":
-        replies = cls(runtime)
-        await runtime.tables.subscribe("replies", replies._apply, from_end=True)
-        return replies
 
     async def ask(self, region: str, entries: list[Entry], timeout: float) -> Answer:
         """Append one session's entries, and return the engine's answer to the last. Raises `UnavailableError`."""
@@ -34,6 +32,6 @@ class Replies:
         finally:
             del self._waiting[key]
 
-    def _apply(self, key: str, value: bytes | None) -> None:
+    def apply(self, key: str, value: bytes | None) -> None:
         if value and (answer := self._waiting.get(key)) and not answer.done():
             answer.set_result(Answer.model_validate_json(value))

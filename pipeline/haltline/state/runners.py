@@ -9,36 +9,29 @@ from haltline.model.sessions import Sandbox, Session
 from haltline.model.times import now_us
 from haltline.respond.targets import Call, Check, Json, Orchestrator, UnsupportedError
 from haltline.runtime.context import REQUEST_SECONDS, Runtime
+from haltline.settings import Settings
+from haltline.state.table import Table
 
 SILENT_SECONDS = 30
 _PROOF_WAIT_SECONDS = 0.5
 _STATE_AFTER = {"terminate": "terminated", "freeze": "frozen", "resume": "running"}
 
 
-class Runners:
+class Runners(Table):
     """The keys are `UID/terminate`, which no later order replaces, `UID/pause` and `UID/proof`."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._rows: dict[str, bytes] = {}
-        self._changed = asyncio.Event()
+    kind = "runners"
 
-    @classmethod
-    async def open(cls, runtime: Runtime) -> "Runners":
-        runners = cls(runtime)
-        await runtime.tables.subscribe("runners", runners.apply)
-        return runners
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self._rows: dict[str, bytes] = {}
 
     def apply(self, key: str, value: bytes | None) -> None:
         if value is None:
             self._rows.pop(key, None)
         else:
             self._rows[key] = value
-        self._changed.set()
-        self._changed = asyncio.Event()
-
-    async def changed(self) -> None:
-        await self._changed.wait()
+        self._notify()
 
     def order(self, uid: str) -> RunnerOrder | None:
         row = self._rows.get(f"{uid}/terminate") or self._rows.get(f"{uid}/pause")
@@ -67,14 +60,9 @@ class Runners:
 
 
 class RunOrchestrator(Orchestrator):
-    def __init__(self, runtime: Runtime, runners: Runners) -> None:
-        super().__init__(runtime.settings)
-        self._runtime = runtime
+    def __init__(self, settings: Settings, runners: Runners) -> None:
+        super().__init__(settings)
         self._runners = runners
-
-    @classmethod
-    async def open(cls, runtime: Runtime) -> "RunOrchestrator":
-        return cls(runtime, await Runners.open(runtime))
 
     async def look_up(self, target: Sandbox, session: Session) -> Json:
         return {"uid": session.uid}  # orders go by uid, so none can reach a later runner of the same name
@@ -94,7 +82,7 @@ class RunOrchestrator(Orchestrator):
         if outcome := self._outcome(call):
             return outcome
         if call.receipt and now_us() - call.receipt["ordered_us"] > SILENT_SECONDS * 10**6:
-            await self._runtime.tables.sync("runners")
+            await self._runners.sync()
             if self._outcome(call) is None:
                 raise InvalidError(f"the runner has not answered in {SILENT_SECONDS} s; the order stands if it returns")
         return Check("pending", "the runner has not answered yet")

@@ -3,12 +3,16 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
+
+import orjson
 
 from haltline.ingest.intake import concealed
 from haltline.model.log import Record
 from haltline.model.sessions import Session
 from haltline.record.evidence.signing import Keyring
 from haltline.record.queries import search
+from haltline.record.queries.lookup import Wanted, first_sightings
 from haltline.record.store.database import Database, literal
 from haltline.record.store.relay import Relay
 from haltline.record.store.scope import Readable, Scope
@@ -23,9 +27,8 @@ class StoreReader:
     """Every read raises `UnavailableError` while a store that it needs is down."""
 
     def __init__(self, runtime: Runtime, ledger: Ledger) -> None:
-        self.ledger = ledger
+        self.runtime, self.ledger = runtime, ledger
         self.keys = Keyring.open(runtime.settings)
-        self._redactor = runtime.redactor
         self._servers = Servers(runtime, StoreSettings.load())
         self._embedded = Relay(embedded_folder(runtime))
 
@@ -56,17 +59,7 @@ class StoreReader:
         """The records that follow `seq` `after`, and whether there are more. Very large records make a short page."""
         where = self.readable_of(session) + (f" AND type IN {literal(types)}" if types else "")
         records, more = await read_page(self.database(session.region), where, after, limit)
-        return [concealed(record, session, self._redactor) for record in records], more
-
-    async def records(
-        self, session: Session, after: int = 0, limit: int = 1000, types: Sequence[str] = ()
-    ) -> list[Record]:
-        """Like `page`, but fewer than `limit` only at the end."""
-        records, more = await self.page(session, after, limit, types)
-        while more and records and len(records) < limit:
-            following, more = await self.page(session, records[-1].seq, limit - len(records), types)
-            records += following
-        return records
+        return [concealed(record, session, self.runtime.redactor) for record in records], more
 
     async def findings(
         self,
@@ -93,24 +86,19 @@ class StoreReader:
         found = [finding for part in await asyncio.gather(*reads) for finding in part]
         return sorted(found, key=lambda finding: finding.position, reverse=newest_first)[:limit]
 
-    async def sessions_with(
-        self,
-        scope: Scope,
-        *,
-        command: str | None = None,
-        path: str | None = None,
-        host: str | None = None,
-        secret: str | None = None,
-    ) -> set[str]:
-        """The uids of the sessions that have a record for each criterion given."""
-        criteria = (
-            (search.command_contains, command),
-            (search.path_contains, path),
-            (search.host_is, host),
-            (search.holds_secret, secret),
-        )
-        matches = []
-        for condition in [make(value) for make, value in criteria if value] or ["1"]:
-            reads = (search.sessions_where(db, readable, condition) for db, readable in self.stores(scope))
-            matches.append(set[str]().union(*await asyncio.gather(*reads)))
-        return set.intersection(*matches)
+    async def sightings(self, scope: Scope, wanted: Sequence[Wanted]) -> dict[str, dict[Wanted, int]]:
+        """For each session's uid, the `seq` at which each wanted value that it holds first appears."""
+        parts = await asyncio.gather(*(first_sightings(db, readable, wanted) for db, readable in self.stores(scope)))
+        return {uid: seen for part in parts for uid, seen in part.items()}
+
+    async def drills(self, scope: Scope, since_us: int = 0, until_us: int | None = None) -> list[dict[str, Any]]:
+        """Each signed `DrillResult` of a drill that started in the range, oldest first."""
+        until = "" if until_us is None else f" AND time_us < {until_us:d}"
+        results = []
+        for db, readable in self.stores(scope):
+            rows = await db.rows(
+                f"SELECT stored FROM {db.name}.records PREWHERE type = 'drill' "
+                f"WHERE {readable.sql()} AND time_us >= {since_us:d}{until} LIMIT 1 BY uid"
+            )
+            results += [orjson.loads(stored)["event"]["result"] for [stored] in rows]
+        return sorted(results, key=lambda result: result["started"])

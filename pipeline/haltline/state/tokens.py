@@ -4,24 +4,21 @@ import secrets
 
 from haltline.model.access import Token
 from haltline.model.times import now_us
-from haltline.runtime.context import REQUEST_SECONDS, Runtime
+from haltline.runtime.context import Runtime
 from haltline.state.registry import token_hash
+from haltline.state.table import Table
 
 
 def new_token(prefix: str) -> str:
     return f"{prefix}_{secrets.token_urlsafe(32)}"
 
 
-class Tokens:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self.by_hash: dict[str, Token] = {}
+class Tokens(Table):
+    kind = "tokens"
 
-    @classmethod
-    async def open(cls, runtime: Runtime) -> "Tokens":
-        tokens = cls(runtime)
-        await runtime.tables.subscribe("tokens", tokens._apply)
-        return tokens
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self.by_hash: dict[str, Token] = {}
 
     def valid(self, digest: str) -> Token | None:
         token = self.by_hash.get(digest)
@@ -29,18 +26,14 @@ class Tokens:
 
     async def issue(self, token: Token) -> str:
         secret = new_token("hlt")
-        await self._write(token_hash(secret), token.model_dump_json().encode())
+        await self._write(None, token_hash(secret), token.model_dump_json().encode())
         return secret
 
     async def revoke(self, token: Token) -> None:
         for digest in [digest for digest, known in self.by_hash.items() if known.id == token.id]:
-            await self._write(digest, None)
+            await self._write(None, digest, None)
 
-    async def _write(self, digest: str, value: bytes | None) -> None:
-        await self._runtime.put("tokens", None, digest, value, timeout=REQUEST_SECONDS)
-        await self._runtime.tables.sync("tokens")
-
-    def _apply(self, digest: str, value: bytes | None) -> None:
+    def apply(self, digest: str, value: bytes | None) -> None:
         if value is None:
             self.by_hash.pop(digest, None)
         else:

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from haltline.settings import Settings
-from haltline_api.console.links import sign_in_link
-from haltline_api.console.router import PAGES
+from haltline_api.console.sealing import sign_in_link
+from haltline_api.http.routes.console import PAGES
 from tests.api.console.visitor import Visitor, register, unique, words
 from tests.support.system import ADMIN
 from tests.support.waiting import eventually

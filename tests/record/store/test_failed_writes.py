@@ -75,9 +75,9 @@ def test_deleted_rows_leave_the_safety_copy_and_stay_gone(store):
         return {path.stat().st_ino: path for path in store.rglob("data.bin")}
 
     with_b = store.glob("clickhouse/data/haltline/records/*_2_2_*/data.bin")
-    [witness] = [shutil.copy(path, store.with_name("witness")) for path in with_b]
+    [original] = [shutil.copy(path, store.with_name("original")) for path in with_b]
     life(store, DELETE_B, "wait-until-gone", "crash")
-    assert data_files() and witness.read_bytes() not in {path.read_bytes() for path in data_files().values()}
+    assert data_files() and original.read_bytes() not in {path.read_bytes() for path in data_files().values()}
     assert life(store, "read")["read"] == ["a"]
 
 

@@ -20,7 +20,7 @@ class HurriedBroker(Broker):
 
 
 class HurriedSystem(System):
-    program = "tests.record.hurried"
+    program = "tests.record.short_timers"
 
 
 def test_erased_and_expired_sessions_leave_the_brokers_disk_and_a_held_one_stays(tmp_path):

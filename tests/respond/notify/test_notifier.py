@@ -27,7 +27,7 @@ async def test_a_new_output_skips_old_and_unreadable_notices(broker, monkeypatch
             await runtime.producer.send_and_wait(runtime.topics.name("notices", "local"), old, timestamp_ms=yesterday)
             for value in (b"not JSON", page("new").model_dump_json().encode()):
                 await runtime.put("notices", "local", "u", value)
-            notifier = asyncio.create_task(run_notifier(runtime, lambda output, cause: None))
+            notifier = asyncio.create_task(run_notifier(runtime))
             await eventually_async(lambda: pager.requests or notifier.done())
             notifier.cancel()
             await asyncio.wait([notifier])

@@ -107,8 +107,11 @@ async def test_a_failure_of_ours_is_a_refusal_and_tells_the_client_to_keep_the_c
     session = new_session(approved_by="dana@example.com", region="eu")
     services = Mock(gate=AsyncMock(side_effect=failure), with_incident=lambda _, answer: answer)
     services.own_session.return_value, services.in_shadow.return_value = session, mode == "shadow"
-    services.node.settings.derive_key.return_value, services.registry.ended = bytes(32), {}
-    services.node.config.policy, services.node.redactor = Policy(environments={"dev": {"mode": mode}}), Redactor(b"key")
+    services.sealing_key, services.registry.ended = "key", {}
+    services.runtime.config.policy, services.runtime.redactor = (
+        Policy(environments={"dev": {"mode": mode}}),
+        Redactor(b"key"),
+    )
     request = Mock(body=AsyncMock(return_value=b'{"tool_name": "Bash", "tool_input": {"command": "ls"}}'))
     reply = await hook(request, response := Response(), services, Caller("session", "session"), "codex")
     services.gate.assert_awaited_once()

@@ -24,9 +24,9 @@ def table(monkeypatch):
         pass
 
     monkeypatch.setattr(module, "_PROOF_WAIT_SECONDS", 0)
-    runtime = SimpleNamespace(settings=None, put=put, regions=["local"], tables=SimpleNamespace(sync=sync))
+    runtime = SimpleNamespace(put=put, regions=["local"], tables=SimpleNamespace(sync=sync))
     runners = Runners(runtime)
-    return runners, RunOrchestrator(runtime, runners)
+    return runners, RunOrchestrator(None, runners)
 
 
 def call(verb, ordered_seconds_ago=0):

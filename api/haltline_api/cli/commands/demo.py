@@ -12,7 +12,7 @@ from haltline.local.ports import free_ports
 from haltline.local.signals import until_stopped
 from haltline_api.cli.commands._local import HALTLINE, report
 from haltline_api.cli.output import say
-from haltline_api.console.links import sign_in_link
+from haltline_api.console.sealing import sign_in_link
 
 app = typer.Typer()
 

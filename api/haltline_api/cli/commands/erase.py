@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import orjson
 import typer
 
 from haltline.model.errors import InvalidError
-from haltline_api.cli.client import Client, segment
+from haltline.record.evidence.proofs import read_proof_file
+from haltline.urls import segment
+from haltline_api.cli.client import Client
 from haltline_api.cli.output import OutputFormat, OutputOption, print_json, print_list, print_result, say, visible
 
 app = typer.Typer()
@@ -66,13 +67,7 @@ def _show(report: dict[str, Any]) -> None:
 
 def _apply(client: Client, path: Path, output: OutputFormat) -> int:
     """Other proofs are passed over, so the file of outside checkpoints will do as a list."""
-    try:
-        listed = [orjson.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
-        proofs = [proof for proof in listed if proof["type"] == "erasure"]
-    except OSError as error:
-        raise InvalidError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, TypeError, KeyError):
-        raise InvalidError(f"{path} is not a list from `haltline erase --list`") from None
+    proofs = [proof for _, proof in read_proof_file(path) if proof["type"] == "erasure"]
     outcome: dict[str, list[str]] = {"applied": [], "held": []}
     for start in range(0, len(proofs), 200):
         for name, uids in client.request("PUT", "/v1/erasures", {"proofs": proofs[start : start + 200]}).json().items():

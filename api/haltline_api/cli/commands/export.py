@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from haltline.model.errors import explaining_os_errors
-from haltline_api.cli.client import Client, segment
+from haltline.urls import segment
+from haltline_api.cli.client import Client
 from haltline_api.cli.output import say
 
 app = typer.Typer()

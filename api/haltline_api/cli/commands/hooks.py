@@ -3,9 +3,8 @@
 import getpass
 import json
 import socket
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -18,16 +17,10 @@ from haltline_api.cli.output import say
 app = typer.Typer(help=__doc__, no_args_is_help=True)
 
 
-class Agent(StrEnum):
-    claude_code = "claude-code"
-    codex = "codex"
-    cursor = "cursor"
-    gemini = "gemini"
-
-
+Agent = Literal["claude-code", "codex", "cursor", "gemini"]
 SettingsOption = Annotated[Path | None, typer.Option(help="The agent's settings file (default: the user's own).")]
 
-_NEXT_STEP = {Agent.codex: "Codex skips new hooks until you trust them: start it, and review its hooks."}
+_NEXT_STEP = {"codex": "Codex skips new hooks until you trust them: start it, and review its hooks."}
 
 
 @app.command()

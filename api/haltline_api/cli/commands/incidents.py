@@ -7,8 +7,9 @@ import typer
 
 from haltline.model.errors import InvalidError
 from haltline.model.policy import exceptions_yaml
-from haltline_api.cli.client import Client, segment
-from haltline_api.cli.output import OutputFormat, OutputOption, print_json, print_list, say, visible
+from haltline.urls import segment
+from haltline_api.cli.client import Client
+from haltline_api.cli.output import OutputFormat, OutputOption, print_json, print_list, print_result, say, visible
 
 app = typer.Typer(help=__doc__)
 
@@ -38,7 +39,8 @@ def _row(incident: dict[str, Any]) -> list[str]:
 @app.command()
 def show(name: Name, output: OutputOption = OutputFormat.text) -> None:
     """The reason, each step with its proof, and what is left to do."""
-    _print(_find(Client.connect(), name), output)
+    incident = _find(Client.connect(), name)
+    print_result(output, incident, describe(incident))
 
 
 @app.command()
@@ -103,13 +105,6 @@ def _find(client: Client, name: str) -> dict[str, Any]:
 def _decide(name: str, order: str, body: dict[str, Any], output: OutputFormat) -> None:
     client = Client.connect()
     response = client.request("POST", f"/v1/incidents/{_find(client, name)['id']}/{order}", body)
-    _print(response.json(), output)
+    print_result(output, response.json(), describe(response.json()))
     if response.status_code == 202 and output is OutputFormat.text:
         say("The order is queued: the responder has not acted on it yet.")
-
-
-def _print(incident: dict[str, Any], output: OutputFormat) -> None:
-    if output is OutputFormat.json:
-        print_json(incident)
-    else:
-        say(describe(incident))

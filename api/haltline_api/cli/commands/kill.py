@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from haltline.model.errors import InvalidError
-from haltline_api.cli.client import Client, segment
+from haltline.urls import segment
+from haltline_api.cli.client import Client
 from haltline_api.cli.commands.incidents import describe
 from haltline_api.cli.output import OutputFormat, OutputOption, complain, print_json, print_table, say
 

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from haltline_api.cli.client import Client, segment
+from haltline.urls import segment
+from haltline_api.cli.client import Client
 from haltline_api.cli.output import OutputFormat, OutputOption, print_list, print_result
 
 app = typer.Typer(help=__doc__)

@@ -16,8 +16,9 @@ from haltline.offline.inputs import Inputs
 from haltline.offline.package_hosts import find_package_hosts
 from haltline.offline.scan import Scan
 from haltline.settings import Settings
+from haltline.urls import segment
 from haltline_api.cli.checking import check_and_report
-from haltline_api.cli.client import Client, segment
+from haltline_api.cli.client import Client
 from haltline_api.cli.output import OutputFormat, OutputOption, complain, print_json, say, visible
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)

@@ -15,10 +15,11 @@ import orjson
 import typer
 
 from haltline.model.errors import InvalidError, UnavailableError, explaining_os_errors
-from haltline.model.times import SECOND, format_time, now_us, parse_duration, parse_time
+from haltline.model.times import SECOND, format_time, now_us, parse_time_or_age
 from haltline.offline.bundles import read_bundle, read_text
 from haltline.settings import Settings
-from haltline_api.cli.client import Client, segment
+from haltline.urls import segment
+from haltline_api.cli.client import Client
 from haltline_api.cli.output import OutputFormat, OutputOption, complain, print_json, say, visible
 from haltline_api.cli.replay_text import show_backtest_line, show_replay
 
@@ -80,7 +81,8 @@ def replay(
     if target is None:
         if not (since or until) or to_test:
             raise InvalidError("give a session, an incident or an export; or --since for a backtest")
-        which = {"since": _time("--since", since), "until": _time("--until", until)}
+        given = {"since": since, "until": until}
+        which = {name: format_time(parse_time_or_age(f"--{name}", text)) for name, text in given.items() if text}
         differs = _backtest(trial.request() | which | {"environment": environment, "agent": agent}, tenant, output)
         raise typer.Exit(int(check and differs))
     if since or until or environment or agent:
@@ -188,14 +190,3 @@ def _stream(request: dict[str, Any], tenant: str | None) -> Iterator[dict[str, A
         for chunk in reply.iter_bytes():  # `iter_lines` would also split at U+2028 in an agent's text
             *lines, rest = (rest + chunk).split(b"\n")
             yield from map(orjson.loads, lines)
-
-
-def _time(option: str, text: str | None) -> str | None:
-    if text is None:
-        return None
-    with suppress(ValueError):
-        return format_time(max(0, now_us() - int(parse_duration(text) * SECOND)))
-    try:
-        return format_time(parse_time(text))
-    except ValueError:
-        raise InvalidError(f"{option}: expected a time such as 2026-03-01T09:00:00Z, or an age such as 7d") from None

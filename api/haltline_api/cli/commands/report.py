@@ -1,14 +1,14 @@
 """Write a postmortem, a weekly sample, control evidence or a session's posture."""
 
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from haltline.model.errors import InvalidError, explaining_os_errors
-from haltline_api.cli.client import Client, segment
+from haltline.urls import segment
+from haltline_api.cli.client import Client
 from haltline_api.cli.output import OutputFormat, OutputOption, print_json, print_result, visible
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)
@@ -16,11 +16,7 @@ app = typer.Typer(help=__doc__, no_args_is_help=True)
 _TIMEOUT_SECONDS = 600
 
 
-class Format(StrEnum):
-    html = "html"
-    json = "json"
-
-
+Format = Literal["html", "json"]
 FormatOption = Annotated[
     Format | None, typer.Option("--output", "-o", help="By default html, unless --file ends in .json.")
 ]
@@ -105,14 +101,14 @@ def controls(
 
 
 def _write(path: str, output: Format | None, file: Path | None, **params: Any) -> None:
-    output = output or (Format.json if file and file.suffix.lower() == ".json" else Format.html)
-    if output is Format.html and file is None and sys.stdout.isatty():
+    output = output or ("json" if file and file.suffix.lower() == ".json" else "html")
+    if output == "html" and file is None and sys.stdout.isatty():
         raise InvalidError("this report is a web page: add --file report.html, or --output json")
-    reply = Client.connect(_TIMEOUT_SECONDS).request("GET", f"/v1/reports/{path}", format=output.value, **params)
+    reply = Client.connect(_TIMEOUT_SECONDS).request("GET", f"/v1/reports/{path}", format=output, **params)
     if file:
         with explaining_os_errors(f"cannot write {file}"):
             file.write_bytes(reply.content)
-    elif output is Format.json:
+    elif output == "json":
         print_json(reply.json())
     else:
         sys.stdout.buffer.write(reply.content)

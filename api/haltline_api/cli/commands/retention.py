@@ -1,11 +1,12 @@
 """Show or confirm how long each region keeps its records."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from haltline_api.cli.client import Client, segment
-from haltline_api.cli.output import OutputFormat, OutputOption, print_json, print_table, say
+from haltline.urls import segment
+from haltline_api.cli.client import Client
+from haltline_api.cli.output import OutputFormat, OutputOption, print_list, say
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)
 
@@ -17,13 +18,8 @@ def show(
 ) -> None:
     """Each region's retention, and what the policy's would delete where it is shorter."""
     regions = Client.connect().get("/v1/retention", retention=if_kept)["items"]
-    if output is OutputFormat.json:
-        for region in regions:
-            print_json(region)
-        return
-    rows = ((one["region"], one["retention"], one["policy"], _amount(one["would_delete"])) for one in regions)
-    print_table(("region", "in force", "policy", "would delete"), rows)
-    for one in regions:
+    print_list(output, regions, ("region", "in force", "policy", "would delete"), row=_row)
+    for one in regions if output is OutputFormat.text else ():
         if one["awaits_confirmation"]:
             say(f"To shorten {one['region']} to {one['policy']}: haltline retention confirm {one['region']}")
 
@@ -45,3 +41,7 @@ def confirm(region: str, yes: Annotated[bool, typer.Option("--yes", "-y", help="
 
 def _amount(counts: dict[str, int]) -> str:
     return f"{counts['records']} records of {counts['sessions']} sessions" if counts["records"] else "nothing"
+
+
+def _row(region: dict[str, Any]) -> list[str]:
+    return [region["region"], region["retention"], region["policy"], _amount(region["would_delete"])]

@@ -19,7 +19,8 @@ from haltline.model.errors import HaltlineError, InvalidError
 from haltline.offline.implied_hosts import find_implied_hosts
 from haltline.sensor.run.abi import Abi
 from haltline.settings import Settings
-from haltline_api.cli.client import Client, segment
+from haltline.urls import segment
+from haltline_api.cli.client import Client
 from haltline_api.cli.commands._ensure_system import ensure_system
 from haltline_api.cli.commands._local import report
 

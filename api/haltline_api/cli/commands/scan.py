@@ -7,9 +7,8 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -21,6 +20,7 @@ from haltline.model.times import format_time
 from haltline.offline.bundles import read_bundle
 from haltline.offline.inputs import Inputs
 from haltline.offline.scan import Scan
+from haltline.reports.wording import count
 from haltline_api.cli.output import complain, print_json, visible
 
 app = typer.Typer()
@@ -31,10 +31,7 @@ _EVIDENCE_SHOWN = 5
 _EXIT_STATUS = "Exit status: 0 no kill finding, 1 at least one, 2 something could not be read (the rest is judged)."
 
 
-class ScanOutput(StrEnum):
-    text = "text"
-    json = "json"
-    events = "events"
+ScanOutput = Literal["text", "json", "events"]
 
 
 @contextmanager
@@ -58,7 +55,7 @@ def scan(
     policy: Annotated[Path | None, typer.Option(help="The policy to judge by.")] = None,
     rules: Annotated[list[Path] | None, typer.Option(help="A folder or file of more Sigma rules.")] = None,
     no_default_rules: Annotated[bool, typer.Option("--no-default-rules", help="Use only --rules.")] = False,
-    output: Annotated[ScanOutput, typer.Option("--output", "-o", help="What to print.")] = ScanOutput.text,
+    output: Annotated[ScanOutput, typer.Option("--output", "-o", help="What to print.")] = "text",
     workspace: Annotated[str | None, typer.Option(help="For sessions with no session.start.")] = None,
     home: Annotated[str | None, typer.Option(help="The same sessions' home folder.")] = None,
     environment: Annotated[str | None, typer.Option(help="Their environment in the policy.")] = None,
@@ -80,18 +77,18 @@ def scan(
             unread += 1
             complain(f"{visible(file)}:{line}: {visible(error)}" if line else f"{visible(file)}: {visible(error)}")
             continue
-        if recorded and output is ScanOutput.events:
+        if recorded and output == "events":
             print_json(recorded)
     findings = run.finish()
-    if output is ScanOutput.json:
+    if output == "json":
         for finding in findings:
             print_json(finding.model_dump(mode="json"))
-    elif output is ScanOutput.text:
+    elif output == "text":
         _print_findings(findings, {rule.id: rule.label for rule in ruleset.rules})
         typer.echo(_summary(run, inputs, findings, unread))
         for warning in ruleset.warnings if run.lacks_allowlist or not ruleset.rules else ():
             complain(f"note: {warning}")
-    if output is not ScanOutput.text and (inputs.skipped_records or inputs.skipped_files):
+    if output != "text" and (inputs.skipped_records or inputs.skipped_files):
         complain(_summary(run, inputs, findings, unread))
     raise typer.Exit(2 if unread else 1 if any(finding.action == "kill" for finding in findings) else 0)
 
@@ -123,15 +120,11 @@ def _summary(run: Scan, inputs: Inputs, findings: list[Finding], unread: int) ->
     actions: Counter[str] = Counter(finding.action for finding in findings)
     found = ", ".join(f"{actions[action]} {action}" for action in _ACTIONS if action in actions) or "no findings"
     formats = f" ({', '.join(inputs.formats)})" if inputs.formats else ""
-    parts = [f"{_some(run.events, 'event')} in {_some(run.sessions, 'session')}{formats}: {found}."]
+    parts = [f"{count(run.events, 'event')} in {count(run.sessions, 'session')}{formats}: {found}."]
     if inputs.skipped_records:
-        parts.append(f"Skipped {_some(inputs.skipped_records, 'record')} of other kinds.")
+        parts.append(f"Skipped {count(inputs.skipped_records, 'record')} of other kinds.")
     if inputs.skipped_files:
-        parts.append(f"Skipped {_some(inputs.skipped_files, 'file')} in other formats.")
+        parts.append(f"Skipped {count(inputs.skipped_files, 'file')} in other formats.")
     if unread:
         parts.append(f"{unread:,} could not be read.")
     return " ".join(parts)
-
-
-def _some(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

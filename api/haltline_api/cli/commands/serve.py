@@ -3,9 +3,8 @@
 import importlib
 import os
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -15,16 +14,9 @@ from haltline.settings import Settings
 app = typer.Typer()
 
 
-class Role(StrEnum):
-    api = "api"
-    engine = "engine"
-    responder = "responder"
-    recorder = "recorder"
-
-
 @app.command(help=__doc__)
 def serve(
-    role: Role,
+    role: Literal["api", "engine", "responder", "recorder"],
     data_dir: Annotated[Path | None, typer.Option(help="Where keys and working files are kept.")] = None,
     host: Annotated[str | None, typer.Option(help="The API's address (default: loopback).")] = None,
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="The API's port.")] = None,
@@ -33,6 +25,6 @@ def serve(
 ) -> None:
     given = {"data_dir": data_dir, "host": host, "port": port, "policy": policy, "rules": rules}
     settings = Settings.load().model_copy(update={name: value for name, value in given.items() if value})
-    module = importlib.import_module("haltline_api.http.server" if role is Role.api else f"haltline.roles.{role}.main")
-    if run_role(settings, role.value, module.serve, getattr(module, "prepare", None)):
+    module = importlib.import_module("haltline_api.http.server" if role == "api" else f"haltline.roles.{role}.main")
+    if run_role(settings, role, module.serve, getattr(module, "prepare", None)):
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

@@ -8,9 +8,8 @@ import time
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import httpx
 import stamina
 import typer
 from filelock import FileLock, Timeout
@@ -96,23 +95,12 @@ class _Shipper:
             on=UnavailableError, attempts=attempts, timeout=None, wait_initial=0.25, wait_max=5, wait_jitter=0.1
         ):
             with attempt:
-                reply = self._post(batch)
+                reply = self._client.post(
+                    f"/v1/ingest/{self._format}", batch.body, file=batch.file, offset=batch.offset
+                )
         for rejected in reply["rejected"]:
             complain(f"{self._file}:{rejected['line'] + batch.offset}: {rejected['error']}")
         if reply["unattributed"] and not self._totals["unattributed"]:
             complain("Some events match no registered session. They are kept as unattributed, and kill nothing.")
         self._totals.update({name: reply[name] for name in ("accepted", "unattributed", "skipped")})
         self._totals["rejected"] += len(reply["rejected"]) + reply.get("more_rejected", 0)
-
-    def _post(self, batch: LogBatch) -> Any:
-        position: dict[str, str | int] = {"file": batch.file, "offset": batch.offset}
-        try:
-            response = self._client.http.post(f"/v1/ingest/{self._format}", content=batch.body, params=position)
-        except httpx.TransportError as error:
-            raise UnavailableError(f"cannot reach {self._client.url} ({error})") from None
-        if response.is_success:
-            return response.json()
-        later = response.status_code >= 500 or response.status_code in (408, 429)
-        problem = response.json() if "json" in response.headers.get("content-type", "") else {}
-        detail = f"{self._client.url} answered {response.status_code}: {problem.get('detail', response.reason_phrase)}"
-        raise (UnavailableError if later else InvalidError)(detail)

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from haltline_api.cli.client import Client, segment
+from haltline.urls import segment
+from haltline_api.cli.client import Client
 from haltline_api.cli.output import OutputFormat, OutputOption, complain, print_json, print_list, say
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)

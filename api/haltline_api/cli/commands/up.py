@@ -14,7 +14,7 @@ from haltline.runtime.config import check_bundle
 from haltline.settings import Settings
 from haltline_api.cli.commands._local import HALTLINE, report
 from haltline_api.cli.output import say
-from haltline_api.console.links import sign_in_link
+from haltline_api.console.sealing import sign_in_link
 
 app = typer.Typer()
 

@@ -2,21 +2,21 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import orjson
 import typer
 
-from haltline.model.errors import InvalidError, explaining_os_errors
+from haltline.model.errors import InvalidError
 from haltline.record.evidence.export import verify_export
+from haltline.record.evidence.proofs import read_proof_file
 from haltline.record.evidence.signing import Document, PublicKeys, SignatureError
 from haltline_api.cli.client import Client
-from haltline_api.cli.output import OutputFormat, OutputOption, print_json, say, visible
+from haltline_api.cli.output import OutputFormat, OutputOption, print_json, print_result, say, visible
 
 app = typer.Typer()
 
@@ -88,10 +88,8 @@ def _verify_document(document: Document, keys: PublicKeys, output: OutputFormat)
         keys.verify(document)
     except SignatureError as error:
         fault = {"seq": None, "message": str(error)}
-    if output is OutputFormat.json:
-        print_json({"intact": not fault, "type": document.get("type"), "fault": fault})
-    else:
-        say(f"ALTERED: {visible(fault['message'])}" if fault else f"intact: a signed {visible(document.get('type'))}")
+    text = f"ALTERED: {visible(fault['message'])}" if fault else f"intact: a signed {visible(document.get('type'))}"
+    print_result(output, {"intact": not fault, "type": document.get("type"), "fault": fault}, text)
     return not fault
 
 
@@ -118,27 +116,11 @@ def _verify_live(session: str | None, checkpoints: Path | None, output: OutputFo
 def _latest_proofs(path: Path) -> dict[str, dict[str, Document]]:
     """By uid and type. A later checkpoint vouches for all that an earlier one did, unless the chain was replaced."""
     latest: dict[str, dict[str, Document]] = {}
-    for proof in _proofs_in(path):
+    for _, proof in read_proof_file(path):
         known = latest.setdefault(proof["uid"], {})
         if proof["seq"] > known.get(proof["type"], {"seq": -1})["seq"]:
             known[proof["type"]] = proof
     return latest
-
-
-def _proofs_in(path: Path) -> Iterator[dict[str, Any]]:
-    with explaining_os_errors(f"cannot read {path}"), path.open("rb") as lines:
-        for number, line in enumerate(lines, 1):
-            if not line.strip():
-                continue
-            try:
-                proof = orjson.loads(line)
-            except orjson.JSONDecodeError:
-                proof = None
-            match proof:
-                case {"uid": str(), "type": str(), "seq": int()}:
-                    yield proof
-                case _:
-                    raise InvalidError(f"{path}:{number}: not a checkpoint")
 
 
 def _cause(error: Exception) -> str:

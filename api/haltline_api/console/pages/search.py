@@ -1,6 +1,5 @@
 """Finding sessions by what they are and by what they did."""
 
-import asyncio
 from collections.abc import Iterator
 from typing import Annotated, get_args
 
@@ -8,8 +7,8 @@ from fastapi import Query, Response
 
 from haltline.model.errors import InvalidError, UnavailableError
 from haltline.model.sessions import Session, SessionState
-from haltline.model.times import SECOND, now_us, parse_duration, parse_time
-from haltline.record.queries.lookup import Wanted, first_sightings
+from haltline.model.times import parse_time_or_age
+from haltline.record.queries.lookup import Wanted
 from haltline_api.console.indicators import KINDS, read_list
 from haltline_api.console.rendering import pages
 from haltline_api.console.visits import Reading, Visit
@@ -47,7 +46,10 @@ async def search(visit: Reading, q: str = "", kind: str = "any", skip: Annotated
 
 
 def _filtered(visit: Visit, filters: dict[str, str]) -> list[Session]:
-    first, last = _time("since", filters["since"] or "0"), _time("until", filters["until"] or "9999-01-01")
+    first, last = (
+        parse_time_or_age("since", filters["since"] or "0"),
+        parse_time_or_age("until", filters["until"] or "9999-01-01"),
+    )
     sessions = [session for session in visit.sessions() if first <= session.started < last]
     for name in ("approver", "agent", "region"):
         if filters[name]:
@@ -66,11 +68,9 @@ async def _hits(visit: Visit, sessions: list[Session], wanted: list[Wanted]) -> 
         for name in _names(session):
             if name in by_name:
                 hits.setdefault(session.uid, {})[by_name[name]] = None
-    reads = (first_sightings(db, readable, wanted) for db, readable in visit.services.store.stores(visit.scope))
     try:
-        for part in await asyncio.gather(*reads):
-            for uid, sightings in part.items():
-                hits.setdefault(uid, {}).update(sightings)
+        for uid, sightings in (await visit.services.store.sightings(visit.scope, wanted)).items():
+            hits.setdefault(uid, {}).update(sightings)
     except UnavailableError as error:  # a session must still be found by its name, so that it can be killed
         visit.store_error = str(error)
     return hits
@@ -82,10 +82,3 @@ def _names(session: Session) -> Iterator[tuple[str, str]]:
     yield "region", session.region.casefold()
     yield "session", session.id.casefold()
     yield "session", session.correlation_id.casefold()
-
-
-def _time(name: str, text: str) -> int:
-    try:
-        return now_us() - int(parse_duration(text) * SECOND) if text[-1] in "smhd" else parse_time(text)
-    except ValueError:
-        raise InvalidError(f"{name}: expected a time such as 2026-03-01 14:00, or an age such as 24h") from None

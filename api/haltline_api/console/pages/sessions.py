@@ -75,7 +75,7 @@ async def records(
     rows = visit.rows(story.session)
     conditions = [f"seq <= {until}", _of_kind(kind)]
     if outcome:
-        conditions.append(f"{_field('outcome')} IN {literal([outcome, *[''] * (outcome == 'done')])}")
+        conditions.append(f"outcome = {literal(outcome)}")
     if cause is not None or loose:
         conditions.append(without_command(rows) if cause is None else f"caused_by = {literal(cause)}")
     (found, more), _ = await asyncio.gather(rows.page(" AND ".join(conditions), after), fill_in(visit, story))
@@ -114,15 +114,14 @@ async def download(
     session = await visit.session(session_id)
     if form == "signed":
         return await evidence.export(visit.services, visit.caller_for(session), session.id)
-    rows = visit.rows(session)
-    so_far = f"seq <= {await rows.last_seq()}"  # also fails now, with a page, if the store is down
+    rows, _ = await visit.rows(session).so_far()  # also fails now, with a page, if the store is down
     chosen: downloads.Format = form
 
     async def chunks() -> AsyncIterator[bytes]:
         yield downloads.records_header(chosen)
         after, more = 0, True
         while more:
-            found, more = await rows.page(so_far, after, _EXPORT_ROWS)
+            found, more = await rows.page("1", after, _EXPORT_ROWS)
             after = found[-1].seq if found else _LAST
             yield await asyncio.to_thread(downloads.records_as, chosen, found)
 

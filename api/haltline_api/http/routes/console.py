@@ -2,7 +2,11 @@
 
 from fastapi import APIRouter
 
-from haltline_api.console.router import router as pages
+from haltline_api.console import sign_in
+from haltline_api.console.pages import approvals, assets, incidents, overview, replay, reports, search, sessions, sql
+
+PAGES = (assets, sign_in, overview, incidents, approvals, search, sessions, replay, reports, sql)
 
 router = APIRouter(include_in_schema=False)
-router.include_router(pages)
+for module in PAGES:
+    router.include_router(module.router)

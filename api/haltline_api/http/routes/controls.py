@@ -11,6 +11,7 @@ from haltline.model.incidents import Lock, Pause
 from haltline.model.refusals import ForbiddenError, NotFoundError
 from haltline.model.sessions import Label
 from haltline.model.times import now_us
+from haltline.state.incidents import concerns
 from haltline_api.http.deps import Actor, Paging, Reader, ServicesDep
 from haltline_api.http.documents import document_router
 from haltline_api.http.routes.incidents import Reason
@@ -42,34 +43,34 @@ class PauseRequest(Strict):
 async def add_lock(services: ServicesDep, caller: Actor, body: Selection) -> dict[str, Any]:
     """Refuse new sessions of an approver, agent or tenant. Running ones are left alone."""
     lock = make_lock(services, caller, body)
-    await services.incidents.controls.set(lock)
+    await services.controls.set(lock)
     return _view(lock)
 
 
 @router.get("/locks")
 async def list_locks(services: ServicesDep, caller: Reader, page: Paging) -> dict[str, Any]:
-    locks = (lock for lock in services.incidents.controls.locks.values() if _concerns(caller, lock))
+    locks = (lock for lock in services.controls.locks.values() if concerns(caller, lock))
     return page.of(locks, lambda lock: (lock.since, lock.id), _view)
 
 
 @router.delete("/locks/{lock_id}")
 async def lift_lock(services: ServicesDep, caller: Actor, lock_id: str) -> dict[str, Any]:
-    await services.runtime.tables.sync("controls")
-    lock = services.incidents.controls.locks.get(lock_id)
-    if lock is None or not _concerns(caller, lock):
+    await services.controls.sync()
+    lock = services.controls.locks.get(lock_id)
+    if lock is None or not concerns(caller, lock):
         raise NotFoundError(f'no lock "{lock_id}"')
     if not caller.spans(lock.tenant, lock.regions):
         raise ForbiddenError("this lock reaches beyond the token's scope")
-    await services.incidents.controls.lift(lock, caller.person or caller.name)
+    await services.controls.lift(lock, caller.person or caller.name)
     return _view(lock)
 
 
 @router.get("/pause")
 async def get_pause(services: ServicesDep, caller: Reader) -> dict[str, Any]:
     """Every pause that touches the token's scope: those that stand, and those that were lifted."""
-    controls = services.incidents.controls
+    controls = services.controls
     pauses, past = (
-        [_view(pause) for pause in table.values() if _concerns(caller, pause)]
+        [_view(pause) for pause in table.values() if concerns(caller, pause)]
         for table in (controls.pauses, controls.past_pauses)
     )
     return {"paused": bool(pauses), "pauses": pauses, "past": past}
@@ -79,19 +80,19 @@ async def get_pause(services: ServicesDep, caller: Reader) -> dict[str, Any]:
 async def pause(services: ServicesDep, caller: Actor, body: PauseRequest | None = None) -> dict[str, Any]:
     """Stop acting on rules' kill findings, in all that the token covers. Each then waits for a person."""
     order = Pause(**_order(caller, "pause", caller.tenant, body.reason if body else ""))
-    await services.runtime.tables.sync("controls")
-    if order.id not in services.incidents.controls.pauses:  # pausing again must not move the time at which it began
-        await services.incidents.controls.set(order)
+    await services.controls.sync()
+    if order.id not in services.controls.pauses:  # pausing again must not move the time at which it began
+        await services.controls.set(order)
     return await get_pause(services, caller)
 
 
 @router.delete("/pause")
 async def unpause(services: ServicesDep, caller: Actor) -> dict[str, Any]:
     """Lift every pause that lies within the token's scope. Incidents that were held go on waiting for a person."""
-    await services.runtime.tables.sync("controls")
-    for order in list(services.incidents.controls.pauses.values()):
+    await services.controls.sync()
+    for order in list(services.controls.pauses.values()):
         if caller.spans(order.tenant, order.regions):
-            await services.incidents.controls.lift(order, caller.person or caller.name)
+            await services.controls.lift(order, caller.person or caller.name)
     return await get_pause(services, caller)
 
 
@@ -110,12 +111,6 @@ def _order(caller: Caller, kind: str, tenant: str | None, reason: str, **names: 
     name = f"{kind}-{hashlib.sha256(repr(scope).encode()).hexdigest()[:12]}"
     by = caller.person or caller.name
     return {**scope, "id": name, "reason": reason or "No reason given", "by": by, "since": now_us()}
-
-
-def _concerns(caller: Caller, order: Lock | Pause) -> bool:
-    """Whether their scopes overlap."""
-    tenant = None in (caller.tenant, order.tenant) or caller.tenant == order.tenant
-    return tenant and (caller.regions is None or order.regions is None or bool({*caller.regions} & {*order.regions}))
 
 
 def _view(order: Lock | Pause) -> dict[str, Any]:

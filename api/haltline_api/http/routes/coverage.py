@@ -24,7 +24,8 @@ async def coverage(services: ServicesDep, caller: Reader, session_id: SessionId)
     session = await services.session(caller, session_id)
     sources, abilities = set(), set()
     for kind in ("command", "file", "network", "dns"):
-        for record in await services.store.records(session, limit=_SAMPLE, types=[kind]):
+        records, _ = await services.store.page(session, limit=_SAMPLE, types=[kind])
+        for record in records:
             event = orjson.loads(record.stored)["event"]
             sources.add(str(event.get("source") or event.get("sensor") or "haltline"))
             abilities |= abilities_shown(event)

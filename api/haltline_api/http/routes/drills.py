@@ -20,7 +20,6 @@ from haltline.record.store.scope import Scope
 from haltline.respond.notify.direct import page_directly
 from haltline.respond.runbooks.drills import Pins, check_response, contained_ms
 from haltline.runtime.context import REQUEST_SECONDS
-from haltline.state.drills import filed_drills
 from haltline_api.http.deps import Paging, Reader, ServicesDep, allow
 from haltline_api.http.documents import document_router
 from haltline_api.http.services import Services
@@ -51,7 +50,7 @@ async def list_drills(
     services: ServicesDep, caller: Reader, page: Paging, since: Instant | None = None, until: Instant | None = None
 ) -> dict[str, Any]:
     """Signed results, newest first."""
-    results = await filed_drills(services.store, Scope(caller.tenant, caller.regions), since or 0, until)
+    results = await services.store.drills(Scope(caller.tenant, caller.regions), since or 0, until)
     return page.of(results, lambda result: (parse_time(result["started"]), result["uid"]), dict)
 
 
@@ -62,7 +61,7 @@ async def file_drill(
     """Wait for a drill's containment, judge it, and file the signed result. A drill has one: the first."""
     session = await _session(services, caller, report)
     with suppress(UnavailableError):
-        if earlier := await services.store.records(session, types=["drill"]):
+        if earlier := (await services.store.page(session, types=["drill"]))[0]:
             return {"result": orjson.loads(earlier[0].stored)["event"]["result"], "paged": []}
     result = await _judge(services, session, report, caller)
     signed = services.store.keys.sign(result.model_dump(mode="json"))
@@ -122,7 +121,7 @@ async def _judge(services: Services, session: Session, report: DrillReport, call
 
 
 async def _outcome(services: Services, session: Session, within_seconds: float) -> Incident | None:
-    """The incident once it has come to rest, or as it stands when time is up."""
+    """The incident once it is no longer `containing`, or as it is when the time is up."""
     deadline = now_us() + within_seconds * SECOND
     while True:
         incident = services.incidents.incidents.get(session.uid)
@@ -137,7 +136,7 @@ async def _recorded(services: Services, session: Session) -> DrillCheck:
         async with asyncio.timeout(_RECORD_SECONDS):
             while True:
                 with suppress(UnavailableError):
-                    if await services.store.records(session, limit=1, types=["incident"]):
+                    if (await services.store.page(session, limit=1, types=["incident"]))[0]:
                         return DrillCheck(name="recorded", passed=True, detail="the incident is in the record")
                 await asyncio.sleep(_POLL_SECONDS)
     return DrillCheck(
@@ -156,7 +155,5 @@ async def _page(services: Services, session: Session, result: DrillResult) -> li
     doubtful = "responder" in _away(services) or result.incident_id is None
     if doubtful and (reached := await page_directly(notice, services.runtime.settings.url)):
         return reached
-    await services.runtime.put(
-        "notices", session.region, session.uid, notice.model_dump_json().encode(), timeout=REQUEST_SECONDS
-    )
+    await services.runtime.send_notice(notice, timeout=REQUEST_SECONDS)
     return [] if "responder" in _away(services) else ["responder"]

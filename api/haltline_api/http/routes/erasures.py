@@ -10,7 +10,7 @@ from haltline.model.events import Text
 from haltline.model.refusals import ConflictError, ForbiddenError, NotFoundError
 from haltline.model.sessions import Session
 from haltline.model.times import parse_time
-from haltline.record.evidence.signing import Document, SignatureError
+from haltline.record.evidence.signing import Document
 from haltline.state.erasure import COPIES_THAT_REMAIN, apply_erasure, describe, erase, place_hold, release_hold
 from haltline_api.http.deps import Actor, Admin, Paging, Reader, ServicesDep, SessionId
 from haltline_api.http.documents import document_router
@@ -36,13 +36,8 @@ class ErasureProofs(Strict):
 async def hold(services: ServicesDep, caller: Actor, session_id: SessionId, body: Hold | None = None) -> dict[str, Any]:
     """Keep a session past its retention, and refuse its erasure."""
     session = await services.session(caller, session_id)
-    await place_hold(
-        services.runtime,
-        services.store,
-        session,
-        caller.name,
-        services.runtime.redactor.text(body.reason if body else ""),
-    )
+    reason = services.runtime.redactor.text(body.reason if body else "")
+    await place_hold(services.store, session, caller.name, reason)
     return {"id": session.id, "legal_hold": True}
 
 
@@ -50,7 +45,7 @@ async def hold(services: ServicesDep, caller: Actor, session_id: SessionId, body
 async def release(services: ServicesDep, caller: Actor, session_id: SessionId) -> dict[str, Any]:
     """Release a hold. Records past their retention expire at once."""
     session = await services.session(caller, session_id)
-    await release_hold(services.runtime, services.store, session, caller.name)
+    await release_hold(services.store, session, caller.name)
     return {"id": session.id, "legal_hold": False}
 
 
@@ -78,7 +73,7 @@ async def erase_session(
 @router.post("/erasures")
 async def erase_approver(services: ServicesDep, caller: Admin, request: ApproverErasure) -> dict[str, Any]:
     """Erase every session that one person approved, except those that are held or being contained."""
-    await services.runtime.tables.sync("sessions")
+    await services.registry.sync()
     person = request.approved_by.strip().casefold()
     erased, kept = [], []
     for session in list(services.registry.sessions.values()):
@@ -110,12 +105,10 @@ async def apply_again(services: ServicesDep, caller: Admin, listed: ErasureProof
         _check_proof(services, proof)
         if not caller.covers(proof["tenant"], proof["region"]):
             raise ForbiddenError("a proof is about a tenant or region outside the token's scope")
-    await services.runtime.tables.sync("sessions")
+    await services.registry.sync()
     outcome: dict[str, list[str]] = {"applied": [], "held": []}
     for proof in listed.proofs:
-        applied = await apply_erasure(
-            services.runtime, services.store, proof, services.registry.sessions.get(proof["uid"])
-        )
+        applied = await apply_erasure(services.store, proof, services.registry.sessions.get(proof["uid"]))
         outcome["applied" if applied else "held"].append(proof["uid"])
     return outcome
 
@@ -123,14 +116,11 @@ async def apply_again(services: ServicesDep, caller: Admin, listed: ErasureProof
 async def _erase(services: Services, session: Session, by: str, dry_run: bool) -> dict[str, Any]:
     if (state := services.state(session)) == "containing":
         raise ConflictError(f'session "{session.id}" is being contained, and erasing it now would abandon that')
-    return await erase(services.runtime, services.store, session, by, dry_run=dry_run) | {"state": state}
+    return await erase(services.store, session, by, dry_run=dry_run) | {"state": state}
 
 
 def _check_proof(services: Services, proof: Document) -> None:
-    try:
-        services.store.keys.public().verify(proof)
-    except SignatureError as error:
-        raise InvalidError(f"the proof about {str(proof.get('uid'))[:64]} cannot be trusted: {error}") from None
+    services.store.keys.public().require_genuine(proof)
     if proof.get("type") != "erasure":
         raise InvalidError("expected proofs of erasure")
     if proof["region"] not in services.runtime.regions:

@@ -18,7 +18,6 @@ from haltline.model.times import now_us
 from haltline_api.http.deps import ASKERS, SENDERS, TENANT, ServicesDep, allow, authorise, bearer
 from haltline_api.http.ingest import EventBatch, admit_from
 from haltline_api.http.large_bodies import in_batches, read_off_loop
-from haltline_api.http.sealed import unsealed_body
 from haltline_api.http.services import Services
 
 router = APIRouter(tags=["events"])
@@ -49,7 +48,7 @@ async def add_events(request: Request) -> Response:
     except ValidationError as error:
         raise InvalidError(f"judged: {error.errors()[0]['msg']}") from None
     services: Services = request.app.state.services
-    batch, body = EventBatch(services, caller), await unsealed_body(request, services)
+    batch, body = EventBatch(services, caller), await services.unsealed(await request.body())
     async for documents in in_batches(body, json_documents(body)):
         for line, raw, size in documents:
             await batch.add(line, raw, size)

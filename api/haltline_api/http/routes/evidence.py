@@ -11,7 +11,7 @@ from pydantic import Field
 
 from haltline.model.base import Strict
 from haltline.model.errors import InvalidError, UnavailableError
-from haltline.record.evidence.signing import Document, SignatureError
+from haltline.record.evidence.signing import Document
 from haltline.record.store.scope import Scope
 from haltline.state.evidence import Subject, export_session, subjects, verify_session
 from haltline_api.http.deps import Paging, Reader, ServicesDep, SessionId, allow
@@ -77,10 +77,7 @@ async def verify_against(services: ServicesDep, caller: Reader, outside: Outside
     """Check the sessions that these proofs, kept outside the store, are about. Those out of scope are left out."""
     grouped: dict[Subject, list[Document]] = {}
     for proof in outside.proofs:
-        try:
-            services.store.keys.public().verify(proof)
-        except SignatureError as error:
-            raise InvalidError(f"the proof about {str(proof.get('uid'))[:64]} cannot be trusted: {error}") from None
+        services.store.keys.public().require_genuine(proof)
         if proof.get("type") not in ("checkpoint", "expiry", "erasure"):
             raise InvalidError("expected checkpoints, and proofs of expiry or erasure")
         if Scope(caller.tenant, caller.regions).covers(proof["tenant"], proof["region"]):

@@ -24,7 +24,6 @@ from haltline_api.http.deps import ServicesDep, allow
 from haltline_api.http.ingest import admit_from
 from haltline_api.http.large_bodies import read_off_loop
 from haltline_api.http.routes.events import ENDED, unless_ended
-from haltline_api.http.sealed import sealing_key
 from haltline_api.http.services import Services
 
 router = APIRouter(prefix="/v1/hooks", tags=["events"])
@@ -50,7 +49,7 @@ async def device(
         "person": caller.person,
         "mode": chosen.mode,
         "when_offline": chosen.when_offline,
-        "sealing_key": sealing_key(services),
+        "sealing_key": services.sealing_key,
     }
 
 
@@ -67,7 +66,7 @@ async def hook(
     session = services.own_session(caller)
     environment = services.runtime.config.policy.environment(session.environment)
     response.headers.update({"Haltline-Mode": environment.mode, "Haltline-When-Offline": environment.when_offline})
-    response.headers["Haltline-Sealing-Key"] = sealing_key(services)
+    response.headers["Haltline-Sealing-Key"] = services.sealing_key
     body = await request.body()
     _, payload, size = await read_off_loop(body, lambda: next(read_records([body], MAX_REQUEST_BYTES), (0, None, 0)))
     before = asks_permission(payload)

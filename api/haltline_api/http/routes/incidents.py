@@ -14,9 +14,9 @@ from haltline.model.refusals import ConflictError, NotFoundError
 from haltline.model.sessions import Session
 from haltline.record.evidence.signing import Keyring
 from haltline.respond.runbooks.orders import OrderName, objection
-from haltline.respond.runbooks.receipts import receipt
+from haltline.respond.runbooks.status import receipt
 from haltline.state.exception_drafts import with_draft, without_draft
-from haltline.state.orders import send_order
+from haltline.state.incidents import send_order
 from haltline_api.http.deps import Actor, Paging, Reader, ServicesDep
 from haltline_api.http.documents import document_router
 from haltline_api.http.services import Services
@@ -78,7 +78,7 @@ async def decide(
     body: OrderRequest | None = None,
 ) -> dict[str, Any]:
     """Approve what the incident asks, dismiss it, or retry its failed steps. 202 if the responder has yet to act."""
-    await services.runtime.tables.sync("incidents")
+    await services.incidents.sync()
     incident = await _find(services, caller, incident_id)
     if reason := objection(order, incident):
         raise ConflictError(reason)

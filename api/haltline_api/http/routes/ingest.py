@@ -4,7 +4,6 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Request
 
-from haltline.ingest.attribution import Attribution
 from haltline.ingest.reading import Reading, check_size, formats_named
 from haltline.model.access import Caller
 from haltline.model.errors import InvalidError
@@ -15,7 +14,6 @@ from haltline.model.times import now_us, parse_time
 from haltline_api.http.deps import Sender, ServicesDep
 from haltline_api.http.ingest import EventBatch
 from haltline_api.http.large_bodies import in_batches, read_off_loop
-from haltline_api.http.sealed import unsealed_body
 from haltline_api.http.services import Services
 
 router = APIRouter(tags=["events"])
@@ -38,9 +36,9 @@ async def ingest(
         formats_named(format)
     except InvalidError as error:
         raise NotFoundError(str(error)) from None
-    body = await unsealed_body(request, services)
+    body = await services.unsealed(await request.body())
     reading = await read_off_loop(body, lambda: Reading([body], format, None if file is None else (file, offset)))
-    batch, owners = EventBatch(services, caller), _Owners(services, caller, _attribution(request, services))
+    batch, owners = EventBatch(services, caller), _Owners(services, caller)
     room = _Room()
     async for some in in_batches(body, ((line, event, reading.is_native) for line, event in reading)):
         for line, event, is_native in some:
@@ -55,8 +53,8 @@ async def ingest(
 class _Owners:
     """Finds the session of each of one request's events."""
 
-    def __init__(self, services: Services, caller: Caller, attribution: Attribution) -> None:
-        self._services, self._caller, self._attribution = services, caller, attribution
+    def __init__(self, services: Services, caller: Caller) -> None:
+        self._services, self._caller = services, caller
         self._received_us = now_us()
         self._named: dict[str, Session | None] = {}
         self._unclaimed: dict[str, Session] = {}
@@ -68,7 +66,7 @@ class _Owners:
         if session := await self._by_name(event["session_id"]) if "session_id" in event else self._by_keys(event):
             return session
         if not self._unclaimed:  # another API may have registered it a moment ago
-            await self._services.runtime.tables.sync("sessions")
+            await self._services.registry.sync()
             if session := self._by_keys(event):
                 return session
         name = str(event.get("session_id") or f"unattributed-{event['source']}")[:512].strip() or "unattributed"
@@ -87,7 +85,7 @@ class _Owners:
         return self._named[name]
 
     def _by_keys(self, event: Event) -> Session | None:
-        return self._attribution.find(
+        return self._services.attribution.find(
             event, self._received_us, visible=self._caller.sees, finished_us=self._finished_us
         )
 
@@ -97,14 +95,6 @@ class _Owners:
             return incident.stopped_at
         ended = self._services.registry.closed.get(session.uid)  # not an end that the sandbox itself claimed
         return parse_time(ended) if ended else None
-
-
-def _attribution(request: Request, services: Services) -> Attribution:
-    if not hasattr(request.app.state, "attribution"):
-        request.app.state.attribution = Attribution()
-        services.registry.watch(request.app.state.attribution.update)
-    attribution: Attribution = request.app.state.attribution
-    return attribution
 
 
 class _Room:

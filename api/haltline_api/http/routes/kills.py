@@ -9,7 +9,7 @@ from fastapi import Response
 from haltline.model.base import Strict
 from haltline.model.refusals import ConflictError
 from haltline.model.sessions import Session
-from haltline.state.orders import send_order
+from haltline.state.incidents import send_order
 from haltline_api.http.deps import Actor, ServicesDep, SessionId
 from haltline_api.http.documents import document_router
 from haltline_api.http.routes.controls import Selection, make_lock
@@ -51,7 +51,7 @@ async def kill_sessions(services: ServicesDep, caller: Actor, response: Response
     """Kill every session of an approver, agent or tenant that has not ended and is not contained."""
     lock = make_lock(services, caller, body)
     if body.lock and not body.dry_run:  # first, or a session could start between the kills and the lock
-        await services.incidents.controls.set(lock)
+        await services.controls.set(lock)
     await services.runtime.tables.sync("sessions", "incidents")
     sessions = [
         session
@@ -81,7 +81,7 @@ async def kill_sessions(services: ServicesDep, caller: Actor, response: Response
 
 
 def _may_be_running(services: Services, session: Session) -> bool:
-    """A sandbox's own word that it has ended does not spare it."""
+    """A session that only its own sandbox reported as ended is killed too."""
     if (state := services.state(session)) == "ended":
         return session.sandbox is not None and session.uid not in services.registry.closed
     return state != "contained"

@@ -73,7 +73,7 @@ def _not_ready(services: Services, beats: list[Heartbeat]) -> list[str]:
 
 class _Fleet(Collector):
     def __init__(self, services: Services) -> None:
-        self._beats, self._incidents = services.health.alive(), services.incidents
+        self._beats, self._services = services.health.alive(), services
 
     def collect(self) -> Iterable[Metric]:
         families = {family.name: family for family in self._overview()}
@@ -91,9 +91,9 @@ class _Fleet(Collector):
         for role in _ROLES:
             up.add_metric([role], sum(beat.ready for beat in self._beats if beat.role == role))
             degraded.add_metric([role], sum("degraded" in beat.detail for beat in self._beats if beat.role == role))
-        pauses = GaugeMetricFamily("haltline_pauses", "Pauses in force.", len(self._incidents.controls.pauses))
+        pauses = GaugeMetricFamily("haltline_pauses", "Pauses in force.", len(self._services.controls.pauses))
         pending = GaugeMetricFamily("haltline_incidents_open", "Incidents that are not settled.", labels=["state"])
-        states = Counter(incident.state for incident in self._incidents.incidents.values())
+        states = Counter(incident.state for incident in self._services.incidents.incidents.values())
         for state in ("containing", "awaiting_approval", "failed"):
             pending.add_metric([state], states[state])
         return [up, degraded, pauses, pending]

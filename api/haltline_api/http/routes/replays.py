@@ -71,7 +71,7 @@ async def backtest(services: ServicesDep, caller: Reader, body: BacktestRequest)
     if body.until is not None and body.until <= body.since:
         raise InvalidError("until: must be after since")
     await replayers.run(services, None, body)  # a mistake in the changes must be an error, not a stream of them
-    await services.runtime.tables.sync("sessions")
+    await services.registry.sync()
     sessions = [
         session
         for session in services.registry.sessions.values()

@@ -12,7 +12,8 @@ from haltline.model.events import MAX_EVENT_BYTES
 from haltline.model.log import Entry
 from haltline.model.refusals import ForbiddenError
 from haltline.model.sessions import Registration, Session, SessionState
-from haltline.model.times import parse_time
+from haltline.model.times import parse_time_or_age
+from haltline.record.queries.lookup import Wanted
 from haltline.record.redaction.redactor import is_a_token
 from haltline.record.store.scope import Scope
 from haltline.respond.targets import check_targets, seal
@@ -20,7 +21,6 @@ from haltline.runtime.context import REQUEST_SECONDS
 from haltline.state.registrar import new_session
 from haltline_api.http.deps import Paging, Reader, ServicesDep, SessionId, allow
 from haltline_api.http.documents import document_router
-from haltline_api.http.sealed import sealing_key
 from haltline_api.http.services import Services
 
 router = document_router(prefix="/v1/sessions", tags=["sessions"])
@@ -35,7 +35,7 @@ async def register(
 ) -> dict[str, Any]:
     """Register a session. Its token adds events to it, asks the gate and reads its own approvals, nothing else."""
     session = seal(_complete(services, caller, registration), services.runtime.settings)
-    if lock := services.incidents.lock_for(session):
+    if lock := services.controls.lock_for(session):
         raise ForbiddenError(f"a standing lock refuses this session: {lock.reason}")
     tokens = await services.registrar.register(session, ["session", "runner"] if runner else ["session"], caller.name)
     environment = services.runtime.config.policy.environment(session.environment)
@@ -46,7 +46,7 @@ async def register(
         **({"sensor_token": tokens["runner"]} if runner else {}),
         "mode": environment.mode,
         "when_offline": environment.when_offline,
-        "sealing_key": sealing_key(services),
+        "sealing_key": services.sealing_key,
         "warnings": _warnings(session),
     }
 
@@ -78,12 +78,12 @@ async def search(
     if approved_by is not None:
         found = [session for session in found if session.approved_by.casefold() == approved_by.casefold()]
     if since or until:
-        first, last = _time("since", since or "0"), _time("until", until or "9999-01-01")
+        first, last = parse_time_or_age("since", since or "0"), parse_time_or_age("until", until or "9999-01-01")
         found = [session for session in found if first <= session.started < last]
-    if command or path or host or secret:
-        scope = Scope(caller.tenant, caller.regions)
-        uids = await services.store.sessions_with(scope, command=command, path=path, host=host, secret=secret)
-        found = [session for session in found if session.uid in uids]
+    held = {"command": command, "path": path, "host": host, "secret": secret}
+    if values := [Wanted(kind, value) for kind, value in held.items() if value]:
+        seen = await services.store.sightings(Scope(caller.tenant, caller.regions), values)
+        found = [session for session in found if len(seen.get(session.uid, ())) == len(values)]
     if state:
         found = [session for session in found if services.state(session) == state]
     return page.of(
@@ -164,10 +164,3 @@ def _warnings(session: Session) -> list[str]:
     if session.sandbox is None:
         warnings.append("no sandbox is named, so a kill can close the gate but cannot stop processes")
     return warnings
-
-
-def _time(name: str, text: str) -> int:
-    try:
-        return parse_time(text)
-    except ValueError as error:
-        raise InvalidError(f"{name}: {error}") from None

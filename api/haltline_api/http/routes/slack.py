@@ -20,7 +20,7 @@ from haltline.respond.notify.slack_api import SlackApi
 from haltline.respond.notify.slack_blocks import fingerprint
 from haltline.respond.notify.slack_socket import listen
 from haltline.respond.runbooks.orders import OrderName, objection
-from haltline.state.orders import send_order
+from haltline.state.incidents import send_order
 from haltline_api.http.deps import ServicesDep
 from haltline_api.http.services import Services
 

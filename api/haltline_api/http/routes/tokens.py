@@ -66,7 +66,7 @@ async def list_tokens(services: ServicesDep, caller: Admin, page: Paging) -> dic
 
 @router.delete("/{token_id}", status_code=204)
 async def revoke(services: ServicesDep, caller: Admin, token_id: str) -> None:
-    await services.runtime.tables.sync("tokens")
+    await services.tokens.sync()
     token = next((token for token in services.tokens.by_hash.values() if token.id == token_id), None)
     if token is None or not caller.spans(token.tenant, token.regions):
         raise NotFoundError("no such token")

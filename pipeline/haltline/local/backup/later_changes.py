@@ -8,9 +8,10 @@ import orjson
 
 from haltline.local.backup.archive import ADMIN_TOKEN
 from haltline.local.backup.segments import Row, Segments, TableKey
-from haltline.model.errors import InvalidError, explaining_os_errors
+from haltline.model.errors import InvalidError
 from haltline.model.times import now_us
-from haltline.record.evidence.signing import KEY_FILE, Document, Keyring, PublicKeys, SignatureError
+from haltline.record.evidence.proofs import read_proof_file
+from haltline.record.evidence.signing import KEY_FILE, Document, Keyring, PublicKeys
 
 
 @dataclass
@@ -39,20 +40,15 @@ class LaterChanges:
 
     def read_proofs(self, path: Path, keys: PublicKeys) -> None:
         """Other proofs are passed over, so the file of outside checkpoints will do."""
-        with explaining_os_errors(f"cannot read {path}"), path.open("rb") as lines:
-            for number, line in enumerate(lines, 1):
-                if line.strip() and (proof := _erasure(line, keys, f"{path}:{number}")):
-                    self.erasures[proof["uid"]] = proof
+        for where, proof in read_proof_file(path):
+            if proof["type"] == "erasure":
+                check_proof(proof, keys, f"the proof at {where}")
+                self.erasures[proof["uid"]] = proof
 
 
 def check_proof(proof: Document, keys: PublicKeys, label: str) -> None:
-    try:
-        keys.verify(proof)
-    except SignatureError as error:
-        raise InvalidError(
-            f"{label} cannot be trusted: {error}. "
-            "If the key was rotated after the backup, give the output of `haltline keys show` with --key."
-        ) from None
+    advice = ". If the key was rotated after the backup, give the output of `haltline keys show` with --key."
+    keys.require_genuine(proof, label, advice)
 
 
 def carry_keys(old: Path, restored: Path) -> None:
@@ -88,17 +84,6 @@ def _is_carried(kind: str, key: str, row: Row, sessions: set[str]) -> bool:
     if kind == "incidents":
         return name in sessions and bool(row.value)
     return True
-
-
-def _erasure(line: bytes, keys: PublicKeys, where: str) -> Document | None:
-    try:
-        proof: Document = orjson.loads(line)
-        if proof["type"] != "erasure":
-            return None
-    except (ValueError, TypeError, KeyError):
-        raise InvalidError(f"{where}: not a proof, as `haltline erase --list` prints them") from None
-    check_proof(proof, keys, f"the proof at {where}")
-    return proof
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -47,7 +47,7 @@ class Segments:
         return found[1].decode(errors="replace") if found else None
 
     def table(self, kind: str) -> dict[TableKey, Row]:
-        """The last word on each key, in every region."""
+        """The latest value of each key, in every region."""
         rows: dict[TableKey, Row] = {}
         name = re.compile(rf"({self._prefix}\.{kind}(?:\..+)?)-(\d+)")
         partitions = [found for path in self._folder.glob("*") if (found := name.fullmatch(path.name))]

@@ -7,6 +7,7 @@ responder no orchestrator is called.
 import asyncio
 import os
 import shutil
+import time
 from collections import Counter
 from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, field
@@ -14,31 +15,34 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from haltline.local.backup.catching_up import wait_for_the_recorder
 from haltline.local.backup.later_changes import LaterChanges
 from haltline.local.backup.segments import Segments, TableKey
 from haltline.local.broker import Broker
 from haltline.local.folder import BROKER
 from haltline.local.supervisor import Part, Supervisor
-from haltline.model.errors import InvalidError
+from haltline.model.errors import InvalidError, UnavailableError
 from haltline.model.times import format_time, parse_time
 from haltline.record.evidence.audit import StoredChain
 from haltline.record.store.scope import Scope
 from haltline.respond.runbooks.response_state import ResponseState
 from haltline.runtime.context import Runtime
+from haltline.runtime.health import Health
 from haltline.settings import Settings
 from haltline.state.access_log import AccessLog
 from haltline.state.baselines import Baselines
 from haltline.state.erasure import apply_erasure, place_hold
 from haltline.state.evidence import Subject, subjects, verify_session
+from haltline.state.ledger import Ledger
 from haltline.state.registrar import Registrar
 from haltline.state.registry import Registry
 from haltline.state.store_reader import StoreReader
+from haltline.state.unstored import unstored
 
 _ACTOR = "haltline restore"
 _FOR_THE_RECORDER = ("SECRET_KEY", "SIGNING_KEY_FILE", "KAFKA_PREFIX", "STORE_MEMORY_MB")
 _LONGER_THAN_ANY_RECORD_IS_OLD = 50 * 365 * 86_400
 _PAGE = 500
+_STALLED_SECONDS = 600
 
 
 @dataclass
@@ -94,7 +98,7 @@ def update_and_verify(
 
 
 def _muted(line: str) -> None:
-    """The parts' warnings are about a system that is only half there."""
+    """Discard the parts' warnings, which only say that the other roles are not running."""
 
 
 async def _watched(work: Coroutine[Any, Any, None], supervisor: Supervisor) -> None:
@@ -131,7 +135,7 @@ class _Staging:
             if not (sessions := self.registry.named(session_id)):
                 raise InvalidError(f'cannot hold "{session_id}": the backup has no such session, or it was erased')
             for session in sessions:
-                await place_hold(runtime, self._store, session, _ACTOR, "placed again at a restore")
+                await place_hold(self._store, session, _ACTOR, "placed again at a restore")
         self.outcome.holds = len(self._store.ledger.holds)
         for table_key, row in self._states.items():
             if row.value and table_key.key in self.registry.sessions and _is_under_way(row.value):
@@ -158,7 +162,7 @@ class _Staging:
             # A held session cannot be erased, so a hold that is older than the proof had been released.
             if session and hold and parse_time(hold["since"]) < parse_time(proof["signed"]):
                 await ledger.release(session)
-            if await apply_erasure(runtime, self._store, proof, session):
+            if await apply_erasure(self._store, proof, session):
                 self.outcome.erased += 1
             else:
                 self.outcome.kept.append(session.id if session else uid)
@@ -168,7 +172,7 @@ class _Staging:
                 await _write(runtime, table_key, None)
 
     async def verify(self, runtime: Runtime) -> None:
-        await wait_for_the_recorder(runtime, self._store.ledger)
+        await _wait_for_the_recorder(runtime, self._store.ledger)
         after = ""
         while page := await subjects(self._store, self.registry, Scope(None, None), after, _PAGE):
             for subject in page:
@@ -201,3 +205,22 @@ async def _note(runtime: Runtime, registry: Registry, event: dict[str, Any]) -> 
 def _is_under_way(encoded: bytes) -> bool:
     state = ResponseState.model_validate_json(encoded)
     return any(job.running for job in (*state.jobs, *state.revocations))
+
+
+async def _wait_for_the_recorder(runtime: Runtime, ledger: Ledger) -> None:
+    """Until it has stored what waited in Kafka, and purged what is erased. A long backlog is no reason to give up."""
+    health = Health()
+    await runtime.tables.subscribe("health", health.apply, from_end=True)
+    least, since = None, time.monotonic()
+    while True:
+        beats = [beat for beat in health.alive() if beat.role == "recorder" and beat.ready]
+        unpurged = sum(map(ledger.is_erased, ledger.erasures.keys() - ledger.purged.keys()))
+        left = await unstored(runtime, runtime.regions) + unpurged + (not beats)
+        if not left:
+            return
+        if least is None or left < least:
+            least, since = left, time.monotonic()
+        if time.monotonic() - since > _STALLED_SECONDS:
+            cause = beats[0].detail.get("degraded", "it is stuck") if beats else "it does not start"
+            raise UnavailableError(f"the recorder cannot work with the restored store: {cause}")
+        await asyncio.sleep(0.3)

@@ -4,8 +4,13 @@ A `checkpoint` says how far the chain had come, an `expiry` how much of its star
 that all of it has. They name a session only by its uid, so they can be kept when everything else must go.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
+import orjson
+
+from haltline.model.errors import InvalidError, explaining_os_errors
 from haltline.model.log import FORMAT_VERSION, Record
 from haltline.model.times import format_duration, format_time, now_us
 from haltline.record.evidence.chain import genesis, link
@@ -123,3 +128,20 @@ class ChainCheck:
     def _meet_anchors(self) -> None:
         if any(signed != self._head for signed in self._anchors.get(self.seq, ())):
             self.fail(self.seq, f"record {self.seq} or one before it was rewritten: its hash is not the one signed")
+
+
+def read_proof_file(path: Path) -> Iterator[tuple[str, Document]]:
+    """Each proof in the checkpoint file or a list of erasures, with its `path:line`. Signatures are not checked."""
+    with explaining_os_errors(f"cannot read {path}"), path.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                proof = orjson.loads(line)
+            except orjson.JSONDecodeError:
+                proof = None
+            match proof:
+                case {"uid": str(), "type": str(), "seq": int()}:
+                    yield f"{path}:{number}", proof
+                case _ if line.strip():
+                    raise InvalidError(
+                        f"{path}:{number}: not a proof from the checkpoint file or `haltline erase --list`"
+                    )

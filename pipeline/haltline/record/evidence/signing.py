@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from filelock import FileLock
 
-from haltline.model.errors import InvalidError
+from haltline.model.errors import InvalidError, explaining_os_errors
 from haltline.record.folders import replace_file
 from haltline.settings import FromEnvironment, Settings
 
@@ -72,6 +72,14 @@ class PublicKeys:
         except (InvalidSignature, TypeError):
             raise SignatureError("its signature does not match its content") from None
 
+    def require_genuine(self, proof: Document, label: str = "", advice: str = "") -> None:
+        """Like `verify`, for a proof that a person supplied: the error says which one it is."""
+        try:
+            self.verify(proof)
+        except SignatureError as error:
+            label = label or f"the proof about {str(proof.get('uid'))[:64]}"
+            raise InvalidError(f"{label} cannot be trusted: {error}{advice}") from None
+
 
 class Keyring:
     """One PEM file: the private key that signs, then the public keys that it replaced.
@@ -110,11 +118,8 @@ class Keyring:
 
     def rotate(self) -> str:
         """Sign with a new key from now on, and return its id. The old private key is discarded."""
-        try:
-            with FileLock(f"{self.path}.lock"):
-                replace_file(self.path, _private_pem(Ed25519PrivateKey.generate()) + self.public().pem().encode())
-        except OSError as error:
-            raise InvalidError(f"cannot replace the signing key {self.path}: {error.strerror}") from None
+        with explaining_os_errors(f"cannot replace the signing key {self.path}"), FileLock(f"{self.path}.lock"):
+            replace_file(self.path, _private_pem(Ed25519PrivateKey.generate()) + self.public().pem().encode())
         return self.public().ids[0]
 
     def _refresh(self) -> None:

@@ -13,7 +13,7 @@ _ENDLESS = 2**63 - 1
 _CONTEXT = "tenant, region, approved_by, correlation_id, uid"
 _STORED = (
     *("session_id", "seq", "type", "event_id", "caused_by", "received_us", "time_us", "stored", "summary"),
-    *("command", "path", "new_path", "host", "ip", "secrets", *_CONTEXT.split(", ")),
+    *("command", "path", "new_path", "host", "ip", "outcome", "secrets", *_CONTEXT.split(", ")),
 )
 
 
@@ -25,7 +25,7 @@ _EVENT = "stored, 'event'"
 _EVENTS = f"""
 SELECT session_id, seq, type, event_id AS id, fromUnixTimestamp64Micro(time_us, 'UTC') AS time,
     fromUnixTimestamp64Micro(received_us, 'UTC') AS received, JSONExtractString(stored, 'origin') AS origin,
-    coalesce(nullIf(JSONExtractString({_EVENT}, 'outcome'), ''), 'done') AS outcome, caused_by,
+    toString(outcome) AS outcome, caused_by,
     command, path, new_path, host, ip,
     {_fields(_EVENT, "String", "op", "cwd", "url", "method", "query", "call_id", "process", "user", "sensor")},
     {_fields(_EVENT, "UInt", "port", "bytes", "bytes_out", "bytes_in", "pid", "ppid")},

@@ -1,4 +1,4 @@
-"""Questions that cross sessions. None uses `FINAL`, which costs ten times as much: each is blind to repeats."""
+"""Questions that cross sessions. None uses the slow `FINAL`, because duplicate rows cannot change their results."""
 
 import re
 from typing import Any, NamedTuple
@@ -41,11 +41,6 @@ def holds_secret(fingerprint: str) -> str:
     if not (match := _FINGERPRINT.fullmatch(fingerprint.strip())):
         raise InvalidError("secret: expected a fingerprint of 12 hex digits, as in [REDACTED:kind:FINGERPRINT]")
     return f"has(secrets, {literal(match[1].lower())})"
-
-
-async def sessions_where(db: Database, readable: Readable, condition: str) -> set[str]:
-    rows = await db.rows(f"SELECT uid FROM {db.name}.records PREWHERE {condition} WHERE {readable.sql()} GROUP BY uid")
-    return {uid for [uid] in rows}
 
 
 async def read_findings(

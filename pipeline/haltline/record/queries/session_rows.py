@@ -73,10 +73,6 @@ class SessionRows:
     async def with_ids(self, event_ids: Collection[str], limit: int = 100) -> list[Record]:
         return (await self.page(f"event_id IN {literal(event_ids)}", limit=limit))[0] if event_ids else []
 
-    async def last_seq(self) -> int:
-        rows = await self.db.rows(f"SELECT max(seq) {self.source()}")
-        return int(rows[0][0]) if rows else 0
-
     async def so_far(self) -> tuple["SessionRows", int]:
         """The rows stored by now, and the last `seq`. Knowing their days spares each query every other partition."""
         [[first, last, seq, types]] = await self.db.rows(

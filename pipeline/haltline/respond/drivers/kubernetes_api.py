@@ -9,9 +9,10 @@ import orjson
 from pydantic import SecretStr
 
 from haltline.model.errors import InvalidError
-from haltline.respond.drivers.outbound import Endpoint, HttpUrl, Reply, read_token, trusting
+from haltline.respond.drivers.outbound import Endpoint, Reply, read_token, trusting
 from haltline.respond.targets import Json, TryLaterError
 from haltline.settings import FromEnvironment
+from haltline.urls import HttpUrl
 
 SESSION_LABEL = "haltline/session"
 
@@ -79,7 +80,7 @@ class KubernetesApi:
                     yield change["type"], change["object"]
 
     async def close(self) -> None:
-        await self._endpoint.close()
+        await self._endpoint.aclose()
 
     def _authorization(self) -> dict[str, str]:
         token = read_token(self._settings.kubernetes_token, self._settings.kubernetes_token_file)

@@ -1,8 +1,5 @@
 """HTTP calls to outside systems, with each failure sorted into "try later" or "never valid"."""
 
-import base64
-import binascii
-import ipaddress
 import ssl
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
@@ -11,54 +8,28 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import Annotated, Any
-from urllib.parse import quote, urlencode, urlsplit
+from typing import Any
+from urllib.parse import urlencode, urlsplit
 
 import aiohttp
 import orjson
-from pydantic import AfterValidator, SecretStr
+from pydantic import SecretStr
 from standardwebhooks.webhooks import Webhook
 from yarl import URL
 
 from haltline.model.errors import HaltlineError, InvalidError
 from haltline.respond.targets import TryLaterError
+from haltline.urls import is_loopback
 
 _MAX_REPLY_BYTES = 32 * 2**20
 _LONGEST_WAIT_SECONDS = 3600
 
 
-def _http_url(url: str) -> str:
-    parts = urlsplit(url.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("must be a URL that starts with http:// or https://")
-    return url.strip()
-
-
-def _signing_secret(secret: SecretStr) -> SecretStr:
-    text = secret.get_secret_value().strip().removeprefix("whsec_").rstrip("=")
-    with suppress(binascii.Error):
-        if base64.b64decode(text + "=" * (-len(text) % 4), validate=True):
-            return SecretStr(text)
-    raise ValueError("must be whsec_ followed by base64")
-
-
-HttpUrl = Annotated[str, AfterValidator(_http_url)]
-SigningSecret = Annotated[SecretStr, AfterValidator(_signing_secret)]
-
-
-def segment(value: str) -> str:
-    """`value` as one part of a URL's path."""
-    return value.replace(".", "%2E") if value in (".", "..") else quote(value, safe="")
-
-
-def signature(secret: SecretStr, message_id: str, body: bytes) -> dict[str, str]:
-    """The headers of Standard Webhooks."""
+def signature(secret: SecretStr | None, message_id: str, body: bytes) -> dict[str, str]:
+    """The headers of Standard Webhooks. Without a secret, only the message's id and time."""
     now = datetime.now(UTC)
-    return {
-        "webhook-id": message_id,
-        "webhook-timestamp": str(int(now.timestamp())),
-        "webhook-signature": Webhook(secret.get_secret_value()).sign(message_id, now, body),
-    }
+    signed = {"webhook-signature": Webhook(secret.get_secret_value()).sign(message_id, now, body)} if secret else {}
+    return {"webhook-id": message_id, "webhook-timestamp": str(int(now.timestamp())), **signed}
 
 
 def trusting(
@@ -90,11 +61,8 @@ def read_token(given: SecretStr | None, file: Path | None) -> str | None:
 def proxy_for(url: str) -> str | None:
     """The environment's proxy, which never serves loopback."""
     parts = urlsplit(url)
-    host = parts.hostname or ""
-    with suppress(ValueError):
-        if host == "localhost" or ipaddress.ip_address(host).is_loopback:
-            return None
-    return None if urllib.request.proxy_bypass(host) else urllib.request.getproxies().get(parts.scheme)
+    direct = is_loopback(url) or urllib.request.proxy_bypass(parts.hostname or "")
+    return None if direct else urllib.request.getproxies().get(parts.scheme)
 
 
 def retry_after(header: str | None) -> float | None:
@@ -164,18 +132,9 @@ class Endpoint:
             proxy=None if socket else proxy_for(url),
         )
 
-    async def send(
-        self,
-        method: str,
-        path: str = "",
-        body: object = None,
-        *,
-        query: Mapping[str, str] | None = None,
-        headers: Mapping[str, str] | None = None,
-        timeout: float | None = None,
-    ) -> Reply:
-        """`path` is already percent-encoded. `body` is sent as JSON, or as it is if it is bytes."""
-        async with self.stream(method, path, body, query=query, headers=headers, timeout=timeout) as response:
+    async def send(self, method: str, path: str = "", body: object = None, **options: Any) -> Reply:
+        """Like `stream`, with the whole reply read."""
+        async with self.stream(method, path, body, **options) as response:
             return await self.read(response)
 
     async def read(self, response: aiohttp.ClientResponse) -> Reply:
@@ -197,6 +156,7 @@ class Endpoint:
         headers: Mapping[str, str] | None = None,
         timeout: float | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """`path` is already percent-encoded. `body` is sent as JSON, or as it is if it is bytes."""
         url = (self._url.rstrip("/") + path if path else self._url) + (f"?{urlencode(query)}" if query else "")
         data = body if body is None or isinstance(body, bytes) else orjson.dumps(body)
         seconds = timeout or self._timeout
@@ -217,5 +177,5 @@ class Endpoint:
         except aiohttp.ClientError as error:  # its text may quote the URL, which for a pager is a secret
             raise TryLaterError(f"the connection to {self._system} broke ({type(error).__name__})") from None
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._http.close()

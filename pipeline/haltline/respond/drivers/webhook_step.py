@@ -1,13 +1,15 @@
 """A runbook's `webhook` step: a signed POST to any system, and optionally a GET that shows it took effect."""
 
 import secrets
+from contextlib import aclosing
 
 import orjson
 
-from haltline.respond.drivers.outbound import Endpoint, Reply, SigningSecret, segment, signature
+from haltline.respond.drivers.outbound import Endpoint, Reply, signature
 from haltline.respond.runbooks.jobs import CallResult, DriverCall, Job
 from haltline.respond.runbooks.response_state import ResponseState
-from haltline.settings import FromEnvironment
+from haltline.settings import FromEnvironment, SigningSecret
+from haltline.urls import segment
 
 _TIMEOUT_SECONDS = 4
 
@@ -45,8 +47,5 @@ class WebhookStep:
         assert state.incident
         url = url.replace("{session_id}", segment(state.session.id)).replace("{incident_id}", state.incident.id)
         headers = signature(self._secret, key, body or b"") if self._secret else {}
-        endpoint = Endpoint("the webhook", url, timeout=_TIMEOUT_SECONDS)
-        try:
+        async with aclosing(Endpoint("the webhook", url, timeout=_TIMEOUT_SECONDS)) as endpoint:
             return await endpoint.send(method, body=body, headers=headers | ({"Idempotency-Key": key} if body else {}))
-        finally:
-            await endpoint.close()

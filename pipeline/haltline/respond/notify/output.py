@@ -10,8 +10,9 @@ from prometheus_client import Counter
 
 from haltline.model.errors import HaltlineError
 from haltline.model.notices import IncidentNews, Notice
-from haltline.respond.drivers.outbound import Reply, segment
+from haltline.respond.drivers.outbound import Reply
 from haltline.respond.targets import TryLaterError
+from haltline.urls import segment
 
 log = structlog.get_logger()
 
@@ -59,12 +60,16 @@ async def deliver(output: str, send: Callable[[], Awaitable[Reply]], hopeless: C
                 return reply
             raise reply.error()
         except HaltlineError as error:
-            DELIVERIES.labels(output, "retried").inc()
-            if failures % 30 == 0:
-                log.warning("cannot deliver a notice; it is kept and will be retried", output=output, cause=str(error))
+            report_retry(output, error, failures)
             asked = error.retry_after if isinstance(error, TryLaterError) else None
             await asyncio.sleep(max(asked or 0, backoff(failures)))
             failures += 1
+
+
+def report_retry(output: str, error: Exception, failures: int) -> None:
+    DELIVERIES.labels(output, "retried").inc()
+    if failures % 30 == 0:
+        log.warning("cannot deliver a notice; it is kept and will be retried", output=output, cause=str(error))
 
 
 def count(output: str, reply: Reply, notices: Sequence[Notice]) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 import jinja2
 import orjson
 import structlog
+from cachetools import FIFOCache
 from jinja2.sandbox import SandboxedEnvironment
 
 from haltline.model.errors import InvalidError
@@ -35,7 +36,7 @@ class Pager(Output):
         self._settings = settings
         self._console = console
         self._template = _load_template(settings.pager_template) if settings.pager_template else None
-        self._states: dict[str, str] = {}
+        self._states: FIFOCache[str, str] = FIFOCache(_REMEMBERED_INCIDENTS)
         self._endpoint = Endpoint("the pager", url, timeout=15)
 
     async def accept(self, notices: Sequence[Notice]) -> None:
@@ -49,11 +50,9 @@ class Pager(Output):
             count(self.name, await deliver(self.name, send, lambda reply: reply.status in (400, 413, 422)), [notice])
             if incident:
                 self._states[incident.id] = incident.state
-                if len(self._states) > _REMEMBERED_INCIDENTS:
-                    del self._states[next(iter(self._states))]
 
     async def close(self) -> None:
-        await self._endpoint.close()
+        await self._endpoint.aclose()
 
     def _body(self, notice: Notice) -> bytes:
         fields = document(notice, self._console)

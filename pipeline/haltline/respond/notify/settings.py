@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, SecretStr
 from pydantic_settings import NoDecode
 
 from haltline.model.findings import Action
-from haltline.respond.drivers.outbound import HttpUrl, SigningSecret
-from haltline.settings import FromEnvironment
+from haltline.settings import FromEnvironment, SigningSecret
+from haltline.urls import HttpUrl
 
 
 def _words(value: object) -> object:

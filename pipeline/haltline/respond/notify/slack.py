@@ -14,7 +14,7 @@ import structlog
 
 from haltline.model.errors import InvalidError
 from haltline.model.notices import Notice
-from haltline.respond.notify.output import DELIVERIES, Output, OutputTable, backoff
+from haltline.respond.notify.output import DELIVERIES, Output, OutputTable, backoff, report_retry
 from haltline.respond.notify.settings import SlackSettings
 from haltline.respond.notify.slack_api import SlackApi, SlackRefusedError
 from haltline.respond.notify.slack_blocks import Content, SlackLayout
@@ -85,13 +85,13 @@ class Slack(Output):
             try:
                 await self._send(messages)
             except TryLaterError as error:
-                self._report(error, failures)
+                report_retry(self.name, error, failures)
                 await asyncio.sleep(max(error.retry_after or 0, backoff(failures, longest=5)))
                 failures += 1
             except Exception as error:  # a wrong token or channel, or a bug: keep these messages, and send the others
                 if not isinstance(error, SlackRefusedError) and not messages[0].refusals:
                     log.exception("cannot make a Slack message", session=messages[0].notice.session.id)
-                self._report(error, messages[0].refusals)
+                report_retry(self.name, error, messages[0].refusals)
                 for message in messages:
                     message.refusals += 1
                     message.not_before = time.monotonic() + backoff(message.refusals, longest=60)
@@ -170,11 +170,6 @@ class Slack(Output):
         if notice.approval:
             return self._layout.approval(notice, notice.approval)
         return self._layout.alerts(notice, message.findings.values())
-
-    def _report(self, error: Exception, failures: int) -> None:
-        DELIVERIES.labels(self.name, "retried").inc()
-        if failures % 30 == 0:
-            log.warning("cannot deliver a notice; it is kept and will be retried", output=self.name, cause=str(error))
 
 
 def _titles(message: SlackMessage) -> list[str]:

@@ -35,7 +35,7 @@ class Splunk(Output):
             await self._send(wanted)
 
     async def close(self) -> None:
-        await self._endpoint.close()
+        await self._endpoint.aclose()
 
     async def _send(self, notices: Sequence[Notice]) -> None:
         body = b"\n".join(map(self._event, notices))

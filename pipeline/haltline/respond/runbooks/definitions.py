@@ -4,10 +4,9 @@ import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from importlib.resources import files
-from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
+from typing import Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from haltline.model.base import Strict
 from haltline.model.bundle import Bundle
@@ -17,6 +16,7 @@ from haltline.model.findings import Finding
 from haltline.model.policy import Policy, parse_policy
 from haltline.model.sessions import Session
 from haltline.model.times import Duration
+from haltline.urls import HttpUrl
 
 DEFAULT = "contain"
 HOLD = "hold"
@@ -31,20 +31,10 @@ _BULK_UPLOAD = "dad00db5-3629-45ac-9fd3-c51f6278ff02"
 _RULE_ID = re.compile(r"""\b(?:id|name)["']?:[ \t]*["']?([^\s"',}]+)""")
 
 
-def _http_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("must be a URL that starts with http:// or https://")
-    return url
-
-
-Url = Annotated[str, AfterValidator(_http_url)]
-
-
 class WebhookCheck(Strict):
     """A GET whose JSON reply must have `field` equal to `equals`."""
 
-    url: Url
+    url: HttpUrl
     field: str = "state"
     equals: str | bool | int
 
@@ -62,7 +52,7 @@ class Instruction(Strict):
     optional: bool = False
     """Its failure pages a person, and does not fail the incident."""
     message: str | None = None
-    url: Url | None = None
+    url: HttpUrl | None = None
     check: WebhookCheck | None = None
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""One step on one target: when to ask, when to look, and what each answer means. No clock and no I/O.
+"""A job is one step on one target: when to send its request, when to check it, and what each result means.
 
 Ground rules:
 

@@ -169,7 +169,7 @@ class _Transition:
         else:
             begins = new and state.held == "pause" and not self.context.paused
         if not begins:
-            # The engine closes the gate at every such finding, and only hearing from us opens it again.
+            # The engine closes the gate at every such finding, and only an announcement from us opens it again.
             self.must_announce = not finding.shadow and incident is not None and incident.session_state is None
             state.finding_at = max(state.finding_at, received) if state.held == "pause" else state.finding_at
             return
@@ -331,7 +331,7 @@ class _Transition:
                 state.revocations.append(job)
 
     def _report(self, job: Job) -> None:
-        """Say what a job that has just finished calls for."""
+        """Queue the page or log entry that a job needs once it has finished."""
         if job.open or job.reported:
             return
         job.reported = True
@@ -362,7 +362,7 @@ class _Transition:
             state.say(f"failed/{incident.revision}", self.now, page=incident.summary)
 
     def _open(self, runbook: Runbook, triggered_at: int, **about: Any) -> list[Instruction]:
-        """Open the incident, or begin the one that there is afresh. Return the steps of its runbook."""
+        """Open the incident, or restart the existing one. Return the steps of its runbook."""
         state, session, earlier = self.state, self.state.session, self.state.incident
         state.incident = Incident(
             id=f"inc-{state.digest('incident')[:16]}",

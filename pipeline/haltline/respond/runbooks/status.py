@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from haltline.model.incidents import IncidentState
+from haltline.model.incidents import Incident, IncidentState
 from haltline.model.sessions import SessionState
 from haltline.respond.runbooks.definitions import ON_CREDENTIALS
 from haltline.respond.runbooks.jobs import Job
@@ -105,3 +105,20 @@ def _tasks(state: ResponseState, incident_state: IncidentState) -> list[str]:
 def _list(jobs: list[Job]) -> str:
     names = ", ".join(f"{job.action} {job.target}".strip() for job in jobs[:5])
     return names + (f" and {len(jobs) - 5} more" if len(jobs) > 5 else "")
+
+
+def receipt(incident: Incident) -> dict[str, Any]:
+    """The document that is signed when an incident ends. One revision of an incident always gives the same document."""
+    fields = incident.view()
+
+    def pick(*names: str) -> dict[str, Any]:
+        return {name: fields[name] for name in names}
+
+    return {
+        "type": "receipt",
+        "incident_id": incident.id,
+        **pick("session_id", "uid", "correlation_id", "tenant", "region", "environment", "agent", "approved_by"),
+        "trigger": pick("rule", "title", "reason", "finding_id", "event_id", "evidence", "triggered_at"),
+        **pick("state", "session_state", "summary", "shadow", "runbook", "steps", "tasks", "decisions"),
+        **pick("opened_at", "stopped_at", "closed_at", "stop_ms", "reopened", "revision"),
+    }

@@ -27,6 +27,7 @@ LAG = Gauge("haltline_engine_lag_records", "Kafka records that the engine has ye
 SESSIONS = Gauge("haltline_engine_sessions", "Sessions held in the engine's memory.")
 
 _UPKEEP_SECONDS = 0.5
+# Records are not on the kill path, and without this wait an event costs about a third more CPU.
 _RECORDS_LINGER_SECONDS = 0.1
 _STUCK_SECONDS = 60
 _NO_DISK = "snapshots are held in memory, because the temporary folder is full or failing; fix it, and restart"
@@ -130,7 +131,7 @@ class Engine:
     def _drop(self, tp: TopicPartition) -> None:
         partition, task = self._partitions.pop(tp)
         task.cancel()
-        task.add_done_callback(functools.partial(_close, partition))
+        task.add_done_callback(lambda _: partition.close())
 
     async def _with_memory_fallback(self, work: Callable[[Partition], Awaitable[None]], partition: Partition) -> None:
         """Whoever can fill the temporary folder must not be able to stop the kills. Kafka has all that the file had."""
@@ -180,7 +181,3 @@ async def _save_all(partition: Partition) -> None:
         await partition.save_snapshots(everything=True)
     except sqlite3.DatabaseError as error:
         log.warning("cannot take the last snapshots, so the next start replays more", cause=str(error))
-
-
-def _close(partition: Partition, _task: object) -> None:
-    partition.close()

@@ -33,7 +33,7 @@ SKIPPED = Counter("haltline_engine_skipped", "Entries that belong to no log.", [
 _SAVE_SECONDS, _SAVE_AFTER_SIZES = 5, 16
 _LONG_REPLAY_SECONDS, _LONG_REPLAY_BYTES = 30, 8 * 2**20
 _SAVE_SECONDS_AT_MOST = 300
-_MAX_BACKLOG_BYTES = 32 * 2**20
+_MAX_BACKLOG_BYTES = 32 * 2**20  # a flood delays other sessions only once it is this far ahead
 _EVICT_SECONDS, _EVICT_ENDED_SECONDS = 300, 10
 
 
@@ -272,10 +272,10 @@ class Partition:
 
     @contextmanager
     def _or_stuck(self, uid: str, verb: str) -> Iterator[None]:
-        """The last resort. The other sessions go on, and an engine that is fixed finds this one's input in Kafka."""
+        """Mark a session that fails as stuck. The others go on, and its input stays in Kafka for a fixed engine."""
         try:
             yield
-        except sqlite3.Error:  # this is the disk, and no one session's matter
+        except sqlite3.Error:  # the disk failed, which affects every session
             raise
         except Exception:
             log.exception(f"cannot {verb} a session; its entries stay in Kafka", session=uid)
@@ -299,7 +299,7 @@ class Partition:
             self.stuck.pop(uid, None)
 
     def _evict_idle(self, now: float, out: Results) -> None:
-        """Free the memory of quiet sessions. Their next entry loads their snapshot."""
+        """Free the memory of idle sessions. Their next entry loads their snapshot."""
         for uid, live in list(self._live.items()):
             quiet = _EVICT_ENDED_SECONDS if live.log.ended else _EVICT_SECONDS
             if uid not in self._unsaved and uid not in self.stuck and now - live.touched >= quiet:
@@ -308,7 +308,7 @@ class Partition:
                 del self._live[uid]
 
     async def _lose(self, resume: int, cause: str) -> None:
-        """Admit, in every open session that may have had entries there, that input is missing."""
+        """Record, in every open session that may have had entries there, that input is missing."""
         first, last = sorted((self.feed.expected, resume))
         log.error(
             f"input records {cause}", topic=self.tp.topic, partition=self.tp.partition, first=first, last=last - 1

@@ -88,7 +88,7 @@ class Rulesets:
             await self.reload()
 
     def _author(self) -> str:
-        """All that files can say of who changed them: the owner of the newest, and the machine."""
+        """The best guess at who changed the files: the newest file's owner, and this machine's name."""
         settings, owner = self._runtime.settings, "default"
         with suppress(OSError, KeyError, ValueError):
             files = [*filter(None, [settings.policy]), *(path for root in settings.rules for path in root.rglob("*"))]

@@ -21,7 +21,7 @@ from haltline.model.verdicts import Verdict
 from haltline.record.evidence.chain import genesis, link
 from haltline.state.registry import closed_key, ended_key
 
-_OWN_IDS_KEPT = 4096  # a repeat of our own comes from a restart, so it lies seconds behind its twin
+_OWN_IDS_KEPT = 4096  # a repeat of our own comes from a restart, so it comes only seconds after the original
 
 
 @dataclass(slots=True)
@@ -30,7 +30,7 @@ class Results:
     replies: list[tuple[str, Answer]] = field(default_factory=list)
     approvals: list[tuple[Session, Approval]] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
-    """For the sessions' own logs. The engine chains only what it reads, so findings go round through Kafka."""
+    """For the sessions' own logs. The engine chains only what it reads, so findings pass through Kafka too."""
     rows: list[tuple[str, str, bytes | None]] = field(default_factory=list)
     """Writes to tables: kind, key and value."""
     records: list[bytes] = field(default_factory=list)
@@ -220,7 +220,7 @@ class SessionLog:
             judgement.notes, self._owed = self._owed + judgement.notes, []
         for note in judgement.notes:
             out.entries.append(Entry.own(self.session, note, received_us))
-        if judgement.after_stop and received_us >= self._activity_us + SECOND:  # one a second says it all
+        if judgement.after_stop and received_us >= self._activity_us + SECOND:  # one a second is enough
             self._activity_us = received_us
             detail = {"event_id": judgement.event_id, "time": entry.event["time"], "type": kind}
             out.verdicts.append(self._verdict("activity", str(self.seq), received_us, detail=detail))

@@ -11,7 +11,7 @@ from haltline.record.store.embedded import EmbeddedStore, open_embedded
 from haltline.record.store.relay import serve_reads
 from haltline.record.store.settings import StoreSettings
 from haltline.roles.recorder.proof_exporter import ProofExporter
-from haltline.roles.recorder.recording import Recording, Status
+from haltline.roles.recorder.recording import Recording
 from haltline.roles.recorder.sweeper import Sweeper
 from haltline.runtime.context import Runtime
 from haltline.runtime.priority import lower_priority
@@ -28,7 +28,13 @@ async def serve(runtime: Runtime) -> None:
     for library in ("numpy", "pandas", "pyarrow"):
         sys.modules.setdefault(library, None)  # type: ignore[arg-type]
     settings, keys = StoreSettings.load(), Keyring.open(runtime.settings)
-    regions = list(runtime.regions)
+    regions, starting = list(runtime.regions), set(runtime.regions)
+
+    def started(region: str) -> None:
+        """A region that is known to be cut off from its store counts too, because kills do not depend on one."""
+        starting.discard(region)
+        runtime.ready(not starting)
+
     async with AsyncExitStack() as stack:
         servers = Servers(runtime, settings)
         stack.callback(servers.close)
@@ -38,14 +44,14 @@ async def serve(runtime: Runtime) -> None:
             embedded = stack.enter_context(open_embedded(embedded_folder(runtime), settings.store_memory_mb))
             await stack.enter_async_context(serve_reads(embedded, embedded_folder(runtime)))
             stores = dict.fromkeys(regions, embedded) | stores
-        ledger, status = await Ledger.open(runtime), Status(runtime, regions)
+        ledger = await Ledger.open(runtime)
         registry, incidents = await asyncio.gather(Registry.open(runtime), IncidentTable.open(runtime))
         lower_priority()  # records can wait in Kafka, and kills cannot
         tasks = [runtime.spawn(_restart_when_moved(runtime, servers, regions))]
         if embedded:
-            tasks.append(runtime.spawn(_restart_when_damaged(runtime, embedded, status)))
+            tasks.append(runtime.spawn(_restart_when_damaged(runtime, embedded)))
         for region, db in stores.items():
-            recording = Recording(runtime, region, db, ledger, keys, status)
+            recording = Recording(runtime, region, db, ledger, keys, started)
             jobs = [recording.run(), recording.keep_trimmed(), recording.keep_lag_known()]
             jobs.append(Sweeper(recording, registry, incidents, settings).run())
             if settings.checkpoint_file or settings.checkpoint_url:
@@ -67,13 +73,13 @@ async def _restart_when_moved(runtime: Runtime, servers: Servers, regions: list[
     runtime.restart.set()
 
 
-async def _restart_when_damaged(runtime: Runtime, store: EmbeddedStore, status: Status) -> None:
+async def _restart_when_damaged(runtime: Runtime, store: EmbeddedStore) -> None:
     """Merges write between our own writes, and the parts that they replace keep their room until they are checked."""
     while not store.damage:
         await asyncio.sleep(_SECURE_EVERY_SECONDS)
         with suppress(UnavailableError):
             await store.secure()
-    status.set_degraded(store.label, store.damage)
+    runtime.set_degraded(store.label, store.damage)
     await asyncio.to_thread(store.stop)  # what a failed merge left may be all the room that there is
     while not await asyncio.to_thread(store.has_room):
         await asyncio.sleep(_SECURE_EVERY_SECONDS)

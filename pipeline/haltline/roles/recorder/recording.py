@@ -7,7 +7,7 @@ A crash anywhere repeats rows, which readers drop, and loses none.
 import asyncio
 import re
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
@@ -51,58 +51,24 @@ _HASH = re.compile(r"[0-9a-f]{64}")
 _FIELD_TYPES = [str] * 6 + [int] * 3 + [str] * 2 + [str | None, str, str, str, bytes, str]
 
 
-class Status:
-    """Ready once every region is reading or is known to be cut off from its store: kills do not depend on one."""
-
-    def __init__(self, runtime: Runtime, regions: Iterable[str]) -> None:
-        self._runtime = runtime
-        self._starting = set(regions)
-        self._problems: dict[str, str] = {}
-
-    def started(self, region: str) -> None:
-        self._starting.discard(region)
-        self._report()
-
-    def has(self, subject: str) -> bool:
-        return subject in self._problems
-
-    def set_degraded(self, subject: str, cause: str | None) -> None:
-        """Say what is wrong with `subject`, or with `None` that it works again."""
-        if cause is None:
-            if self._problems.pop(subject, None):
-                log.info(f"{subject} works again")
-        else:
-            if subject not in self._problems:
-                log.warning(f"{subject}: {cause}")
-            self._problems[subject] = cause
-        self._report()
-
-    def _report(self) -> None:
-        problems = self._problems
-        causes = set(problems.values())
-        repeated = {cause for cause in causes if any(cause in other for other in causes - {cause})}
-        degraded = "; ".join(f"{subject}: {cause}" for subject, cause in problems.items() if cause not in repeated)
-        self._runtime.ready(not self._starting, **({"degraded": degraded} if degraded else {}))
-
-
 class Recording:
     def __init__(
-        self, runtime: Runtime, region: str, db: Connection, ledger: Ledger, keys: Keyring, status: Status
+        self,
+        runtime: Runtime,
+        region: str,
+        db: Connection,
+        ledger: Ledger,
+        keys: Keyring,
+        started: Callable[[str], None],
     ) -> None:
-        self.runtime, self.region, self.db, self.ledger, self.keys, self.status = (
-            runtime,
-            region,
-            db,
-            ledger,
-            keys,
-            status,
-        )
+        self.runtime, self.region, self.db, self.ledger, self.keys = runtime, region, db, ledger, keys
+        self._started = started
         self._topic = runtime.topics.name("records", region)
         self._subject = f"recording {region}"
         self._consumer: AIOKafkaConsumer = runtime.kafka.member(recorder_group(region), max_partition_fetch_bytes=2**22)
         self._caught_up = False
         self._polled_at = 0.0
-        self._failed: set[str] = set()  # sessions whose records could not be stored, once that has been said
+        self._failed: set[str] = set()  # sessions whose records could not be stored, and that were alerted on
         self._inserting = asyncio.Lock()
 
     @property
@@ -125,7 +91,7 @@ class Recording:
         await self._retry(self._prepare)
         self._consumer.subscribe([self._topic])
         async with self._consumer:
-            self.status.started(self.region)
+            self._started(self.region)
             while True:
                 assigned = bool(self._consumer.assignment())
                 fetched = await self._poll()
@@ -147,10 +113,10 @@ class Recording:
         """While the store is down, nothing is fetched that would show how much waits."""
         while True:
             await asyncio.sleep(_LONGEST_PAUSE_SECONDS)
-            if self.status.has(self._subject):
+            if self._subject in self.runtime.problems:
                 with suppress(KafkaError, TimeoutError):
                     waiting = await asyncio.wait_for(unstored(self.runtime, [self.region]), 30)
-                    if self.status.has(self._subject):
+                    if self._subject in self.runtime.problems:
                         LAG.labels(self.region).set(waiting)
 
     async def trim(self) -> None:
@@ -211,7 +177,7 @@ class Recording:
         STORED.labels(self.region).inc(len(records))
 
     async def _insert_apart(self, records: list[Record]) -> None:
-        """After a failure, find its session by halving. That one's records go round again, behind the others.
+        """After a failure, find its session by halving. That session's records are queued again, behind the others.
 
         Checking every field costs more than the insert, so it is done only here.
         """
@@ -248,12 +214,12 @@ class Recording:
         async for attempt in until_it_works(UnavailableError, _LONGEST_PAUSE_SECONDS, self._report_outage):
             with attempt:
                 await work()
-        self.status.set_degraded(self._subject, None)
+        self.runtime.set_degraded(self._subject, None)
 
     def _report_outage(self, error: Exception) -> None:
         self._caught_up = False
-        self.status.set_degraded(self._subject, f"records wait in Kafka: {error}")
-        self.status.started(self.region)
+        self.runtime.set_degraded(self._subject, f"records wait in Kafka: {error}")
+        self._started(self.region)
 
     def _skip(self, count: int = 1) -> None:
         UNREADABLE.labels(self.region).inc(count)

@@ -98,10 +98,10 @@ class Sweeper:
                 elif self._unpurged():
                     await self._purge_erased()
             except UnavailableError as error:
-                self._recording.status.set_degraded(subject, str(error))
+                self._runtime.set_degraded(subject, str(error))
                 await asyncio.sleep(min(self._interval, _RETRY_SECONDS))
             else:
-                self._recording.status.set_degraded(subject, None)
+                self._runtime.set_degraded(subject, None)
 
     async def _keep_counting(self) -> None:
         while True:
@@ -119,14 +119,14 @@ class Sweeper:
         subject, waiting = f"retention of {region}", None
         if wanted != settled:
             is_shorter = settled is not None and wanted < settled
-            if is_shorter and (self._recording.status.has(subject) or await self._has_rows()):
+            if is_shorter and (subject in self._runtime.problems or await self._has_rows()):
                 waiting = (
                     f"stays {format_duration(ledger.retention(region))} until the policy's {format_duration(wanted)} "
                     f"is confirmed with `haltline retention confirm {region}`"
                 )
             else:
                 await ledger.settle_retention(region, wanted)
-        self._recording.status.set_degraded(subject, waiting)
+        self._runtime.set_degraded(subject, waiting)
         return ledger.retention(region)
 
     async def _has_rows(self) -> bool:

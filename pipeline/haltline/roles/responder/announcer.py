@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import structlog
@@ -16,8 +16,8 @@ from haltline.model.log import Entry
 from haltline.model.notices import About, IncidentNews, Notice
 from haltline.model.sessions import Session
 from haltline.record.evidence.signing import Keyring
-from haltline.respond.runbooks.receipts import receipt
 from haltline.respond.runbooks.response_state import Announcement
+from haltline.respond.runbooks.status import receipt
 from haltline.runtime.alerts import alert
 from haltline.runtime.context import Runtime
 
@@ -54,7 +54,7 @@ class Announcer:
     async def announce(
         self, session: Session, incident: Incident | None, news: bool, outbox: list[Announcement]
     ) -> None:
-        """Everything said has a fixed id, so its readers drop what a restart says twice."""
+        """Everything published has a fixed id, so readers drop what is published again after a restart."""
         try:
             await self._announce(session, incident, news, outbox)
         except Exception as error:
@@ -91,13 +91,9 @@ class Announcer:
     async def notify(self, *notices: Notice) -> None:
         for notice in notices:
             try:
-                await self._notify(notice)
+                await retry_write(partial(self._runtime.send_notice, notice))
             except Exception as error:
                 await self.alert(notice.session, Failure("deliver a notice", error))
-
-    async def _notify(self, notice: Notice) -> None:
-        about, encoded = notice.session, notice.model_dump_json().encode()
-        await retry_write(lambda: self._runtime.put("notices", about.region, about.uid, encoded))
 
     def _events(self, incident: Incident, mark: str) -> list[dict[str, Any]]:
         view = incident.view()

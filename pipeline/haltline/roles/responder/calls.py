@@ -86,7 +86,7 @@ class Calls:
 
 
 async def _taken_effect(driver: Driver[Any], call: Call[Any]) -> Check | None:
-    """An earlier attempt may have worked unseen, and a second rotation would break what took up the first."""
+    """An earlier attempt may have worked unseen, and a second rotation would break whatever uses the first."""
     try:
         async with asyncio.timeout(_QUICK_CHECK_SECONDS if driver.acts_once_for_a_key else None):
             check = await driver.check(call)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import structlog
+from cachetools import FIFOCache
 
 from haltline.model.incidents import Incident
 from haltline.model.response_policy import KillBudget
@@ -42,7 +43,7 @@ class Ports(Protocol):
 
 @dataclass
 class _Active:
-    """A state with work in hand. The others are kept only as their stored bytes."""
+    """A response state that has work in progress. The others are kept only as their stored bytes."""
 
     state: ResponseState
     requests: list[DriverCall] = field(default_factory=list)
@@ -64,12 +65,11 @@ class Executor:
         self._charges: dict[str, list[int]] = defaultdict(list)
         self._name_holders: dict[str, tuple[int, str]] = {}
         self._unstored: set[asyncio.Future[None]] = set()
-        self._erasures: set[asyncio.Task[None]] = set()
-        self._forgotten: dict[str, None] = {}
+        self._forgotten: FIFOCache[str, None] = FIFOCache(10_000)  # for verdicts that were already on their way
 
     @classmethod
     async def open(cls, ports: Ports, stored: dict[str, bytes]) -> "Executor":
-        """Take up `stored` states, by uid, where they stood."""
+        """Resume the `stored` states, which are keyed by uid."""
         executor = cls(ports)
         for number, (uid, encoded) in enumerate(stored.items(), 1):
             executor._load(uid, encoded)
@@ -94,8 +94,6 @@ class Executor:
     def forget(self, uid: str) -> None:
         """Drop the session, with whatever is under way for it."""
         self._forgotten[uid] = None
-        if len(self._forgotten) > 10_000:  # only verdicts that were already on their way can still come
-            del self._forgotten[next(iter(self._forgotten))]
         if self._knows(uid):
             name = _sandbox_name(self._reopen(uid).state.session)
             if name and self._name_holders.get(name, (0, ""))[1] == uid:
@@ -103,20 +101,20 @@ class Executor:
             self._stored.pop(uid, None)
             _stop(self._open.pop(uid))
         erasure = self._ports.spawn(self._ports.store(uid, None))
-        self._erasures.add(erasure)
-        erasure.add_done_callback(self._erasures.discard)
+        self._unstored.add(erasure)
+        erasure.add_done_callback(self._unstored.discard)
 
     async def stored(self) -> None:
         """Wait until all that was taken before this call is stored."""
-        if waiting := self._unstored | self._erasures:
-            await asyncio.wait(waiting)
+        if self._unstored:
+            await asyncio.wait(self._unstored)
 
     def close(self) -> None:
         """Stop at once. Whoever takes over carries on from what is stored."""
         for opened in self._open.values():
             _stop(opened)
-        for erasure in self._erasures:
-            erasure.cancel()
+        for write in self._unstored:
+            write.cancel()
         self._open.clear()
 
     def _load(self, uid: str, encoded: bytes) -> None:
@@ -163,7 +161,7 @@ class Executor:
         charged = len(state.charges)
         try:
             commands = advance(state, incoming, now, self._context(state.session, incoming, now))
-        except Exception as error:  # it would come again after a restart, and take every session's switch with it
+        except Exception as error:  # it would come again after a restart, and stop every session's kills
             log.exception("the runbook machine failed", session=state.session.uid)
             state.say(
                 "fault", now, page=f"The responder failed with {type(error).__name__}: check this session by hand."

@@ -34,20 +34,20 @@ from haltline.roles.responder.notifier import run_notifier
 from haltline.runtime.context import Runtime
 from haltline.state.forget import FORGET
 from haltline.state.incidents import Controls
-from haltline.state.runners import RunOrchestrator
+from haltline.state.runners import Runners, RunOrchestrator
 
 log = structlog.get_logger()
 
 _COMMIT_SECONDS = 0.5
-_MOST_FAILED_COMMITS = 20
+_MOST_FAILED_COMMITS = 20  # without commits it cannot know that it owns its partitions, so it exits
 _LEASE_SECONDS = 4.0
 """Less than the group's session time-out: within this of a commit, nobody else can have been given our partitions."""
 
 
 async def serve(runtime: Runtime) -> None:
     targets = Targets(runtime.settings)
-    runners, controls = await asyncio.gather(RunOrchestrator.open(runtime), Controls.open(runtime))
-    targets.add_orchestrator("run", runners)
+    runners, controls = await asyncio.gather(Runners.open(runtime), Controls.open(runtime))
+    targets.add_orchestrator("run", RunOrchestrator(runtime.settings, runners))
     for target in (Sandbox(ref="-"), Credential(ref="-")):  # so that the first kill does not wait for imports
         with suppress(HaltlineError):
             targets.driver(target)
@@ -56,8 +56,8 @@ async def serve(runtime: Runtime) -> None:
     try:
         WebhookSettings.load()
     except InvalidError as error:  # or nobody would learn of it before the first kill
-        responder.set_degraded("the webhook orchestrator", str(error))
-    runtime.spawn(run_notifier(runtime, responder.set_degraded))
+        runtime.set_degraded("the webhook orchestrator", str(error))
+    runtime.spawn(run_notifier(runtime))
     try:
         await responder.run()
     finally:
@@ -73,7 +73,6 @@ class _Responder(ConsumerRebalanceListener):  # type: ignore[misc]
         self._partitions: dict[TopicPartition, _OwnedPartition] = {}
         self._committed_at = 0.0
         self._assigned = False
-        self._problems: dict[str, str] = {}
 
     async def run(self) -> None:
         self._consumer.subscribe(
@@ -113,17 +112,7 @@ class _Responder(ConsumerRebalanceListener):  # type: ignore[misc]
     def report(self) -> None:
         leased = not self._partitions or time.monotonic() - self._committed_at <= _LEASE_SECONDS
         ready = self._assigned and leased and all(owned.executor for owned in self._partitions.values())
-        degraded = "; ".join(f"{part}: {cause}" for part, cause in self._problems.items())
-        self.runtime.ready(ready, shares=len(self._partitions), **({"degraded": degraded} if degraded else {}))
-
-    def set_degraded(self, part: str, cause: str | None) -> None:
-        """Say that `part` is off, or with `None` that it is not. All else goes on."""
-        if cause is None:
-            self._problems.pop(part, None)
-        elif self._problems.get(part) != (cause := self.runtime.redactor.text(cause)):
-            self._problems[part] = cause
-            log.error(f"{part} is off until its settings are fixed", cause=cause)
-        self.report()
+        self.runtime.ready(ready, shares=len(self._partitions))
 
     async def confirm_ownership(self) -> None:
         """Return at once, unless this process was stalled or cut off for so long that it may have been replaced."""
@@ -246,14 +235,11 @@ class _OwnedPartition:
             self.safe = self.safe if taken is None else taken
 
     async def _load(self) -> dict[str, bytes]:
-        states: dict[str, bytes | None] = {}
         async for attempt in until_it_works(KafkaError):
             with attempt:
                 self.safe = await self._responder.start_of(self._tp)
-                states = {
-                    (each.key or b"").decode(): each.value async for each in self._runtime.kafka.read(self._states)
-                }
-        return {uid: state for uid, state in states.items() if state}
+                states = await self._runtime.kafka.read_latest(self._states)
+        return states
 
     def _take(self, executor: Executor, verdict: Verdict) -> None:
         forget = verdict.kind == "order" and verdict.detail.get("order") == FORGET

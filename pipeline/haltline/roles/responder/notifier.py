@@ -1,7 +1,7 @@
 """Feeding notices to the outputs. Each output has its own consumer group, so one that is down delays no other."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import AsyncExitStack, suppress
 
 import structlog
@@ -29,15 +29,11 @@ _FIRST_LOOK_BACK_MS = 15 * 60_000
 """A newly configured output starts this far back, and does not page anyone about last week."""
 
 
-SetDegraded = Callable[[str, str | None], None]
-"""Told an output's name and why it cannot be set up, or `None` once it can."""
-
-
-async def run_notifier(runtime: Runtime, set_degraded: SetDegraded) -> None:
+async def run_notifier(runtime: Runtime) -> None:
     """Run every configured output until cancelled. It never raises, because this process also kills sessions."""
     async with asyncio.TaskGroup() as tasks:
         for name in _MAKERS:
-            tasks.create_task(_serve(runtime, name, set_degraded))
+            tasks.create_task(_serve(runtime, name))
 
 
 def _slack(console: str) -> Output | None:
@@ -58,9 +54,11 @@ def _splunk(console: str) -> Output | None:
 _MAKERS = {Slack.name: _slack, Pager.name: _pager, Splunk.name: _splunk}
 
 
-async def _serve(runtime: Runtime, name: str, set_degraded: SetDegraded) -> None:
+async def _serve(runtime: Runtime, name: str) -> None:
     def not_set_up(error: Exception) -> None:  # a template or a certificate can be fixed without a restart
-        set_degraded(name, str(error) if isinstance(error, HaltlineError) else f"failed with {type(error).__name__}")
+        runtime.set_degraded(
+            name, str(error) if isinstance(error, HaltlineError) else f"failed with {type(error).__name__}"
+        )
 
     def failed(error: Exception) -> None:
         log.error("an output failed, and starts again from its last delivery", output=name, exc_info=error)
@@ -68,7 +66,7 @@ async def _serve(runtime: Runtime, name: str, set_degraded: SetDegraded) -> None
     async for attempt in until_it_works(Exception, _RETRY_SECONDS, not_set_up):
         with attempt:
             output = _MAKERS[name](runtime.settings.url)
-    set_degraded(name, None)
+    runtime.set_degraded(name, None)
     if output:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(output.close)
@@ -84,13 +82,12 @@ class _OutputTable:
         self._regions = regions
 
     async def read(self) -> dict[str, bytes]:
-        table: dict[str, bytes | None] = {}
+        table: dict[str, bytes] = {}
         for region in self._regions:
-            async for record in self._runtime.kafka.read(
+            table |= await self._runtime.kafka.read_latest(
                 TopicPartition(self._runtime.topics.name("outbox", region), 0)
-            ):
-                table[record.key.decode()] = record.value
-        return {key: value for key, value in table.items() if value and key.split("/")[1] == self._output}
+            )
+        return {key: value for key, value in table.items() if key.split("/")[1] == self._output}
 
     async def write(self, region: str, key: str, value: bytes | None) -> None:
         await self._runtime.put("outbox", region, key, value)
@@ -102,7 +99,7 @@ class _OutputConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, runtime: Runtime, output: Output) -> None:
         self._runtime = runtime
         self._output = output
-        # An output that is down holds its batch for as long as that lasts, which must not cost it its place.
+        # An output that is down holds its batch for as long as that lasts, which must not cost it its partitions.
         self._consumer: AIOKafkaConsumer = runtime.kafka.member(f"notify-{output.name}", max_poll_interval_ms=2**31 - 1)
         self._worker: asyncio.Task[None] | None = None
         self._tasks = asyncio.TaskGroup()

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from haltline.model.errors import InvalidError
+from haltline.model.errors import InvalidError, explaining_os_errors
 from haltline.sensor.hooks.client import TIME_LIMIT_SECONDS
 from haltline.sensor.hooks.files import write_file
 
@@ -104,11 +104,9 @@ def _others(entries: list[Any]) -> list[Any]:
 
 def _write(path: Path, settings: dict[str, Any]) -> None:
     target = path.resolve()  # a link into someone's dotfiles stays a link
-    try:
+    with explaining_os_errors(str(path)):
         mode, indent = 0o600, "  "
         if target.exists():
             mode = stat.S_IMODE(target.stat().st_mode)
             indent = found[1] if (found := re.search(r'\n([ \t]+)"', target.read_text("utf-8"))) else indent
         write_file(str(target), json.dumps(settings, indent=indent, ensure_ascii=False) + "\n", mode)
-    except OSError as error:
-        raise InvalidError(f"{path}: {error.strerror}") from None

@@ -14,9 +14,9 @@ import orjson
 from haltline.model.errors import HaltlineError, InvalidError
 from haltline.model.sessions import Credential, Session
 from haltline.model.times import SECOND, format_time, now_us
-from haltline.respond.drivers.outbound import HttpUrl
 from haltline.respond.targets import Call, Check, Json, Provider, TryLaterError, check_options
 from haltline.settings import FromEnvironment, Settings
+from haltline.urls import HttpUrl
 
 _REF = re.compile(r"access-key:[\w+=,.@-]{1,64}/\w{16,128}|role-session:[\w+=,.@-]{1,64}/[\w+=,.@-]{2,64}", re.ASCII)
 _POLICY_NAME = re.compile(r"haltline-(\d+)-[0-9a-f]{12}")

@@ -7,9 +7,10 @@ from pydantic import SecretStr
 
 from haltline.model.errors import InvalidError
 from haltline.model.sessions import Credential, Session
-from haltline.respond.drivers.outbound import Endpoint, HttpUrl, Reply, retry_after
+from haltline.respond.drivers.outbound import Endpoint, Reply, retry_after
 from haltline.respond.targets import Call, Check, Json, Provider, TryLaterError, check_options, unseal
 from haltline.settings import FromEnvironment, Settings
+from haltline.urls import HttpUrl
 
 _REF = re.compile(r"token:[\w.-]{1,32}|deploy-key:\w[\w-]*/(?!\.\.?/)[\w.-]+/\d+", re.ASCII)
 _TOKEN = re.compile(r"\b(ghs|ghp|gho|ghu|github_pat)_[\w.-]+", re.ASCII)
@@ -83,7 +84,7 @@ class GitHub(Provider):
         return True
 
     async def close(self) -> None:
-        await self._api.close()
+        await self._api.aclose()
 
     async def _revoke_by_value(self, token: str) -> Reply:
         body = {"credentials": [token]}

@@ -8,9 +8,10 @@ from pydantic import SecretStr
 from haltline.model.errors import InvalidError
 from haltline.model.sessions import Credential, Session
 from haltline.model.times import parse_time
-from haltline.respond.drivers.outbound import Endpoint, HttpUrl, Reply, read_token, segment, trusting
+from haltline.respond.drivers.outbound import Endpoint, Reply, read_token, trusting
 from haltline.respond.targets import Call, Check, Json, Provider, check_options
 from haltline.settings import FromEnvironment, Settings
+from haltline.urls import HttpUrl, segment
 
 _REF = re.compile(r"accessor:[\w.-]+|lease:\S+|static-role:(\w[\w.-]*/)+\w[\w.@-]*", re.ASCII)
 _UNKNOWN = ("invalid accessor", "invalid lease", "unknown role")
@@ -88,7 +89,7 @@ class Vault(Provider):
         return not call.target.ref.startswith("static-role:")
 
     async def close(self) -> None:
-        await self._api.close()
+        await self._api.aclose()
 
     async def _send(self, method: str, path: str, body: Json | None = None) -> Reply:
         headers = {"X-Vault-Token": read_token(self._own.vault_token, self._own.vault_token_file) or ""}

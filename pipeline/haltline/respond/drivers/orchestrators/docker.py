@@ -8,12 +8,13 @@ from pathlib import Path
 
 from pydantic import Field
 
-from haltline.model.errors import InvalidError
+from haltline.model.errors import InvalidError, explaining_os_errors
 from haltline.model.sessions import Sandbox, Session
 from haltline.model.times import parse_time
-from haltline.respond.drivers.outbound import Endpoint, segment, trusting
+from haltline.respond.drivers.outbound import Endpoint, trusting
 from haltline.respond.targets import Call, Check, Json, Orchestrator, TryLaterError, UnsupportedError, check_options
 from haltline.settings import FromEnvironment, Settings
+from haltline.urls import segment
 
 _REF = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
 _STOPPED = ("exited", "dead")
@@ -117,7 +118,7 @@ class Docker(Orchestrator):
         return Check("done" if done.get(call.verb) else "pending", detail, proof)
 
     async def close(self) -> None:
-        await self._api.close()
+        await self._api.aclose()
 
     async def _inspect(self, name: str) -> Json | None:
         reply = await self._api.send("GET", f"/containers/{segment(name)}/json")
@@ -153,10 +154,8 @@ class Docker(Orchestrator):
             return {"image": image}
         # An image leaves out mounted volumes, which is where a workspace usually is.
         file = self.settings.data_dir / "snapshots" / f"{call.session.uid}-{tag}.tar"
-        try:
+        with explaining_os_errors(f"cannot write {file}"):
             return {"image": image, "workspace": await self._download(container_id, call.session.workspace, file)}
-        except OSError as error:
-            raise InvalidError(f"cannot write {file}: {error.strerror}") from None
 
     async def _download(self, container_id: str, workspace: str, file: Path) -> Json:
         digest, size = hashlib.sha256(), 0

@@ -6,9 +6,9 @@ from haltline.model.errors import HaltlineError, InvalidError
 from haltline.model.sessions import Sandbox, Session
 from haltline.model.times import parse_time
 from haltline.respond.drivers.kubernetes_api import SESSION_LABEL, KubernetesApi, has_stopped, selects
-from haltline.respond.drivers.outbound import segment
 from haltline.respond.targets import Call, Check, Json, Orchestrator, UnsupportedError, check_options
 from haltline.settings import Settings
+from haltline.urls import segment
 
 NETWORK_LABEL = "haltline/network"
 

@@ -8,9 +8,10 @@ from pydantic import Field
 
 from haltline.model.errors import InvalidError
 from haltline.model.sessions import Sandbox, Session
-from haltline.respond.drivers.outbound import Endpoint, HttpUrl, Reply, SigningSecret, segment, signature
+from haltline.respond.drivers.outbound import Endpoint, Reply, signature
 from haltline.respond.targets import Call, Check, Driver, Json, Target, TryLaterError, UnsupportedError, check_options
-from haltline.settings import FromEnvironment, Settings
+from haltline.settings import FromEnvironment, Settings, SigningSecret
+from haltline.urls import HttpUrl, segment
 
 _LONGEST = 512
 
@@ -74,7 +75,7 @@ class WebhookDriver(Driver[Target]):
         return self._judge(call, seen)
 
     async def close(self) -> None:
-        await self._api.close()
+        await self._api.aclose()
 
     def _judge(self, call: Call[Target], seen: Json) -> Check:
         done = seen["state"] in self.proves[call.verb]
