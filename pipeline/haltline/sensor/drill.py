@@ -30,7 +30,7 @@ def main() -> int:
     headers = {"Authorization": f"Bearer {plan['token']}"}
     http = httpx.Client(base_url=plan["url"], headers=headers, trust_env=plan["trust_env"])
     variables = {"PATH": str(folder / "empty")}
-    job = runner.Job(plan["session_id"], "/bin/sh", ["sh", "-c", _SCRIPT], variables, folder, folder / "home", [])
+    job = runner.RunSpec(plan["session_id"], "/bin/sh", ["sh", "-c", _SCRIPT], variables, folder, folder / "home", [])
     return runner.run(job, Link(http), lambda line: print(line, file=sys.stderr, flush=True)).status
 
 
