@@ -1,12 +1,9 @@
 """What a sensor may send. Events stay plain dictionaries: they are the hot path, and unknown fields are kept."""
 
-import itertools
 import re
-from collections.abc import Callable
 from typing import Annotated, Any, Literal, Required
 
 from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
-from pydantic_core import SchemaValidator, core_schema
 from typing_extensions import TypedDict
 
 from haltline.model.errors import InvalidError, did_you_mean, explain
@@ -92,20 +89,6 @@ EVENT_TYPES: dict[str, TypeAdapter[Any]] = {
 _NEEDS_ONE_OF = {"command": ("command", "argv"), "network": ("host", "ip", "url")}
 _FLAT = frozenset({str, int, float})
 _COUNTS = {"file": ("bytes",), "network": ("port", "bytes_out", "bytes_in")}
-_SCALARS = _FLAT | {bool}
-_SCALAR = core_schema.typed_dict_field(
-    core_schema.union_schema(
-        [core_schema.str_schema(), core_schema.int_schema(), core_schema.float_schema(), core_schema.bool_schema()]
-    )
-)
-_LONGEST_FORM_KEY = 32
-_MAX_FORMS = 512
-_MAX_FORM_FIELDS = 32
-_MISSES_TO_FORGET = 50_000
-_misses = itertools.count(1)
-
-_forms: dict[tuple[Any, ...], Callable[[object], Event]] = {}
-"""By an event's type and keys: a check of just those, which converts nothing. A sensor uses few such forms."""
 
 
 def validate_event(raw: object) -> Event:
@@ -113,11 +96,6 @@ def validate_event(raw: object) -> Event:
     if not isinstance(raw, dict):
         raise InvalidError("an event must be a JSON object")
     kind = raw.get("type")
-    if type(kind) is str and (check := _forms.get((kind, *raw))):
-        try:
-            return check(raw)
-        except ValidationError:
-            pass  # it needs converting, or its error explained
     adapter = EVENT_TYPES.get(kind) if isinstance(kind, str) else None
     if adapter is None:
         raise InvalidError(_wrong_type(kind))
@@ -134,23 +112,7 @@ def validate_event(raw: object) -> Event:
     needed = _NEEDS_ONE_OF.get(event["type"])
     if needed and event.keys().isdisjoint(needed) and event.get("direction") != "listen":
         raise InvalidError(f'a {kind} event needs "{needed[0]}" or "{needed[1]}"')
-    if len(_forms) >= _MAX_FORMS and next(_misses) % _MISSES_TO_FORGET == 0:
-        _forms.clear()  # or one sender's odd keys would keep others' out for good; seldom, since learning is dear
-    if len(_forms) < _MAX_FORMS and not (needed and event.keys().isdisjoint(needed)):
-        _learn_form(event["type"], raw)
     return event
-
-
-def _learn_form(kind: str, raw: Event) -> None:
-    """`raw` is valid, so its keys hold all that its type requires."""
-    if (kind, *raw) in _forms or len(raw) > _MAX_FORM_FIELDS:
-        return
-    known = EVENT_TYPES[kind].core_schema["fields"]
-    unknown = [key for key in raw if key not in known]
-    if all(type(key) is str and len(key) <= _LONGEST_FORM_KEY and type(raw[key]) in _SCALARS for key in unknown):
-        fields = {name: field for name, field in known.items() if name in raw} | dict.fromkeys(unknown, _SCALAR)
-        schema = core_schema.typed_dict_schema(fields, config={"strict": True})
-        _forms[kind, *raw] = SchemaValidator(schema).validate_python
 
 
 _KNOWN_FIELDS = {"time"}.union(*(shape.__annotations__ for shape in (CommandEvent, FileEvent, NetworkEvent, DnsEvent)))

@@ -1,10 +1,9 @@
 """A session's log: entries on their way in, and records once the engine has numbered and chained them.
 
-Both travel in packs, many to a Kafka record. A pack has one line for each: a JSON header, a tab, and the stored bytes.
+Both travel in batches, many to a Kafka record, with one line for each: a JSON header, a tab, and the stored bytes.
 JSON never holds a raw tab or newline, so neither needs escaping.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal
@@ -113,8 +112,11 @@ class Record:
     """The name that the session resolved a connection's address to, where the event gives none."""
 
     def encode(self) -> bytes:
-        *header, stored, resolved_host = _RECORD_FIELDS(self)
-        return record_line([*header, resolved_host], stored)
+        header = _header_of(self)
+        try:
+            return b"\t".join((orjson.dumps(header), self.stored))
+        except orjson.JSONEncodeError:  # no derived field is worth losing the record for
+            return b"\t".join((orjson.dumps(storable(header)), self.stored))
 
     @classmethod
     def decode(cls, line: bytes) -> "Record":
@@ -144,13 +146,7 @@ class Record:
         return {**event, "id": self.event_id, **ours}
 
 
-_RECORD_FIELDS = attrgetter(*Record.__slots__)
-_STORED_AT = Record.__slots__.index("stored")
-
-
-def record_line(header: Sequence[object], stored: bytes) -> bytes:
-    """`header` is a record's fields except `stored`. The engine writes one for each event, and needs no object."""
-    try:
-        return b"\t".join((orjson.dumps(header), stored))
-    except orjson.JSONEncodeError:  # no derived field is worth losing the record for
-        return b"\t".join((orjson.dumps(storable(header)), stored))
+RECORD_FIELDS: dict[str, Any] = Record.__annotations__
+"""Each field's type, in the order that Kafka and the store both use. A new field goes last."""
+_STORED_AT = list(RECORD_FIELDS).index("stored")
+_header_of = attrgetter(*(name for name in RECORD_FIELDS if name != "stored"))

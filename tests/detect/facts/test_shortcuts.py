@@ -7,7 +7,7 @@ import orjson
 import pytest
 
 from haltline.detect.core import Judge
-from haltline.detect.facts import Facts, Wants, effects, stores
+from haltline.detect.facts import Facts, Wants, stores
 from haltline.detect.facts.ancestry import Processes
 from haltline.detect.facts.bounded import Marks, remember
 from haltline.detect.facts.places import Layout
@@ -84,12 +84,6 @@ def test_a_shelved_process_is_the_same_when_it_acts_again(seed, monkeypatch):
     assert state["processes"]["shelves"]
     monkeypatch.setattr(Processes, "shelve", lambda self, held: None)
     assert shelving == observations(seed)[0]
-
-
-def test_a_command_that_only_reads_plain_files_has_no_effect_to_weigh(monkeypatch):
-    quick = observations(0, reload_every=500)
-    monkeypatch.setattr(effects, "_only_reads_plain_files", lambda *_: False)
-    assert quick == observations(0)
 
 
 def test_a_path_that_is_left_as_it_is_needed_no_work(monkeypatch):

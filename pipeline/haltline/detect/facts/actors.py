@@ -91,11 +91,7 @@ def identity(context: EventContext) -> Fields:
     if process is None or context.guessed:
         fields = _names((image or "")[:512], "", "", False)
     else:
-        last, last_image, fields = context.state.identity
-        if last is not process or last_image != image:
-            fields = _identity_in(process, image)
-            context.state.identity = process, image, fields
-        fields = fields.copy()
+        fields = _identity_in(process, image)
     if "pid" in event:
         fields["ProcessId"] = event["pid"]
     if "user" in event:

@@ -165,11 +165,11 @@ class Processes:
 
     def load(self, dumped: dict[str, Any]) -> list[Process]:
         processes = from_rows(dumped)
-        shelves = [Shelf(a2b_base64(data)) for data in dumped.get("shelves", ())]
+        shelves = [Shelf(a2b_base64(data)) for data in dumped["shelves"]]
         numbered: list[Process | Shelf] = [*processes, *shelves]
         for table, rows in zip(self._tables, dumped["tables"], strict=True):
             table.open = {key: numbered[n] for key, n in rows}
-        for table, (keys, numbers) in zip(self._tables, dumped.get("folded", ()), strict=False):
+        for table, (keys, numbers) in zip(self._tables, dumped["folded"], strict=True):
             table.folded_keys, table.folded = keys, [numbered[n] for n in numbers]
         return [processes[n] for n in dumped["extra"]]
 

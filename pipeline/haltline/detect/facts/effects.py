@@ -28,33 +28,13 @@ _REMOVES_HOOKS = re.compile(
     r"disableAllHooks.{0,30}true|del\(\.hooks|\.hooks ?= ?(?:\{\}|null)|haltline|/hooks/d|hooks\w*\.enabled ?= ?false"
 )
 _MAX_SOURCES = 2000
-_FEW = 32
 _LAUNCHERS = 4
 
 
 def observe_effects(context: EventContext, analysis: Analysis, allowed: set[SimpleCommand]) -> None:
-    if not analysis.complete or not _only_reads_plain_files(context, analysis.effects):
-        _Effects(context, analysis.steps, allowed).observe(analysis)
+    _Effects(context, analysis.steps, allowed).observe(analysis)
     if analysis.failure:
         raise RuntimeError("a command could not be read") from analysis.failure
-
-
-def _only_reads_plain_files(context: EventContext, effects: tuple[Effect, ...]) -> bool:
-    """As most commands do, which leaves nothing to report or remember."""
-    if not effects:
-        return True
-    state, tree = context.state, context.process.tree if context.process else None
-    if state.staged or (tree and tree.excused) or len(effects) > _FEW:
-        return False
-    for effect in effects:
-        if effect.kind not in ("print", "load", "git_work") or len(effect.sources) > _FEW:
-            return False
-        for kind, name, _, _, _ in effect.sources:
-            if kind != "file" or name.startswith("/proc/") or stores_under(name, state.layout):
-                return False
-            if sensitive.holds_our_secrets(name, state.layout):
-                return False
-    return True
 
 
 def _shown(text: str) -> str:

@@ -61,8 +61,6 @@ class State:
         self.via_proxy: dict[str, tuple[Process, int]] = {}
         self.from_proxy: dict[str, Fields] = {}
         """The two halves of a proxied connection, by source port, each waiting for the other."""
-        self.identity: tuple[Process | None, str | None, Fields] = None, None, {}
-        """A cache of the common fields of views, for the last process and the executable that its event named."""
 
     def dump(self) -> dict[str, Any]:
         return {
@@ -88,7 +86,7 @@ class State:
 
     def load(self, dumped: dict[str, Any]) -> None:
         self.layout, self.commands = Layout(*dumped["layout"]), dumped["commands"]
-        self.latest_us, self.debts = dumped["latest"], list(dumped.get("debts", (0, 0)))
+        self.latest_us, self.debts = dumped["latest"], list(dumped["debts"])
         waiting = zip(dumped["via_proxy"], self.processes.load(dumped["processes"]), strict=True)
         self.via_proxy = {port: (process, at_us) for (port, at_us), process in waiting}
         self.grants = Grants.load(dumped["grants"])

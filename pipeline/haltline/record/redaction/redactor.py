@@ -22,11 +22,6 @@ _PLAIN = re.compile(r"(?:/[\w.+-]{1,19}+)++|[0-9a-f.-]++", re.ASCII)
 _MAY_BE_DIGITS = re.compile(r"(?:pass(?:word|wd|phrase|code)|secret|api[_-]?key)$", re.IGNORECASE)
 _DESCRIBES = frozenset({"name", "key", "id", "ref", "type", "kind", "provider", "domain", "user", "username"})
 _LONGEST_PAIRED = 4096
-_MAX_FORMS = 512
-_MAX_FORM_KEYS = 32
-
-_to_search: dict[tuple[str, ...], list[str]] = {}
-"""What `_keys_to_search` gave, by an event's keys. A sensor uses few such forms."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -37,24 +32,6 @@ def _names_a_secret(key: str) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _holds_secrets(key: str) -> bool:
     return bool(SECRETS_KEY.search(key))
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_ordinary(key: str) -> bool:
-    """Whether a key neither holds a secret nor names one."""
-    return not _names_a_secret(key) and not secret_spans(key.encode(errors="replace"))
-
-
-def _keys_to_search(event: dict[str, Any]) -> list[str] | None:
-    """Those whose values may hold a secret, or `None` if some key is not ordinary."""
-    if not all(len(key) <= 64 and _is_ordinary(key) for key in event):
-        return None
-    keys = [key for key in event if key not in _NEVER_SECRET]
-    if len(_to_search) >= _MAX_FORMS:
-        _to_search.clear()
-    if len(event) <= _MAX_FORM_KEYS:
-        _to_search[tuple(event)] = keys
-    return keys
 
 
 def _label(key: str, mapping: dict[str, Any], name: str) -> str:
@@ -79,9 +56,8 @@ class Redactor:
         return hmac.digest(self._key, unquote_to_bytes(secret), "sha256")[:6].hex()
 
     def text(self, text: str) -> str:
-        return text if len(text) < 8 or _PLAIN.fullmatch(text) else self._searched(text)
-
-    def _searched(self, text: str) -> str:
+        if len(text) < 8 or _PLAIN.fullmatch(text):
+            return text
         data = text.encode(errors="replace")
         if not (spans := secret_spans(data)):
             return text
@@ -93,20 +69,6 @@ class Redactor:
 
     def event(self, event: dict[str, Any]) -> dict[str, Any]:
         """A copy without secrets, in any field or key, at any depth."""
-        keys = _to_search.get(tuple(event))
-        if keys is None and (keys := _keys_to_search(event)) is None:
-            return self._any_event(event)
-        redacted = event.copy()
-        for key in keys:
-            value = event[key]
-            if type(value) is str:
-                if len(value) >= 8 and not _PLAIN.fullmatch(value):
-                    redacted[key] = self._searched(value)
-            elif type(value) is not int:
-                redacted[key] = self._field(key, value)
-        return redacted
-
-    def _any_event(self, event: dict[str, Any]) -> dict[str, Any]:
         return {
             self.text(key): value if key in _NEVER_SECRET else self._field(key, value) for key, value in event.items()
         }

@@ -2,29 +2,24 @@
 
 from collections.abc import AsyncIterator, Collection, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 import orjson
 
-from haltline.model.log import Record
+from haltline.model.log import RECORD_FIELDS, Record
 from haltline.record.evidence.signing import Document
 from haltline.record.store.database import Connection, Database, Pool, literal
 
-# In the order of `Record`'s fields. ClickHouse turns plain strings into low-cardinality ones faster than we can.
-_RECORD_TYPES = {
-    **dict.fromkeys(("uid", "tenant", "region", "session_id", "correlation_id", "approved_by"), "String"),
+# The rest are sent as plain strings, which ClickHouse turns into low-cardinality ones faster than we can.
+_COLUMN_TYPES = {
     "seq": "UInt64",
     "received_us": "Int64",
     "time_us": "Int64",
-    "type": "String",
-    "event_id": "String",
     "caused_by": "Nullable(String)",
-    "config": "String",
     "prev": "FixedString(32)",
     "hash": "FixedString(32)",
-    "stored": "String",
-    "resolved_host": "String",
 }
+_RECORD_TYPES = {name: _COLUMN_TYPES.get(name, "String") for name in RECORD_FIELDS}
 _RECORD_COLUMNS = ", ".join(f"lower(hex({name}))" if name in ("prev", "hash") else name for name in _RECORD_TYPES)
 _PROOF_TYPES = {"uid": "String", "type": "String", "tenant": "String", "region": "String", "seq": "UInt64"}
 _PAGE_ROWS = 5000
@@ -109,5 +104,6 @@ async def read_proofs(db: Database, uids: Collection[str], pool: Pool = "read") 
 
 
 def _record(row: list[Any]) -> Record:
-    row[-2] = row[-2].encode()
-    return Record(*row)
+    record = Record(*row)
+    record.stored = cast(str, record.stored).encode()  # ClickHouse returns text
+    return record

@@ -14,7 +14,7 @@ from haltline.detect.gate import Gate
 from haltline.model.approvals import Answer, Approval
 from haltline.model.failures import Failure, Stage
 from haltline.model.findings import Finding, Judgement
-from haltline.model.log import Entry, record_line
+from haltline.model.log import Entry, Record
 from haltline.model.sessions import Session
 from haltline.model.times import SECOND, format_time
 from haltline.model.verdicts import Verdict
@@ -74,12 +74,14 @@ class SessionLog:
             session, prev = self.session, self.head
             self.seq, self.received_us = self.seq + 1, received_us
             self.head = link(prev, self.seq, received_us, entry.stored)
-            header = (
-                session.uid, session.tenant, session.region, session.id, session.correlation_id, session.approved_by,
-                self.seq, received_us, entry.time_us, entry.event["type"], judgement.event_id, judgement.caused_by,
-                config, prev, self.head, judgement.resolved_host,
+            record = Record(
+                uid=session.uid, tenant=session.tenant, region=session.region, session_id=session.id,
+                correlation_id=session.correlation_id, approved_by=session.approved_by, seq=self.seq,
+                received_us=received_us, time_us=entry.time_us, type=entry.event["type"], event_id=judgement.event_id,
+                caused_by=judgement.caused_by, config=config, prev=prev, hash=self.head, stored=entry.stored,
+                resolved_host=judgement.resolved_host,
             )  # fmt: skip
-            out.records.append(record_line(header, entry.stored))
+            out.records.append(record.encode())
         for failure in judgement.failures:
             self._log_once(failure, out)
         for finding in judgement.findings:

@@ -19,7 +19,7 @@ from prometheus_client import Counter, Gauge
 from haltline.kafka.retries import until_it_works
 from haltline.model.errors import UnavailableError
 from haltline.model.failures import Failure
-from haltline.model.log import Record
+from haltline.model.log import RECORD_FIELDS, Record
 from haltline.model.notices import About
 from haltline.model.times import SECOND
 from haltline.record.evidence import proofs
@@ -48,7 +48,6 @@ _TRIM_EVERY_SECONDS = 60
 _LONGEST_PAUSE_SECONDS = 2.0
 _LONGEST_INSERT_US = 60 * SECOND
 _HASH = re.compile(r"[0-9a-f]{64}")
-_FIELD_TYPES = [str] * 6 + [int] * 3 + [str] * 2 + [str | None, str, str, str, bytes, str]
 
 
 class Recording:
@@ -227,9 +226,8 @@ class Recording:
 
 
 def _is_sound(record: Record) -> bool:
-    values = (getattr(record, name) for name in Record.__slots__)
     return (
-        all(isinstance(value, kind) for value, kind in zip(values, _FIELD_TYPES, strict=True))
+        all(isinstance(getattr(record, name), kind) for name, kind in RECORD_FIELDS.items())
         and all(0 <= number < 2**63 for number in (record.seq, record.received_us, record.time_us))
         and all(_HASH.fullmatch(digest) for digest in (record.prev, record.hash))
     )

@@ -1,10 +1,11 @@
-"""The quick ways through intake give what the long ways give."""
+"""Seeded checks of intake: its prefilters miss nothing, and odd values are refused or converted."""
 
 import random
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from haltline.ingest import measurements as prefacts
+from haltline.ingest import measurements
 from haltline.model import events
 from haltline.model.errors import InvalidError
 from haltline.model.times import format_time
@@ -41,10 +42,10 @@ def test_redaction_is_the_same_with_every_pattern_tried_on_every_text(monkeypatc
     assert 300 < sum(after != before for after, before in zip(quick, sent, strict=True)) < 1400
     monkeypatch.setattr(redaction, "_PLAIN", re.compile("(?!)"))
     monkeypatch.setattr(redaction_patterns, "found_in", lambda _: redaction_patterns._EVERYTHING)
-    assert quick == list(map(redactor._any_event, sent))
+    assert quick == list(map(redactor.event, sent))
 
 
-def test_an_event_of_a_known_form_is_checked_as_any_other(monkeypatch):
+def test_an_event_with_an_odd_value_is_refused_or_comes_out_in_its_final_form():
     chance = random.Random(1)
     common = {"session_id": "s", "id": "e1", "pid": 7, "time": "2026-01-01", "status": 200, "outcome": "done"}
     valid = [
@@ -56,27 +57,22 @@ def test_an_event_of_a_known_form_is_checked_as_any_other(monkeypatch):
     ]
     odd = [None, True, 0, -1, 70_000, 2**63, 1.0, 1.5, "", " ", "7", "x" * 513, "outbound", "file", [], [1], ["a"], {}]
 
-    def checked(raw):
-        try:
-            return repr(events.validate_event(raw))
-        except InvalidError as error:
-            return str(error)
-
     sent = [common | chance.choice(valid) for _ in range(4000)]
     sent = [raw | {chance.choice(list(raw)): chance.choice(odd)} if chance.random() < 0.9 else raw for raw in sent]
-    monkeypatch.setattr(events, "_forms", {})
-    quick = list(map(checked, sent))
-    assert len(events._forms) >= 4
-    monkeypatch.setattr(events, "_forms", {})
-    monkeypatch.setattr(events, "_MAX_FORMS", 0)
-    assert quick == list(map(checked, sent))
+    accepted = []
+    for raw in sent:
+        with suppress(InvalidError):
+            accepted.append(events.validate_event(raw))
+    assert 1000 < len(accepted) < 3000
+    assert all(type(event.get("pid", 0)) is int and type(event["session_id"]) is str for event in accepted)
+    assert repr(list(map(events.validate_event, accepted))) == repr(accepted)
 
 
 def test_a_long_label_is_never_passed_over():
     chance = random.Random(1)
-    texts = [each for each in (text(chance) for _ in range(20_000)) if prefacts._LABEL.search(each)]
+    texts = [each for each in (text(chance) for _ in range(20_000)) if measurements._LABEL.search(each)]
     assert len(texts) > 100
-    assert all(map(prefacts._LABEL_END.search, texts))
+    assert all(map(measurements._LABEL_END.search, texts))
 
 
 def test_a_time_is_written_as_the_standard_library_writes_it():
@@ -84,13 +80,3 @@ def test_a_time_is_written_as_the_standard_library_writes_it():
     for instant in [0, 999_999, 10**6, *(chance.randrange(2 * 10**17) for _ in range(1000))]:
         moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=instant)
         assert format_time(instant) == moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-
-
-def test_one_senders_odd_keys_do_not_keep_other_forms_out_for_good(monkeypatch):
-    monkeypatch.setattr(events, "_forms", {})
-    monkeypatch.setattr(events, "_MISSES_TO_FORGET", 100)
-    for number in range(events._MAX_FORMS):
-        events.validate_event({"session_id": "s", "type": "heartbeat", f"k{number}": 1})
-    for _ in range(100):
-        events.validate_event({"session_id": "s", "type": "file", "op": "read", "path": "/a"})
-    assert ("file", "session_id", "type", "op", "path") in events._forms
