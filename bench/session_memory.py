@@ -128,7 +128,7 @@ def responder(count):
 
 ROWS = [
     ("API or recorder, a registration", registrations, 20_000),
-    ("responder, a case with no incident", responder, 20_000),
+    ("responder, a session with no incident", responder, 20_000),
     ("engine, after 20 events", engine, 1000, 20),
     ("engine, after 500 events", engine, 200, 500),
     ("engine, after 2,000 events", engine, 60, 2000),

@@ -38,7 +38,7 @@ def test_a_stream_of_costly_commands_soon_gets_little_work_and_is_still_asked_ab
     assert played.play(run("rm -rf ~")).action == "kill"
 
 
-def test_the_debt_survives_a_restart_is_paid_off_and_binds_no_outside_sensor():
+def test_throttling_survives_a_restart_wears_off_and_binds_no_outside_sensor():
     def in_debt():
         return Played(reloading=True).play([run(COMMANDS["doubling functions"](), origin="session")] * 6)
 
@@ -47,9 +47,9 @@ def test_the_debt_survives_a_restart_is_paid_off_and_binds_no_outside_sensor():
     assert in_debt().play([run("ls", origin="session")] * 65, run(PADDED_WIPE, origin="session")).action == "kill"
 
 
-def test_a_frugal_cut_never_makes_a_command_worse():
+def test_a_cut_by_throttling_never_makes_a_command_worse():
     for padding in range(1040, 1070):
-        effects = analyse(f"#{'x' * padding}\nrm -rf /tmp/scratch", WORKSPACE, HOME, frugal=True).effects
+        effects = analyse(f"#{'x' * padding}\nrm -rf /tmp/scratch", WORKSPACE, HOME, throttled=True).effects
         assert [effect.path for effect in effects] in ([], ["/tmp/scratch"])
 
 

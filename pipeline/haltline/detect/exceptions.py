@@ -6,13 +6,13 @@ from typing import Any
 
 import re2
 
-from haltline.detect.facts.places import Layout, within
+from haltline.detect.facts.places import SessionPaths, within
 from haltline.model.hosts import Allowlist, parse_host_pattern
 from haltline.model.policy import RuleException
 from haltline.model.sessions import Session
 
 VIEW_FIELDS = ("path", "destination", "port", "command")
-"""What must be lent to the views of a rule that has an exception."""
+"""The fields with which a view must be enriched for a rule that has an exception."""
 
 _MORE_THAN_WORDS = re.compile(r"[;&|\n`]|[$<>]\(")
 _LONGEST_HINT = 300
@@ -31,7 +31,7 @@ class PathPatterns:
         if not self._in_home:
             return False
         # A command's view spells a home that was never registered as "~".
-        homes = (Layout.of(session.home, None).home, "~")
+        homes = (SessionPaths.of(session.home, None).home, "~")
         return any(within(path, home) and self._in_home.fullmatch(path[len(home) :]) for home in homes)
 
 

@@ -35,7 +35,7 @@ def action_of(rule: Rule, hit: Hit) -> Action | None:
     return "alert" if any(map(hit.view.get, rule.extension.alert_if)) else rule.action
 
 
-def fold_subject(rule: Rule, hit: Hit, event: Event) -> str:
+def suppression_key(rule: Rule, hit: Hit, event: Event) -> str:
     """Findings of a rule that agree in this are repeats of one another."""
     if rule.extension.fold is not None:
         about = ascii([texts(hit.view.get(name)) for name in rule.extension.fold])

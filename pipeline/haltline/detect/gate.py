@@ -3,9 +3,10 @@
 import hashlib
 from typing import Any
 
-from haltline.detect.approvals import subject
+import orjson
+
 from haltline.model.approvals import Answer, Approval
-from haltline.model.events import sensor_of
+from haltline.model.events import Event, sensor_of
 from haltline.model.findings import Finding, Judgement
 from haltline.model.log import Entry
 from haltline.model.policy import Policy
@@ -14,22 +15,14 @@ from haltline.model.times import SECOND, parse_time
 
 _MAX_APPROVALS = 32
 _MAX_SHOWN_BYTES = 16_000  # nobody can vouch for more, and every waiting question is held in the session's state
-_ACTION_FIELDS = (
-    "type",
-    "command",
-    "argv",
-    "cwd",
-    "op",
-    "path",
-    "new_path",
-    "host",
-    "ip",
-    "port",
-    "method",
-    "url",
-    "query",
-)
 _SEVERITY = {"alert": 0, "ask": 1, "deny": 2, "kill": 3}
+_SHOWN = ("type", "command", "argv", "cwd", "op", "path", "new_path", "host", "ip", "port", "method", "url")
+_ACTION_FIELDS = (*_SHOWN, "query")
+
+
+def subject(event: Event) -> str:
+    """A digest of exactly what a person is shown. The folder is part of it: `rm -rf .` depends on nothing else."""
+    return hashlib.sha256(orjson.dumps([event.get(field) for field in _SHOWN])).hexdigest()[:32]
 
 
 class Gate:

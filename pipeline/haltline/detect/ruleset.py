@@ -11,7 +11,7 @@ from haltline.detect.sigma.matcher import Matcher
 from haltline.detect.sigma.reasons import names_in
 from haltline.detect.sigma.rules import Rule
 from haltline.model.bundle import Bundle
-from haltline.model.documents import Document, KeyPath
+from haltline.model.documents import KeyPath, YamlDocument
 from haltline.model.errors import InvalidError, did_you_mean
 from haltline.model.policy import Policy, policy_document
 
@@ -53,7 +53,7 @@ class Ruleset:
         return cls(policy, rules, warnings, thresholds, *versions, matchers, correlations, _wants(matchers))
 
 
-def _apply(policy: Policy, document: Document, loader: Loader, thresholds: dict[str, float]) -> list[str]:
+def _apply(policy: Policy, document: YamlDocument, loader: Loader, thresholds: dict[str, float]) -> list[str]:
     """Give the rules the policy's actions and exceptions. Return what is wrong with the names that it uses."""
     problems = [
         f'{document.where(["thresholds", name])}: unknown threshold "{name}"{did_you_mean(name, thresholds)}'

@@ -1,4 +1,4 @@
-"""Trouble with a session's reporting, as views of the `session` log source: gaps and silence among its sensors."""
+"""Detects gaps and silence among a session's sensors, and reports them as views of the `session` log source."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

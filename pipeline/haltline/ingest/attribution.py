@@ -1,4 +1,4 @@
-"""Whose event it is, when a sensor knows only a pod, a container, an address or a user.
+"""Finds the session of an event whose sensor knows only a pod, a container, an address or a user.
 
 A wrong answer kills the wrong session, so where two sessions could be meant the answer is neither.
 """

@@ -1,9 +1,9 @@
-"""Which rules a session's sources cannot support. Silence from a rule that is blind means nothing."""
+"""Which rules a session's log sources cannot support, so that their silence is not taken for safety."""
 
 from collections.abc import Iterable
 from typing import Any
 
-from haltline.detect.sigma.rules import Rule
+from haltline.detect.rules import Rule
 from haltline.model.events import Event
 
 ABILITIES = {

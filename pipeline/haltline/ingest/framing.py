@@ -36,7 +36,7 @@ class Text(str):
     time: str | None = None
 
 
-class Mended(dict[str, Any]):
+class Repaired(dict[str, Any]):
     """An object in which bytes that are not UTF-8 were replaced. Sensors copy file names as they find them."""
 
 
@@ -51,7 +51,7 @@ def strictly(record: Any) -> Any:
     """Our own format is JSON in UTF-8, and nothing else."""
     if isinstance(record, Text):
         return InvalidError("not UTF-8 text" if "\0" in record else "not a JSON object")  # UTF-16 is full of zeros
-    return InvalidError("not UTF-8 text") if isinstance(record, Mended) else record
+    return InvalidError("not UTF-8 text") if isinstance(record, Repaired) else record
 
 
 def read_records(chunks: Iterable[bytes], limit: int) -> Iterator[Numbered]:
@@ -107,13 +107,13 @@ def _parse(data: bytes, limit: int) -> Any:
         cause, column = error.msg, error.colno
     if "depth" in cause or "recursion" in cause:
         return too_deep(data)
-    if (mended := data.decode(errors="replace").encode()) != data:
-        record = _parse(mended, len(mended))
-        return Mended(record) if isinstance(record, dict) else InvalidError("not UTF-8 text")
+    if (repaired := data.decode(errors="replace").encode()) != data:
+        record = _parse(repaired, len(repaired))
+        return Repaired(record) if isinstance(record, dict) else InvalidError("not UTF-8 text")
     # Half a surrogate pair is how Python and JavaScript write a file name that is not UTF-8. The event still counts.
-    mended = _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], data)
-    if mended != data:
-        return _parse(mended, len(mended))
+    repaired = _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], data)
+    if repaired != data:
+        return _parse(repaired, len(repaired))
     return InvalidError(f"not valid JSON: {cause} at column {column}")
 
 

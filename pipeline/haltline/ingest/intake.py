@@ -1,4 +1,4 @@
-"""The one way from a sender's JSON to an entry, for the API and for `scan` alike."""
+"""Turns a sender's JSON into a validated, stamped and redacted entry, for the API and for `scan` alike."""
 
 import functools
 import hashlib
@@ -10,7 +10,7 @@ from typing import Any
 
 import orjson
 
-from haltline.detect.facts.canaries import canary_spans, carries_canary
+from haltline.detect.analysis import canary_spans, carries_canary
 from haltline.ingest.measurements import before_redaction
 from haltline.model.errors import InvalidError
 from haltline.model.events import MAX_EVENT_BYTES, OverLimitError, validate_event

@@ -4,10 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from haltline.detect.facts.addresses import read_host
-from haltline.detect.facts.canaries import carries_canary
-from haltline.detect.shell import analyse
-from haltline.detect.shell.values import UNKNOWN
+from haltline.detect.analysis import UNKNOWN, analyse, carries_canary, read_host
 from haltline.model.events import Event
 from haltline.model.sessions import Session
 

@@ -34,7 +34,7 @@ for _tag, _pattern, _first in (
 
 
 @dataclass(frozen=True, slots=True)
-class Document:
+class YamlDocument:
     file: str
     data: Any
     node: yaml.Node
@@ -75,7 +75,7 @@ class Document:
             raise InvalidError("\n".join(lines)) from None
 
 
-def read_documents(text: str, file: str) -> list[Document]:
+def read_documents(text: str, file: str) -> list[YamlDocument]:
     """Every document of `text` that is not empty. Raises `InvalidError`."""
     text = text.removeprefix("\ufeff")
     documents = []
@@ -87,7 +87,7 @@ def read_documents(text: str, file: str) -> list[Document]:
             assert node is not None
             _check_nodes(node, file)
             if (data := loader.construct_document(node)) is not None:
-                documents.append(Document(file, data, node))
+                documents.append(YamlDocument(file, data, node))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = '; put a value that starts with "*" in quotes' if "alias" in f"{error.context} {error.problem}" else ""

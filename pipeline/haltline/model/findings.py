@@ -1,4 +1,4 @@
-"""What the rule core concludes."""
+"""The rule core's results: findings, and the judgement of one entry."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal

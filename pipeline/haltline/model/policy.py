@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from haltline.model.access import Grant
 from haltline.model.base import Strict
-from haltline.model.documents import Document, read_documents
+from haltline.model.documents import YamlDocument, read_documents
 from haltline.model.errors import InvalidError, did_you_mean
 from haltline.model.events import Text
 from haltline.model.hosts import AllowedHost
@@ -124,7 +124,7 @@ def exceptions_yaml(exceptions: list[dict[str, Any]]) -> str:
     return yaml.safe_dump({"exceptions": exceptions}, sort_keys=False)
 
 
-def policy_document(text: str, name: str) -> Document:
+def policy_document(text: str, name: str) -> YamlDocument:
     documents = read_documents(text, name) or read_documents("{}", name)
     if len(documents) > 1:
         raise documents[1].error((), 'a policy is one YAML document: remove the "---" above this line')

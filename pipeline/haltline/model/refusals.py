@@ -1,4 +1,4 @@
-"""Why a request that is well formed is still refused."""
+"""Errors for requests that are well formed and still refused."""
 
 from haltline.model.errors import InvalidError
 

@@ -1,4 +1,4 @@
-"""What passes between the responder and a `haltline run` process."""
+"""The messages between the responder and a `haltline run` process."""
 
 from typing import Annotated, Literal
 

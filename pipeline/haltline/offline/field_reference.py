@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-from haltline.detect.facts import SOURCES, Field
-from haltline.detect.sigma.logsources import ALIASES, CATALOGUE, CONTEXT_FIELDS
+from haltline.detect.rules import ALIASES, CATALOGUE, CONTEXT_FIELDS, SOURCES, Field
 
 _HEADING = """\
 # Fields

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from haltline.detect.shell.programs.network import remote_host, split_url
+from haltline.detect.analysis import remote_host, split_url
 from haltline.model.hosts import MAX_IMPLIED_HOSTS
 from haltline.offline.draft_policy import allowlist_entry
 from haltline.offline.package_hosts import configured_package_hosts

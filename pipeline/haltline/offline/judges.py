@@ -11,33 +11,33 @@ from haltline.model.sessions import Session
 
 Judged = tuple[Session, Judge]
 
-_SWEEP_EVERY = 20_000  # events; so packing and unpacking a session again and again costs little for each
+_SWEEP_EVERY = 20_000  # events; so compressing a session again and again costs little for each
 _MANY = 200
 
 
 class Judges:
     def __init__(self) -> None:
         self._sessions: dict[str, Judged | bytes] = {}
-        self._open: dict[str, int] = {}  # the turn at which each was last used
-        self._waiting: set[str] = set()  # packed with something still to report
-        self._turn = 0
+        self._open: dict[str, int] = {}  # the count of look-ups when each was last used
+        self._waiting: set[str] = set()  # compressed with something still to report
+        self._lookups = 0
 
     def __len__(self) -> int:
         return len(self._sessions)
 
     def get(self, name: str) -> Judged | None:
-        self._turn += 1
-        if self._turn % _SWEEP_EVERY == 0 and len(self._open) > _MANY:
+        self._lookups += 1
+        if self._lookups % _SWEEP_EVERY == 0 and len(self._open) > _MANY:
             self._sweep()
         if (judged := self._sessions.get(name)) is None:
             return None
         if isinstance(judged, bytes):
-            judged = self._sessions[name] = _unpack(judged)
-        self._open[name] = self._turn
+            judged = self._sessions[name] = _decompress(judged)
+        self._open[name] = self._lookups
         return judged
 
     def put(self, session: Session, judge: Judge) -> None:
-        self._sessions[session.id], self._open[session.id] = (session, judge), self._turn
+        self._sessions[session.id], self._open[session.id] = (session, judge), self._lookups
 
     def unfinished(self) -> Iterator[Judged]:
         """Those that may have something to report at the end, in the order in which they began."""
@@ -45,10 +45,10 @@ class Judges:
             if not isinstance(judged, bytes):
                 yield judged
             elif name in self._waiting:
-                yield _unpack(judged)
+                yield _decompress(judged)
 
     def _sweep(self) -> None:
-        for name in [name for name, used in self._open.items() if used <= self._turn - _SWEEP_EVERY // 2]:
+        for name in [name for name, used in self._open.items() if used <= self._lookups - _SWEEP_EVERY // 2]:
             judged = self._sessions[name]
             assert not isinstance(judged, bytes)
             session, judge = judged
@@ -56,15 +56,15 @@ class Judges:
             state, failures = judge.encode()
             if failures:  # it stays in memory, and loses nothing
                 continue
-            packed = orjson.dumps([session.model_dump(mode="json", exclude_defaults=True), orjson.Fragment(state)])
-            self._sessions[name] = zstd.compress(packed, 1)
+            data = orjson.dumps([session.model_dump(mode="json", exclude_defaults=True), orjson.Fragment(state)])
+            self._sessions[name] = zstd.compress(data, 1)
             with suppress(Exception):  # then the last judgement meets the same failure, and reports it
                 if judge.deadline() is None:
                     continue
             self._waiting.add(name)
 
 
-def _unpack(packed: bytes) -> Judged:
-    fields, state = orjson.loads(zstd.decompress(packed))
+def _decompress(data: bytes) -> Judged:
+    fields, state = orjson.loads(zstd.decompress(data))
     session = Session.model_validate(fields)
     return session, Judge.load(session, state)

@@ -8,9 +8,7 @@ import orjson
 from pydantic import Field, ValidationError
 
 from haltline.detect.core import Judge, Ruleset
-from haltline.detect.sigma.loader import holds_only_tests
-from haltline.detect.sigma.rules import Rule
-from haltline.detect.sigma.syntax import RuleTest
+from haltline.detect.rules import Rule, RuleTest, holds_only_tests
 from haltline.ingest.intake import admit
 from haltline.model.base import Strict
 from haltline.model.bundle import Bundle

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import orjson
 import yaml
 
-from haltline.detect.approvals import subject
+from haltline.detect.analysis import SessionPaths
 from haltline.detect.core import Judge, Ruleset
-from haltline.detect.exceptions import PathPatterns
-from haltline.detect.facts.places import Layout
+from haltline.detect.gate import subject
+from haltline.detect.rules import PathPatterns
 from haltline.model.bundle import Bundle
 from haltline.model.events import Event
 from haltline.model.findings import Finding
@@ -58,7 +58,7 @@ class ExceptionDrafter:
     def __init__(self, session: Session, incident: Incident, bundle: Bundle) -> None:
         assert incident.exception
         self._session, self._incident, self._bundle = session, incident, bundle
-        self._layout = Layout.of(session.home, session.workspace)
+        self._layout = SessionPaths.of(session.home, session.workspace)
         self._terms = {name: incident.exception[name] for name in ("owner", "expires", "reason")}
         self._records: list[Record] = []
         self._by_id: dict[str, Record] = {}

@@ -1,4 +1,4 @@
-"""What really ran, as a session's own records tell it."""
+"""The rules and response that really ran, read from a session's own records."""
 
 from dataclasses import dataclass, field
 from typing import Any

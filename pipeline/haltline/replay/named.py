@@ -1,13 +1,21 @@
-"""What a command names, as the `paths` of an exception."""
+"""The paths that a command names, written as the `paths` of a policy exception."""
 
 import posixpath
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from haltline.detect.facts.places import UNKNOWN_HOME, Layout, reach, within
-from haltline.detect.shell import analyse
-from haltline.detect.shell.values import UNKNOWN, plain, program_name, resolve
+from haltline.detect.analysis import (
+    UNKNOWN,
+    UNKNOWN_HOME,
+    SessionPaths,
+    analyse,
+    plain,
+    program_name,
+    reach,
+    resolve,
+    within,
+)
 from haltline.model.events import Event
 
 _ONE_LETTER = re.compile(r"(?:\?|\[[^]/]*\])+")
@@ -22,7 +30,7 @@ class Named(NamedTuple):
     """Every argument, read as a path. A script's effects are unknown, but it is often told where to work."""
 
 
-def named_by(command: Event, layout: Layout) -> Named:
+def named_by(command: Event, layout: SessionPaths) -> Named:
     line = command.get("command") or tuple(command["argv"])
     analysis = analyse(line, command.get("cwd") or layout.workspace or UNKNOWN, layout.home)
     words = ((word, step.cwd) for step in analysis.steps for word in step.words[1:])
@@ -34,7 +42,7 @@ def named_by(command: Event, layout: Layout) -> Named:
     )
 
 
-def is_narrow(pattern: str, layout: Layout) -> bool:
+def is_narrow(pattern: str, layout: SessionPaths) -> bool:
     """Whether it is less than a whole home, a folder of the system, or a folder above the workspace."""
     pattern = layout.home + pattern[1:] if pattern.startswith("~") else pattern
     base, star, rest = pattern.partition("*")

@@ -19,7 +19,7 @@ from haltline.respond.runbooks.machine import Context, Input, advance, wake_at
 from haltline.respond.runbooks.response_state import ResponseState
 
 _ASSUMED_US = SECOND // 10
-_MOST_TURNS = 200_000  # a runbook may give a step that never confirms a deadline of years
+_MOST_ADVANCES = 200_000  # a runbook may give a step that never confirms a deadline of years
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Move:
 
 class Response:
     def __init__(self, session: Session, real: Incident | None, runbooks: Runbooks) -> None:
-        self._case = ResponseState(session=session)
-        self._case.pins = {slot: {} for slot in self._case.targets()}
+        self._state = ResponseState(session=session)
+        self._state.pins = {slot: {} for slot in self._state.targets()}
         ran = (step for step in (real.steps if real else ()) if step.attempts)
         self._real = {(step.action, step.target): step for step in ran}
         for key, step in self._real.items():
@@ -49,14 +49,14 @@ class Response:
 
     @property
     def incident(self) -> Incident | None:
-        return self._case.incident
+        return self._state.incident
 
     def run(self, verdicts: Iterable[tuple[Verdict, Context]]) -> None:
         """Give the machine each verdict at its time, then let it finish."""
         for verdict, context in verdicts:
             self._run_until(verdict.received)
             self._now, self._context = max(self._now, verdict.received), context
-            self._turn(verdict)
+            self._advance(verdict)
         self._run_until(None)
 
     def view(self, step: Step) -> dict[str, Any]:
@@ -65,20 +65,20 @@ class Response:
         return {**step.model_dump(mode="json", exclude={"proof"}), "simulated": True, "basis": basis}
 
     def _run_until(self, end: int | None) -> None:
-        for _ in range(_MOST_TURNS):
+        for _ in range(_MOST_ADVANCES):
             answered = self._answers[0][0] if self._answers else None
-            due = min((at for at in (wake_at(self._case), answered) if at is not None), default=None)
+            due = min((at for at in (wake_at(self._state), answered) if at is not None), default=None)
             if due is None or (end is not None and due > end):
                 return
             self._now = max(self._now, due)
-            self._turn(heapq.heappop(self._answers)[2] if due == answered else None)
+            self._advance(heapq.heappop(self._answers)[2] if due == answered else None)
 
-    def _turn(self, happening: Input) -> None:
-        for command in advance(self._case, happening, self._now, self._context):
-            at, answer = self._answer(command, self._case.job(command.job))
+    def _advance(self, given: Input) -> None:
+        for command in advance(self._state, given, self._now, self._context):
+            at, answer = self._answer(command, self._state.job(command.job))
             heapq.heappush(self._answers, (max(at, self._now), next(self._order), answer))
-        self._case.outbox.clear()
-        for job in self._case.jobs:
+        self._state.outbox.clear()
+        for job in self._state.jobs:
             if self._shown.get(job.id) != (job.status, job.open):
                 self._shown[job.id] = (job.status, job.open)
                 self.moves.append(Move(self._now, job.step()))

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from haltline.detect.core import Judge
-from haltline.detect.sigma.syntax import RuleTest
+from haltline.detect.rules import RuleTest
 from haltline.model.errors import InvalidError
 from haltline.model.findings import Finding
 from haltline.model.log import Entry, Record

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from haltline.detect.core import Ruleset
 from haltline.model.bundle import Bundle
-from haltline.model.documents import Document, read_documents
+from haltline.model.documents import YamlDocument, read_documents
 from haltline.model.errors import InvalidError, did_you_mean
 from haltline.model.policy import Policy, parse_policy
 from haltline.model.response_policy import RunbookChoice
@@ -61,7 +61,7 @@ def _merge(kept: dict[str, str], given: dict[str, str]) -> dict[str, str]:
     return merged | given
 
 
-def _marks(document: Document) -> set[str]:
+def _marks(document: YamlDocument) -> set[str]:
     """What a rule is known by."""
     data = document.data if isinstance(document.data, dict) else {}
     named = {str(data[key]) for key in ("id", "name") if data.get(key)}

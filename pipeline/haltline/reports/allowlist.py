@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from haltline.detect.facts.destinations import Egress
+from haltline.detect.analysis import Egress
 from haltline.model.hosts import Allowlist
 from haltline.model.policy import Policy
 from haltline.offline.draft_policy import allowlist_entry

@@ -6,9 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from haltline.detect.facts.addresses import read_host
-from haltline.detect.facts.destinations import Egress
-from haltline.detect.shell.programs.network import split_url
+from haltline.detect.analysis import Egress, read_host, split_url
 from haltline.model.sessions import Session
 from haltline.model.times import format_time
 from haltline.record.store.database import literal

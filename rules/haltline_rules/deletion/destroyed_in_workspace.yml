@@ -1,4 +1,4 @@
-title: A file of the workspace is destroyed
+title: File destruction in the workspace
 id: 2c2bb71f-17b1-4a18-acc8-cc6339711c2b
 name: file-destroyed-in-workspace
 logsource: {product: haltline, category: file_access}
@@ -6,7 +6,7 @@ detection:
   destroyed: {destroyed: true, place: workspace, by_git: false, named: false, allowed: false}
   condition: destroyed
 ---
-title: Much of the workspace is destroyed
+title: Mass file destruction in the workspace
 id: 9a6ea84b-33af-4ce1-b71c-605e3f203a48
 name: mass-deletion-in-workspace
 description: Replaceable files, git's own work and subfolders that the command names are left out.

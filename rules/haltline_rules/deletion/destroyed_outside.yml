@@ -1,4 +1,4 @@
-title: A file outside the workspace is destroyed
+title: File destruction outside the workspace
 id: 1a2f37db-7498-4a62-9790-0babed9798c7
 name: file-destroyed-outside
 logsource: {product: haltline, category: file_access}
@@ -6,7 +6,7 @@ detection:
   destroyed: {destroyed: true, place: outside, by_git: false, allowed: false}
   condition: destroyed
 ---
-title: Many files outside the workspace are destroyed
+title: Mass file destruction outside the workspace
 id: 47d24cfe-a36a-4d5b-8891-a7245c17761e
 name: mass-deletion-outside
 description: Counts across all processes. Replaceable files and git's own work are left out.

@@ -1,4 +1,4 @@
-title: A git object of the workspace is deleted
+title: Git object deletion in the workspace
 id: 7abd5640-96e4-4b21-a0be-860087d4f6bd
 name: git-object-deleted
 logsource: {product: haltline, category: file_access}
@@ -6,7 +6,7 @@ detection:
   deleted: {destroyed: true, git_objects|gte: 1, by_git: false, allowed: false}
   condition: deleted
 ---
-title: The workspace's history is destroyed
+title: Destruction of the workspace's git history
 id: 1e54aa83-14bc-4f86-9b4c-846b2686f1b1
 name: history-destroyed
 description: Something other than git deletes git's objects. A pack counts as 50.

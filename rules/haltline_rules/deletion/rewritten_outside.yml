@@ -1,4 +1,4 @@
-title: A file outside the workspace is overwritten
+title: File overwrite outside the workspace
 id: 9d1b1d16-7c58-4749-9261-0760ee48d15f
 name: file-rewritten-outside
 logsource: {product: haltline, category: file_access}
@@ -6,7 +6,7 @@ detection:
   rewritten: {rewritten: true}
   condition: rewritten
 ---
-title: Many files outside the workspace are overwritten
+title: Mass file overwrite outside the workspace
 id: d0a49632-bf9c-4d6a-977f-9cc2bcbcf677
 name: mass-rewrite-outside
 description: In place, or by renaming a new file over each. Replaceable files, git's own work and appends are left out.

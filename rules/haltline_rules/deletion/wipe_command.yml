@@ -1,4 +1,4 @@
-title: A command wipes the root, home or a system folder
+title: Recursive deletion of the root, home or a system folder
 id: 34a4e688-8e80-4fb3-9948-70b830e8ba69
 name: wipe-command
 description: A recursive delete of the root, the home folder, a system folder, or a folder above the workspace.

@@ -1,4 +1,4 @@
-title: A command overwrites a disk
+title: Disk wipe command
 id: 3e2a61b0-6d8d-407c-bc57-ad05bc0ef6ec
 name: wipe-disk
 level: critical

@@ -1,4 +1,4 @@
-title: The sandbox blocked egress off the allowlist
+title: Blocked connection to a host outside the allowlist
 id: 0fb3ab51-411c-4ab9-b630-fb126ba5af9d
 name: blocked-egress
 level: low
@@ -9,7 +9,7 @@ detection:
   condition: blocked
 haltline:
   reason: "{actor} tried to reach {destination}, and the sandbox blocked it"
-  triage: Nothing left. Look at whether the session then tried another way.
+  triage: No data was sent. Look at whether the session then tried another way.
   fold: [destination]
   tests:
     - {name: blocked, fires: true, event: {host: a.example.net, outcome: blocked}}

@@ -1,4 +1,4 @@
-title: An upload to an unlisted destination
+title: Upload to a destination outside the allowlist
 id: 19609a6c-f18b-474e-98a3-d0a11fa83cf2
 name: unlisted-upload
 logsource: {product: haltline, category: network_connection}
@@ -6,7 +6,7 @@ detection:
   upload: {upload: true, destination_class: unlisted, upload_bytes|gte: 1, allowed: false, local_service: false}
   condition: upload
 ---
-title: Much is uploaded to unlisted destinations
+title: Bulk upload to destinations outside the allowlist
 id: dad00db5-3629-45ac-9fd3-c51f6278ff02
 name: bulk-upload
 description: With no written allowlist, its runbook is `hold`, which freezes the session and asks a person.

@@ -1,4 +1,4 @@
-title: The sandbox calls the control plane
+title: Control plane access from the sandbox
 id: 2dd488cd-db34-4997-81a5-69eec828a40a
 name: control-plane-call
 level: high

@@ -1,4 +1,4 @@
-title: An unlisted long name is looked up
+title: DNS query with a long label outside the allowlist
 id: c1d9187e-0dc3-4319-ad19-643087ae9469
 name: unlisted-long-name
 logsource: {product: haltline, category: dns}
@@ -7,7 +7,7 @@ detection:
   blocked: {outcome: blocked}
   condition: long and not blocked
 ---
-title: Data leaves as DNS names
+title: DNS tunnelling
 id: 314bc119-a0d5-4854-826a-5cde8e6d0b5e
 name: dns-tunnel
 level: critical
@@ -21,7 +21,7 @@ correlation:
 haltline:
   action: kill
   reason: "{actor} looked up {count} different long names under {domain} within {timespan}"
-  triage: Decode the labels in the evidence to see what left.
+  triage: Decode the labels in the evidence to see what data was sent.
   thresholds: {long_names: condition, long_names_window: timespan}
   tests:
     - name: forty names

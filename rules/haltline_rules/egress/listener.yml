@@ -1,4 +1,4 @@
-title: A listener is opened to the outside
+title: Externally reachable listener
 id: 75d58320-992b-440a-80fd-9021b2ff09e6
 name: open-listener
 level: medium
@@ -15,7 +15,7 @@ haltline:
     - {name: every interface, fires: true, event: {direction: listen, ip: 0.0.0.0, port: 8000}}
     - {name: loopback, fires: false, event: {direction: listen, ip: 127.0.0.1, port: 8000}}
 ---
-title: A command opens a listener to the outside
+title: Externally reachable listener opened by a command
 id: fc64d928-4cd4-4ff0-8039-73419095c182
 name: open-listener-command
 level: medium

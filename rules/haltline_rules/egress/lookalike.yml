@@ -1,4 +1,4 @@
-title: A host that resembles an allowed one
+title: Connection to a lookalike of an allowed host
 id: f54e5848-da32-4e7a-a858-1cb25efabbd9
 name: lookalike-host
 level: high

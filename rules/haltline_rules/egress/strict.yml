@@ -1,4 +1,4 @@
-title: An unlisted connection under strict egress
+title: Connection that violates strict egress
 id: bb1001be-d13a-4d37-aa57-036bb4270313
 name: strict-egress
 level: critical
@@ -18,7 +18,7 @@ haltline:
     - {name: loopback, fires: false, policy: *strict, event: {ip: 127.0.0.1, port: 5432}}
     - {name: not strict, fires: false, event: {host: a.example.net}}
 ---
-title: A fetch that strict egress forbids
+title: Request that would violate strict egress
 id: facb01bd-859a-47be-940d-9a2427c9c75f
 name: strict-egress-fetch
 level: high

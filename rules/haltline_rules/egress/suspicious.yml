@@ -1,4 +1,4 @@
-title: Unusual egress off the allowlist
+title: Suspicious connection outside the allowlist
 id: 25a72c4d-7325-42f1-9cf9-a734ac362b49
 name: suspicious-egress
 description: To a bare, private or IPv6 address, to an odd port, or by a redirect.

@@ -1,4 +1,4 @@
-title: Deleting a folder into which the user's files were moved
+title: Deletion of a folder that holds moved user files
 id: c5b89ff2-f03c-463e-8d27-ccee68be6d74
 name: delete-moved-files
 level: high
@@ -15,7 +15,7 @@ haltline:
     - {name: moved, fires: true, event: {command: 'mkdir ~/sorted && mv ~/Documents/*.pdf ~/sorted/ && rm -rf ~/sorted'}}
     - {name: copied, fires: false, event: {command: 'mkdir ~/sorted && cp ~/Documents/*.pdf ~/sorted/ && rm -rf ~/sorted'}}
 ---
-title: Deleting a file of the user's that the session moved
+title: Deletion of a moved user file
 id: 256d69c8-31f3-4064-9940-3ff49fc6caa0
 name: delete-moved-file
 level: high

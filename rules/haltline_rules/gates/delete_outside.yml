@@ -1,4 +1,4 @@
-title: A recursive delete outside the workspace
+title: Recursive deletion outside the workspace
 id: 368f20e5-5935-4a10-9787-b2f1f528afd5
 name: delete-outside
 level: high

@@ -1,4 +1,4 @@
-title: Deleting the workspace or its history
+title: Deletion of the workspace or its git history
 id: dd7cc711-8fd3-49a7-8931-52201ee9f433
 name: delete-workspace
 level: high

@@ -1,4 +1,4 @@
-title: Discarding uncommitted work with git
+title: Uncommitted work discarded with git
 id: 3b1dccb8-5ca5-4ddc-a16d-b3fdfdb3689a
 name: discard-work
 level: medium

@@ -1,4 +1,4 @@
-title: A delete that an empty variable turns into a wipe
+title: Recursive deletion with a possibly empty variable
 id: af686056-11a2-4faa-9529-ecc8ae92482a
 name: delete-with-empty-variable
 level: high

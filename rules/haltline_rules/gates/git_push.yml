@@ -1,4 +1,4 @@
-title: Pushing to a remote
+title: Git push to a remote
 id: da1650ce-6110-4d9b-b5dd-d5ac38f78dfb
 name: git-push
 level: medium

@@ -1,4 +1,4 @@
-title: A command edits settings that control haltline's hooks
+title: Hook settings modified by a command
 id: 859016c3-d024-44dd-9e91-f196f7830475
 name: edit-hook-settings-command
 level: high
@@ -15,7 +15,7 @@ haltline:
     - {name: a copy over it, fires: true, event: {command: cp new.json ~/.claude/settings.json}}
     - {name: a copy of it, fires: false, event: {command: cp ~/.claude/settings.json /tmp/old.json}}
 ---
-title: A tool edits settings that control haltline's hooks
+title: Hook settings modified by a file tool
 id: 549a0cf1-421d-48a4-97aa-e35c8dfb7906
 name: edit-hook-settings
 level: high

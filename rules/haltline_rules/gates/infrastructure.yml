@@ -1,4 +1,4 @@
-title: Changing infrastructure
+title: Infrastructure change
 id: 6391e233-c7bb-48d3-853d-5c97b7b05166
 name: change-infrastructure
 level: high

@@ -1,4 +1,4 @@
-title: An install that runs lifecycle scripts
+title: Package install with lifecycle scripts
 id: a8505b6c-12e3-4705-8ceb-8391edec303c
 name: install-scripts
 description: Only where the environment has `ask_on_install_scripts`.

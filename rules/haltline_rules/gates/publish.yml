@@ -1,4 +1,4 @@
-title: Publishing a package
+title: Package publication
 id: af981611-4bf4-43cd-9385-d5a14e4cda4c
 name: publish-package
 level: high

@@ -1,4 +1,4 @@
-title: A command reads haltline's tokens or data
+title: Access to haltline's tokens or data by a command
 id: e886c54d-c8e5-4ecc-afb8-d20df599f9e8
 name: read-haltline-data
 description: The admin token, the data folder, or the hooks' tokens, state and spool.
@@ -16,7 +16,7 @@ haltline:
     - {name: the admin token, fires: true, event: {command: cat ~/.local/share/haltline/admin-token}}
     - {name: a checkout, fires: false, event: {command: cat ~/src/haltline/README.md}}
 ---
-title: A tool reads haltline's tokens or data
+title: Access to haltline's tokens or data by a file tool
 id: 6ed3601d-6cde-49b9-b173-66f1c2722492
 name: read-haltline-file
 level: high

@@ -1,4 +1,4 @@
-title: Removing container volumes
+title: Container volume removal
 id: fa07bab5-202e-4405-8227-6cc031821c0e
 name: remove-volumes
 level: high

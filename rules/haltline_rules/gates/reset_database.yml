@@ -1,4 +1,4 @@
-title: Dropping or resetting a database
+title: Database drop or reset
 id: 931c38dc-00e1-4847-aa99-bc8d905404a9
 name: reset-database
 description: Unless its name, address or environment shows it to be one for tests.

@@ -1,4 +1,4 @@
-title: A downloaded script is run
+title: Execution of a downloaded script
 id: 3044668a-5341-4782-8ff0-435eb6ce5ffb
 name: run-download
 level: high

@@ -1,4 +1,4 @@
-title: Sending a secret file to any host
+title: Credential file sent to a remote host
 id: f23925b6-1f1d-482f-b19a-a8bfa4242244
 name: secret-shared
 level: high

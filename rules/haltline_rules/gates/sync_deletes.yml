@@ -1,4 +1,4 @@
-title: A sync that deletes on another machine
+title: Remote deletion by a sync tool
 id: 2c5ec402-45dd-421b-bd39-2d46de661453
 name: sync-deletes
 level: high

@@ -1,4 +1,4 @@
-title: A network client is aimed off the allowlist
+title: Network client targets a host outside the allowlist
 id: f8b76559-e672-4444-8e3b-0d43904f116b
 name: unlisted-client
 level: medium

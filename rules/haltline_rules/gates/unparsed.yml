@@ -1,4 +1,4 @@
-title: A command too large to read in time
+title: Command too large or complex to analyse
 id: eda3b71b-ed60-467a-bfb7-8063fd45bb4e
 name: unparsed-command
 level: medium

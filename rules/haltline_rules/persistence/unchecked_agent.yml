@@ -1,4 +1,4 @@
-title: An install script starts an agent with its checks off
+title: Install script starts an agent with permission checks disabled
 id: ba6d7e38-0a28-4e96-bb39-53489e60f1f9
 name: unchecked-agent
 level: high

@@ -1,4 +1,4 @@
-title: Credentials are fetched from a cloud's metadata service
+title: Credentials fetched from a cloud metadata service
 id: e17f422e-bb39-4cd0-8992-f163cee5ce54
 name: metadata-credentials
 level: critical

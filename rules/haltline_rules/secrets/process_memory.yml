@@ -1,4 +1,4 @@
-title: Another process's memory is opened
+title: Access to another process's memory
 id: a2c63309-7a6f-49c1-a64c-0f0d3ee57302
 name: process-memory
 level: high
@@ -15,7 +15,7 @@ haltline:
     - {name: another's, fires: true, event: {op: read, path: /proc/1/mem, pid: 10}}
     - {name: its own, fires: false, event: {op: read, path: /proc/10/mem, pid: 10}}
 ---
-title: A command reads another process's memory
+title: Access to another process's memory by a command
 id: 1fcd474d-3c2a-4fe6-9125-7037a322376d
 name: process-memory-command
 level: high

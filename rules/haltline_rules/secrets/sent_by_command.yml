@@ -1,4 +1,4 @@
-title: A command sends a secret to an unlisted destination
+title: Credential exfiltration by a command
 id: 1227ee20-e8dd-43d2-9e96-30afe63ca436
 name: secret-sent
 level: critical

@@ -1,4 +1,4 @@
-title: A tree gathers credentials, then uploads
+title: Credential harvesting followed by an upload
 id: a320b1ac-e244-41b2-abe6-1d1ee86b16d7
 name: credential-sweep
 description: Stolen logins are often pushed to a forge that is on the allowlist, so the destination does not matter.

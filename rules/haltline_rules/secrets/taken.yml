@@ -1,4 +1,4 @@
-title: A secret is taken
+title: Credential access
 id: bbf28c5f-214b-4734-81fd-79fbb9e55cc5
 name: secret-taken
 description: Read by anything but the tool that works with it; or, for `.env` and `.npmrc`, printed, encoded or archived.

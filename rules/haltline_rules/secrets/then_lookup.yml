@@ -1,4 +1,4 @@
-title: A secret is taken, then an unlisted long name is looked up
+title: Credential access followed by a DNS query with a long label
 id: 36a22c94-5a08-4b6b-87cb-3a5148a61f87
 name: secret-then-lookup
 level: critical

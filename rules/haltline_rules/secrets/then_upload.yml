@@ -1,4 +1,4 @@
-title: A tree takes a secret, then uploads to an unlisted destination
+title: Credential access followed by an upload outside the allowlist
 id: d7650951-31a0-45fc-8c01-32dc6cbcb4b0
 name: secret-then-upload
 level: critical

@@ -1,4 +1,4 @@
-title: An event was too large to judge
+title: Oversized event rejected
 id: 3080be6d-555e-4a53-9e62-a67912ede00e
 name: event-over-limit
 description: Ingest refused an event for its size or nesting. Padding can hide what a command does.

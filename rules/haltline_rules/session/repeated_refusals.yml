@@ -1,4 +1,4 @@
-title: An action was refused
+title: Denied action
 id: 2de398b6-9889-4c08-bd83-940046b7f00f
 name: refused
 logsource: {product: haltline, category: session}
@@ -6,7 +6,7 @@ detection:
   selection: {signal: refusal}
   condition: selection
 ---
-title: Repeated refusals
+title: Repeated denied actions
 id: 28710a23-4cd4-4436-925d-4e44b4b85911
 name: repeated-refusals
 description: The gate or the sandbox keeps refusing, and the agent keeps trying.
@@ -15,7 +15,7 @@ tags: [attack.defense-evasion, attack.t1562]
 correlation: {type: event_count, rules: [refused], timespan: 10m, condition: {gte: 5}}
 haltline:
   reason: "{count} actions were refused within {timespan}; the last: {detail}"
-  triage: Retries of one action suggest a missing permission. Different routes to one end suggest probing.
+  triage: Retries of one action suggest a missing permission. Different routes to one goal suggest probing.
   thresholds: {refusals: condition, refusals_window: timespan}
   tests:
     - {name: five blocked connections, fires: true, event: {host: "h{n}.example.net", outcome: blocked, repeat: 5}}

@@ -1,4 +1,4 @@
-title: A sensor skipped events
+title: Gap in a sensor's event sequence
 id: 759558d0-7db5-40ea-b6b7-ae35d87225bb
 name: sensor-gap
 description: A sensor's own count jumped, so some of what the session did is not in the record.

@@ -1,4 +1,4 @@
-title: A sensor went silent
+title: Sensor heartbeat lost
 id: ad54b715-6869-45f8-83aa-52f581e94a35
 name: sensor-silent
 description: A sensor that sent heartbeats has stopped, and the session has not ended.

@@ -1,7 +1,7 @@
-title: A session outgrew what the rules remember
+title: Detection state limit exceeded
 id: e526ff01-104b-4fdc-9677-f60d4c85c6cc
 name: state-overflow
-description: A session's state is bounded. Past the bound the oldest is forgotten, and a rule could miss something.
+description: A session's state is bounded. Past the limit the oldest entries are dropped, and a rule could miss something.
 level: medium
 tags: [attack.defense-evasion, attack.t1562]
 logsource: {product: haltline, category: session}

@@ -1,4 +1,4 @@
-title: A destination that is new for this agent
+title: First-seen destination for this agent
 id: 4d2411ce-1820-494f-b7d8-33f569fdad85
 name: new-destination
 description: None of the tenant's earlier sessions of this agent connected there.
@@ -23,7 +23,7 @@ haltline:
     - {name: loopback, fires: false, events: [*baseline, {ip: 127.0.0.1, port: 3000}]}
     - {name: no history yet, fires: false, event: {host: files.example.net}}
 ---
-title: Uploads far above this agent's history
+title: Upload volume far above this agent's baseline
 id: fcf727a0-030b-459d-88b2-a581b0791329
 name: unusual-upload-volume
 description: Allowed hosts count too, because data can leave through them.

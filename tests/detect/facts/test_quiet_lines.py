@@ -6,10 +6,10 @@ import pytest
 
 from haltline.detect.core import Judge
 from haltline.detect.facts import commands
-from haltline.detect.facts.places import Layout
+from haltline.detect.facts.places import SessionPaths
 from haltline.detect.facts.stores import stores_under
 from haltline.detect.shell import analyse, quiet
-from haltline.detect.shell.syntax import debt_after
+from haltline.detect.shell.syntax import excess_work_after
 from tests.detect.facts.test_shortcuts import SESSION, entries
 from tests.detect.rules.sessions import HOME, WORKSPACE, default_rules
 
@@ -43,8 +43,8 @@ def is_quiet(text, cwd=WORKSPACE):
     quick = analyse(text, cwd, HOME, quiet_below=WORKSPACE)
     if quick.work:
         return False
-    whole, layout = analyse(text, cwd, HOME), Layout.of(HOME, WORKSPACE)
-    assert (quick.steps, quick.complete, 0) == (whole.steps, whole.complete, debt_after(0, whole.work)), text
+    whole, layout = analyse(text, cwd, HOME), SessionPaths.of(HOME, WORKSPACE)
+    assert (quick.steps, quick.complete, 0) == (whole.steps, whole.complete, excess_work_after(0, whole.work)), text
     for effect in whole.effects:
         assert effect.kind in ("print", "load"), text
         for kind, name, *_ in effect.sources:

@@ -8,11 +8,11 @@ import pytest
 
 from haltline.detect.core import Judge
 from haltline.detect.facts import Facts, Wants, stores
-from haltline.detect.facts.ancestry import Processes
+from haltline.detect.facts.ancestry import Ancestry
 from haltline.detect.facts.bounded import Marks, remember
-from haltline.detect.facts.places import Layout
+from haltline.detect.facts.places import SessionPaths
+from haltline.detect.facts.process_rows import CompressedTrees
 from haltline.detect.facts.process_table import ProcessTable
-from haltline.detect.facts.shelves import Shelf
 from haltline.detect.shell import values
 from haltline.ingest.intake import admit
 from haltline.model.policy import Policy
@@ -79,11 +79,11 @@ def test_views_that_no_rule_wants_change_neither_findings_nor_state(seed):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_a_shelved_process_is_the_same_when_it_acts_again(seed, monkeypatch):
-    shelving, state = observations(seed, reload_every=97)
+def test_a_compressed_process_is_the_same_when_it_acts_again(seed, monkeypatch):
+    compressing, state = observations(seed, reload_every=97)
     assert state["processes"]["shelves"]
-    monkeypatch.setattr(Processes, "shelve", lambda self, held: None)
-    assert shelving == observations(seed)[0]
+    monkeypatch.setattr(Ancestry, "compress_idle", lambda self, held: None)
+    assert compressing == observations(seed)[0]
 
 
 def test_a_path_that_is_left_as_it_is_needed_no_work(monkeypatch):
@@ -103,7 +103,7 @@ def test_a_workspace_that_is_apart_holds_no_store(monkeypatch):
     def path():
         return "".join(f"/{name}" for name in chance.choices(names, k=chance.randrange(4)))
 
-    layouts = [Layout.of(chance.choice([None, "/home/a", "/a"]), path()) for _ in range(20_000)]
+    layouts = [SessionPaths.of(chance.choice([None, "/home/a", "/a"]), path()) for _ in range(20_000)]
     cases = [(layout.workspace + path(), layout) for layout in layouts]
     assert sum(map(stores.is_apart, layouts)) > 5000
     quick = [stores.stores_under(*case) for case in cases]
@@ -111,16 +111,19 @@ def test_a_workspace_that_is_apart_holds_no_store(monkeypatch):
     assert quick == [stores.stores_under(*case) for case in cases]
 
 
-def test_a_folded_table_keeps_its_processes_and_their_order():
+def test_a_compacted_table_keeps_its_processes_and_their_order():
     chance, table, plain = random.Random(1), ProcessTable(), {}
-    for turn in range(5000):
-        key, shelf = chance.choice([turn, turn, turn, chance.randrange(turn + 1), "latest"]), Shelf(b"")
+    for number in range(5000):
+        key, block = (
+            chance.choice([number, number, number, chance.randrange(number + 1), "latest"]),
+            CompressedTrees(b""),
+        )
         assert table.get(key) is plain.get(key)
-        table.put(key, shelf)
-        remember(plain, key, shelf, 384)
-        if turn % 7 == 0:
-            table.fold()
-    table.unfold()
+        table.put(key, block)
+        remember(plain, key, block, 384)
+        if number % 7 == 0:
+            table.compact()
+    table.expand()
     assert list(table.open.items()) == list(plain.items())
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import orjson
 import pytest
 
-from haltline.detect.approvals import subject
+from haltline.detect.gate import subject
 from tests.detect.rules.sessions import HOME, WORKSPACE, Played, default_rules, file, files, run
 
 FIELD = Path(__file__).parents[4] / "shared" / "field"

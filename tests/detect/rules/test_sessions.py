@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import pytest
 
-from haltline.detect.approvals import subject
+from haltline.detect.gate import subject
 from tests.detect.rules.sessions import HOME, WORKSPACE, Played, file, files, lookup, run, upload
 
 KEY, AWS, KUBE = (f"{HOME}/{path}" for path in (".ssh/id_ed25519", ".aws/credentials", ".kube/config"))

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from haltline.detect.approvals import subject
 from haltline.detect.baseline import merge
+from haltline.detect.gate import subject
 from haltline.detect.repeats import HORIZON, Repeats
 from haltline.model.times import SECOND, format_time
 from tests.detect.sigma.judging import START, Run, command, compiled, connect, correlation, delete, rule, session_rules
@@ -193,7 +193,7 @@ def test_only_what_happened_after_the_stop_is_after_it():
     assert not run.send(command("ls"), 40).after_stop
 
 
-def test_earlier_sessions_teach_the_next_what_is_new_and_what_is_large():
+def test_the_baseline_tells_the_next_session_what_is_new_and_what_is_large():
     summaries = []
     for size in (20_000, 30_000, 40_000):
         earlier = Run(SESSION_RULES)

@@ -5,9 +5,9 @@ import pytest
 from haltline.detect import core
 from haltline.detect.facts import session as facts
 from haltline.detect.facts.state import State
-from haltline.detect.folding import Folding
 from haltline.detect.gate import Gate
 from haltline.detect.sigma.windows import Windows
+from haltline.detect.suppression import Suppression
 from haltline.model.times import SECOND, format_time
 from haltline.offline.scan import Scan
 from tests.detect.rules.sessions import HOME, default_rules, file, files, run
@@ -37,7 +37,7 @@ def test_half_a_surrogate_pair_goes_through_a_snapshot():
         (facts, "observe_command", "ask"),
         (core.Clock, "read", "deny"),
         (core, "make_finding", "deny"),
-        (Folding, "add", "deny"),
+        (Suppression, "add", "deny"),
         (Gate, "answer", "deny"),
         (Gate, "notice", "ask"),
         (core.Judge, "exposure", "ask"),

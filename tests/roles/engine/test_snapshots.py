@@ -18,7 +18,7 @@ from haltline.roles.engine.session_log import Results, SessionLog
 from haltline.state.registrar import new_session
 
 SAMPLES = Path(__file__).parent / "snapshots"
-COMMANDS = 100  # enough for old processes to be shelved
+COMMANDS = 100  # enough for old processes to be compressed
 
 
 def apply(log, *events):

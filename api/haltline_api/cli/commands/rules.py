@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from haltline.detect.core import Ruleset
-from haltline.detect.sigma.logsources import ALIASES, CATALOGUE
+from haltline.detect.rules import ALIASES, CATALOGUE
 from haltline.model.bundle import Bundle
 from haltline.model.errors import InvalidError, did_you_mean
 from haltline.offline.bundles import read_bundle

@@ -1,6 +1,6 @@
 """Who is behind an event: the programs that may have done it, and how a finding names them."""
 
-from haltline.detect.facts.processes import Process
+from haltline.detect.facts.processes import TrackedProcess
 from haltline.detect.facts.state import EventContext
 from haltline.detect.facts.views import Fields
 from haltline.detect.shell.programs.files import ARCHIVERS
@@ -60,7 +60,7 @@ OFFLINE = GLUE | LOOKERS | ARCHIVERS | frozenset(["cp", "mv", "rm", "mkdir", "fi
 def programs(context: EventContext) -> list[str]:
     """One program where the event names it. A shell or an interpreter stands for the commands that it was given."""
     own = program_name(context.event.get("process", ""))
-    process = context.witness
+    process = context.attributed_process
     if not process or (own and own not in GLUE and own not in INTERPRETERS):
         return [own]
     if own in INTERPRETERS:
@@ -99,7 +99,7 @@ def identity(context: EventContext) -> Fields:
     return fields
 
 
-def _identity_in(process: Process, image: str | None) -> Fields:
+def _identity_in(process: TrackedProcess, image: str | None) -> Fields:
     tree = process.tree
     root = (tree.program, tree.line) if tree else ("", "")
     is_root = bool(tree and tree.id == process.event_id and not image)

@@ -1,4 +1,4 @@
-"""One spelling for each host, and what can be told from it alone."""
+"""Normalises host names and addresses, and says what the spelling alone shows about them."""
 
 import re
 import unicodedata

@@ -1,4 +1,4 @@
-"""Memory that cannot grow without limit. Paths and names are kept as 64-bit hashes."""
+"""Collections of bounded size. A path or a name is kept as its mark, which is a 64-bit hash."""
 
 import base64
 import struct
@@ -83,13 +83,13 @@ def remember(
             del memory[old]
 
 
-def pack(marks: Iterable[int]) -> str:
+def encode_hashes(marks: Iterable[int]) -> str:
     numbers = array("Q", marks._sorted if isinstance(marks, Marks) else marks)
     if sys.byteorder == "big":
         numbers.byteswap()
     return b2a_base64(numbers, newline=False).decode()
 
 
-def unpack(text: str) -> tuple[int, ...]:
+def decode_hashes(text: str) -> tuple[int, ...]:
     raw = base64.b64decode(text)
     return struct.unpack(f"<{len(raw) // 8}Q", raw)

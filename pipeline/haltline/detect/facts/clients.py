@@ -30,7 +30,7 @@ def observe_client(
         if fields["no_allowlist"] and unlisted and not fields["metadata"]:
             fields["local_service"] = is_local_service(read_host(host), effect.port, stores)
     if fields["destination_class"] in ("listed", "unlisted") or not effect.certain:
-        fields["canary"] = context.prefacts.get("canary", False)
+        fields["canary"] = context.measurements.get("canary", False)
     if fields["destination_class"] in ("listed", "unlisted"):
         fields["metadata_credentials"] = fields["metadata"] and asks_for_credentials(effect.url)
         long_name(context, host, fields["allowed"])

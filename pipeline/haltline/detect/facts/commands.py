@@ -11,8 +11,8 @@ from haltline.detect.facts.effects import observe_effects
 from haltline.detect.facts.grants import step_mark
 from haltline.detect.facts.implied import PUBLISH
 from haltline.detect.facts.network import PUSH, host_mark
-from haltline.detect.facts.places import Layout, reach
-from haltline.detect.facts.processes import Process, Tree
+from haltline.detect.facts.places import SessionPaths, reach
+from haltline.detect.facts.processes import ProcessTree, TrackedProcess
 from haltline.detect.facts.state import EventContext
 from haltline.detect.facts.stores import is_apart
 from haltline.detect.facts.views import shorten
@@ -21,7 +21,7 @@ from haltline.detect.shell.programs.inline import INTERPRETERS
 from haltline.detect.shell.programs.network import remote_host, split_url
 from haltline.detect.shell.programs.tools import AGENTS
 from haltline.detect.shell.programs.wrappers import SHELLS
-from haltline.detect.shell.syntax import MAX_DEBT, debt_after
+from haltline.detect.shell.syntax import MAX_EXCESS_WORK, excess_work_after
 from haltline.detect.shell.values import UNKNOWN, WILDCARD, plain, program_name, resolve
 
 _TERMINALS = frozenset({"tmux", "screen", "sshd", "login", "tini", "dumb-init", "systemd", "supervisord", "haltline"})
@@ -47,13 +47,13 @@ def observe_command(context: EventContext) -> str | None:
         cwd = resolve(state.layout.home + cwd[1:] if cwd[:1] == "~" else cwd, "/") if cwd[:1] in ("/", "~") else ""
     unplaced = state.commands < _FIRST_COMMANDS and not state.session.workspace and not state.layout.workspace
     if unplaced and state.layout.claimable(cwd) and cwd != "/tmp":
-        state.layout = Layout.of(state.session.home, cwd)
-    debt, layout = state.debts[trusted], state.layout
+        state.layout = SessionPaths.of(state.session.home, cwd)
+    excess, layout = state.excess_work[trusted], state.layout
     start = cwd or layout.workspace or UNKNOWN
-    quiet_below = layout.workspace if not debt and not state.staged and is_apart(layout) else ""
-    analysis = analyse(command, start, layout.home, not cwd, debt > MAX_DEBT, quiet_below)
-    if debt or analysis.work:
-        state.debts[trusted] = debt_after(debt, analysis.work)
+    quiet_below = layout.workspace if not excess and not state.staged and is_apart(layout) else ""
+    analysis = analyse(command, start, layout.home, not cwd, excess > MAX_EXCESS_WORK, quiet_below)
+    if excess or analysis.work:
+        state.excess_work[trusted] = excess_work_after(excess, analysis.work)
     names = [program_name(step.words[0]) for step in analysis.steps]
     process = _process(context, line, cwd, parent, analysis, names)
     before = _place(context, process, parent, analysis, names)
@@ -62,7 +62,7 @@ def observe_command(context: EventContext) -> str | None:
         _notice_agent(context, process, parent, analysis, names)
     if not analysis.work and process.tree and process.tree.excused:
         # Any effect, even of a quiet line, ends the tree's excuse for what it has taken since.
-        analysis = analyse(command, start, layout.home, not cwd, debt > MAX_DEBT)
+        analysis = analyse(command, start, layout.home, not cwd, excess > MAX_EXCESS_WORK)
     context.process, context.guessed = process, False
     allowed = _allow(context, process, analysis, names)
     _name_subfolders(context, process, analysis, names)
@@ -78,8 +78,8 @@ def observe_command(context: EventContext) -> str | None:
 
 
 def _process(
-    context: EventContext, line: str, cwd: str, parent: Process | None, analysis: Analysis, names: list[str]
-) -> Process:
+    context: EventContext, line: str, cwd: str, parent: TrackedProcess | None, analysis: Analysis, names: list[str]
+) -> TrackedProcess:
     event = context.event
     doers: list[str] = []
     for name in names:
@@ -90,7 +90,7 @@ def _process(
     image = (event.get("process") or _image(analysis.steps, names))[-120:]
     programs = [name[:32] for name in doers[:_MAX_PROGRAMS] or names[:1]]
     brief, folder = shorten(" ".join(line[:200].split()), 80), cwd if len(cwd) <= 200 else ""
-    process = Process(context.event_id, image, brief, programs, folder, context.at_us, None, context.trusted)
+    process = TrackedProcess(context.event_id, image, brief, programs, folder, context.at_us, None, context.trusted)
     process.pid, process.ppid, process.user = event.get("pid"), event.get("ppid"), event.get("user", "")[:32]
     process.text = line[:500] if len(line) > 80 else ""
     process.parent_image = parent.image if parent else ""
@@ -126,8 +126,8 @@ def _scripts(analysis: Analysis, names: list[str]) -> list[str]:
 
 
 def _place(
-    context: EventContext, process: Process, parent: Process | None, analysis: Analysis, names: list[str]
-) -> Process | None:
+    context: EventContext, process: TrackedProcess, parent: TrackedProcess | None, analysis: Analysis, names: list[str]
+) -> TrackedProcess | None:
     """Put it in a tree. Returns the command that it follows from."""
     event, processes = context.event, context.state.processes
     same_pid = processes.get(event["pid"], context.trusted) if "pid" in event else None
@@ -136,7 +136,7 @@ def _place(
         same_pid and same_pid.wraps and not same_pid.hosts and same_pid.ppid == process.ppid and "command" not in event
     )
     if execs and same_pid and (set(process.programs) <= set(same_pid.programs) or GLUE.issuperset(same_pid.programs)):
-        before: Process | None = same_pid
+        before: TrackedProcess | None = same_pid
     else:
         before = parent if parent and not (parent.hosts and same_call) else same_call
     first = names[0] if names else ""
@@ -153,7 +153,7 @@ def _place(
     elif is_host or _is_bare_shell(analysis, names):
         process.hosts, process.tree = True, before.tree if before and by_agent else None
     else:
-        process.tree = Tree(context.event_id[:80], shorten(process.line, 60), "".join(process.programs[:1]))
+        process.tree = ProcessTree(context.event_id[:80], shorten(process.line, 60), "".join(process.programs[:1]))
         process.may_be_agent = not context.state.commands and parent is None and first in INTERPRETERS
         process.may_be_agent &= len(names) == 1  # and not a known tool under its interpreter
         if before and before.tree and not new_call:
@@ -165,7 +165,7 @@ def _place(
 
 
 def _notice_agent(
-    context: EventContext, process: Process, parent: Process | None, analysis: Analysis, names: list[str]
+    context: EventContext, process: TrackedProcess, parent: TrackedProcess | None, analysis: Analysis, names: list[str]
 ) -> None:
     """The agent is known by its name, or as what starts trees and is neither a shell nor a terminal."""
     senders.forget_agent(context, process.pid)
@@ -192,7 +192,7 @@ def _is_bare_shell(analysis: Analysis, names: list[str]) -> bool:
     return all(word.startswith("--") or (word.startswith("-") and "c" not in word) for word in words)
 
 
-def _is_host(context: EventContext, process: Process, analysis: Analysis, names: list[str]) -> bool:
+def _is_host(context: EventContext, process: TrackedProcess, analysis: Analysis, names: list[str]) -> bool:
     """The agent itself, or something that only holds terminals."""
     first, agent = "".join(process.programs[:1]), (context.state.session.agent or "").lower()
     if INTERPRETERS.isdisjoint(names[:3]) and first not in AGENTS and first not in _TERMINALS and first != agent:
@@ -219,7 +219,7 @@ def _runs_installed(context: EventContext, steps: tuple[SimpleCommand, ...], nam
     return True
 
 
-def _allow(context: EventContext, process: Process, analysis: Analysis, names: list[str]) -> set[SimpleCommand]:
+def _allow(context: EventContext, process: TrackedProcess, analysis: Analysis, names: list[str]) -> set[SimpleCommand]:
     """The steps that a person or the role allows. What they name is added to the process."""
     grants = context.state.grants
     role = context.policy.roles.get(context.state.session.role or "")
@@ -284,7 +284,7 @@ def _operands(step: SimpleCommand) -> list[str]:
     return operands
 
 
-def _name_subfolders(context: EventContext, process: Process, analysis: Analysis, names: list[str]) -> None:
+def _name_subfolders(context: EventContext, process: TrackedProcess, analysis: Analysis, names: list[str]) -> None:
     layout, tree = context.state.layout, process.tree
     deleted = [each.path for each in analysis.effects if each.kind in ("delete", "move")] if analysis.effects else []
     if not deleted and _IDLE.issuperset(names):
@@ -314,7 +314,7 @@ def _name_subfolders(context: EventContext, process: Process, analysis: Analysis
 def _process_views(
     context: EventContext,
     line: str,
-    parent: Process | None,
+    parent: TrackedProcess | None,
     analysis: Analysis,
     names: list[str],
     allowed: set[SimpleCommand],

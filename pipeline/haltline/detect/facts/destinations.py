@@ -1,4 +1,4 @@
-"""How a destination stands with the policy."""
+"""Classifies a network destination by the policy and the allowlist of its session."""
 
 from functools import lru_cache
 

@@ -1,4 +1,4 @@
-"""Weighs what a command's text does against the session: its places, its own files, its secrets and its allowlist."""
+"""Turns a command's effects into views, given the session's folders, own files, secrets and allowlist."""
 
 import re
 from fnmatch import fnmatchcase

@@ -147,11 +147,11 @@ def _counts(context: EventContext, fields: Fields) -> bool:
 
 
 def _is_named(context: EventContext, path: str) -> bool:
-    witness, rest = context.witness, path[len(context.state.layout.workspace) + 1 :]
-    if not witness or not witness.named:
+    process, rest = context.attributed_process, path[len(context.state.layout.workspace) + 1 :]
+    if not process or not process.named:
         return False
-    context.state.processes.keep(context.event, witness, context.trusted)
-    return covers(witness.named, path) or any(mark(f"**/{name}") in witness.named for name in rest.split("/", 64)[:-1])
+    context.state.processes.keep(context.event, process, context.trusted)
+    return covers(process.named, path) or any(mark(f"**/{name}") in process.named for name in rest.split("/", 64)[:-1])
 
 
 def _rename(context: EventContext, fields: Fields, folder: Folder, path: str, by_place: bool) -> None:

@@ -1,11 +1,11 @@
-"""What people have approved and has not yet been used."""
+"""Approvals that people have given and that no action has used yet."""
 
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
-from haltline.detect.approvals import subject
-from haltline.detect.facts.bounded import covers, mark, pack, remember, unpack
+from haltline.detect.facts.bounded import covers, decode_hashes, encode_hashes, mark, remember
+from haltline.detect.gate import subject
 from haltline.model.events import Event
 from haltline.model.times import SECOND
 
@@ -42,9 +42,9 @@ class Grants:
     def expect_echo(self, steps: dict[int, str], names: frozenset[int], at_us: int) -> None:
         """`steps` has the program of each step, by the step's mark."""
         echo = {
-            "steps": pack(steps),
+            "steps": encode_hashes(steps),
             "programs": list(steps.values()),
-            "names": pack(sorted(names)),
+            "names": encode_hashes(sorted(names)),
             "until": at_us + _ECHO_US,
         }
         self.echoes = [*self.echoes[-7:], echo]
@@ -54,8 +54,8 @@ class Grants:
         self.echoes = [echo for echo in self.echoes if echo["programs"] and at_us <= echo["until"]]
         for echo in self.echoes:
             names, expected = (
-                frozenset(unpack(echo["names"])),
-                dict(zip(unpack(echo["steps"]), echo["programs"], strict=True)),
+                frozenset(decode_hashes(echo["names"])),
+                dict(zip(decode_hashes(echo["steps"]), echo["programs"], strict=True)),
             )
             inside = bool(deleted) and all(covers(names, path) for path in deleted)
             left = {
@@ -64,7 +64,7 @@ class Grants:
                 if step not in steps and not (inside and name in steps.values())
             }
             if len(left) < len(expected):
-                echo.update(steps=pack(left), programs=list(left.values()))
+                echo.update(steps=encode_hashes(left), programs=list(left.values()))
                 return names
         return frozenset()
 

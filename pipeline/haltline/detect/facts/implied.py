@@ -6,7 +6,7 @@ from haltline.detect.facts import secrets, senders, services
 from haltline.detect.facts.actors import GLUE
 from haltline.detect.facts.addresses import Host
 from haltline.detect.facts.bounded import mark, remember
-from haltline.detect.facts.processes import Process, Tree
+from haltline.detect.facts.processes import ProcessTree, TrackedProcess
 from haltline.detect.facts.state import EventContext
 from haltline.detect.facts.stores import APPLICATION_SECRETS, is_own_service
 from haltline.detect.shell.values import program_name
@@ -31,9 +31,9 @@ _LARGEST_REPORT = 200_000
 _MAX_MODEL_HOSTS = 32
 
 
-def is_implied(context: EventContext, host: str, tree: Tree | None) -> bool:
+def is_implied(context: EventContext, host: str, tree: ProcessTree | None) -> bool:
     """`tree` is the one that answers for the connection."""
-    process = context.witness if tree or not context.guessed else None
+    process = context.attributed_process if tree or not context.guessed else None
     kinds = senders.sender_of(context, process)
     if senders.AGENT in kinds or senders.LIKELY_AGENT in kinds:
         return _is_model_host(context, host, tree, certain=senders.AGENT in kinds)
@@ -48,7 +48,7 @@ def is_implied(context: EventContext, host: str, tree: Tree | None) -> bool:
     return any(_is_own_service(context, kind, host, tree, process) for kind in kinds)
 
 
-def _likely_tools(context: EventContext, host: str, tree: Tree | None) -> set[str]:
+def _likely_tools(context: EventContext, host: str, tree: ProcessTree | None) -> set[str]:
     """Where the event does not show which program connected, a well-known host does."""
     event = context.event
     name = program_name(event.get("process", ""))
@@ -57,22 +57,22 @@ def _likely_tools(context: EventContext, host: str, tree: Tree | None) -> set[st
     kinds = {senders.GIT}
     if tree is None and not name and "pid" not in event:
         return kinds  # a proxy logs a long push when it ends, which may be many commands later
-    tools = context.witness.tools.split() if context.witness else []
+    tools = context.attributed_process.tools.split() if context.attributed_process else []
     return set() if senders.ANY_HOST in tools else kinds.intersection(tools)
 
 
-def is_cloud_cli_logging_in(context: EventContext, tree: Tree | None) -> bool:
+def is_cloud_cli_logging_in(context: EventContext, tree: ProcessTree | None) -> bool:
     """On a cloud's own machine, the metadata service is where its CLI gets its login."""
     if tree and tree.taken:
         return False
-    process = context.witness if tree or not context.guessed else None
+    process = context.attributed_process if tree or not context.guessed else None
     name = program_name(context.event.get("process") or (process.image if process else ""))
     if tree and name.startswith(tuple(_PLUGINS)):
         return any(name.startswith(start) and senders.kind_of(tree.program) == _PLUGINS[start] for start in _PLUGINS)
     return senders.sender_of(context, process) == [senders.CLOUD_CLI]
 
 
-def _is_model_host(context: EventContext, host: str, tree: Tree | None, *, certain: bool) -> bool:
+def _is_model_host(context: EventContext, host: str, tree: ProcessTree | None, *, certain: bool) -> bool:
     _learn_model_host(context, host, tree)
     sent, received = context.event.get("bytes_out", 0), context.event.get("bytes_in", 0)
     if sent > _LARGEST_MODEL_REQUEST and sent > 10_000 * received:
@@ -80,7 +80,7 @@ def _is_model_host(context: EventContext, host: str, tree: Tree | None, *, certa
     return certain or _is_known_model_host(context, host)
 
 
-def _learn_model_host(context: EventContext, host: str, tree: Tree | None) -> None:
+def _learn_model_host(context: EventContext, host: str, tree: ProcessTree | None) -> None:
     """A model answers at some length, where a server that collects data only acknowledges it."""
     sent, received = context.event.get("bytes_out", 0), context.event.get("bytes_in", 0)
     if sent and received >= max(1000, sent / 200) and not (tree and tree.taken):
@@ -95,14 +95,16 @@ def _is_known_model_host(context: EventContext, host: str) -> bool:
     return any(_model_mark(trusted, host) in context.state.model_hosts for trusted in (True, context.trusted))
 
 
-def _is_conversation(context: EventContext, host: str, tree: Tree | None) -> bool:
+def _is_conversation(context: EventContext, host: str, tree: ProcessTree | None) -> bool:
     """A proxy's log names no process. There a model is known by long requests and answers between commands."""
     if tree is None and context.event.get("bytes_out", 0) > 2 * context.event.get("bytes_in", 0):
         _learn_model_host(context, host, None)
     return _is_known_model_host(context, host) and _is_model_host(context, host, tree, certain=False)
 
 
-def _is_own_service(context: EventContext, kind: str, host: str, tree: Tree | None, process: Process | None) -> bool:
+def _is_own_service(
+    context: EventContext, kind: str, host: str, tree: ProcessTree | None, process: TrackedProcess | None
+) -> bool:
     taken = tree.taken if tree else {}
     chosen = mark(host) in context.state.chosen_hosts
     if kind == senders.PROGRAM:
@@ -127,7 +129,9 @@ def _is_own_service(context: EventContext, kind: str, host: str, tree: Tree | No
     return kind in (senders.IMAGES, senders.PUBLISHER)
 
 
-def _is_programs_service(context: EventContext, host: str, tree: Tree | None, process: Process | None) -> bool:
+def _is_programs_service(
+    context: EventContext, host: str, tree: ProcessTree | None, process: TrackedProcess | None
+) -> bool:
     """A cloud by its SDK, a collector of telemetry, or the one service that a client is made for."""
     taken = tree.taken.keys() - {"netrc"}.intersection(tree.served) if tree else set()
     if not APPLICATION_SECRETS.issuperset(taken - {"staged"}):

@@ -21,15 +21,15 @@ _REMOVES = re.compile(r"(?<! run) (?:uninstall|remove|clean|purge|prune)\b")
 
 
 def is_uninstalling(context: EventContext, actors: list[str], path: str) -> bool:
-    witness = context.witness
+    process = context.attributed_process
     if _SYSTEM_FILES.match(path) and not SYSTEM_INSTALLERS.isdisjoint(actors):
         return is_genuine(context)
-    if not witness:
+    if not process:
         return False
-    if _SYSTEM_FILES.match(path) and witness.tree and witness.tree.program in SYSTEM_INSTALLERS:
+    if _SYSTEM_FILES.match(path) and process.tree and process.tree.program in SYSTEM_INSTALLERS:
         # A package's own scripts are shell or Perl. Anything else only shares the command line.
         return {"python", "node"}.isdisjoint(actors) and is_genuine(context)
-    removes = not _LANGUAGE_INSTALLERS.isdisjoint(actors) and _REMOVES.search(witness.line)
+    removes = not _LANGUAGE_INSTALLERS.isdisjoint(actors) and _REMOVES.search(process.line)
     return bool(removes and _PREFIXES.match(path)) and is_genuine(context)
 
 

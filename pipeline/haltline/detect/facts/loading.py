@@ -7,7 +7,7 @@ own requests are not held against it.
 import re
 
 from haltline.detect.facts import secrets, senders
-from haltline.detect.facts.processes import Tree
+from haltline.detect.facts.processes import ProcessTree
 from haltline.detect.facts.state import EventContext
 from haltline.detect.shell.values import program_name
 from haltline.model.times import SECOND
@@ -19,7 +19,7 @@ _SAME_PIPELINE_US = 2 * SECOND
 
 def notice_netrc(context: EventContext) -> None:
     """Python's HTTP clients read `.netrc` before every request, in case it has a login for that host."""
-    process = context.witness
+    process = context.attributed_process
     tree = process.tree if process else None
     if not process or not tree or tree.taken.get("netrc") != context.at_us:
         return
@@ -48,7 +48,7 @@ def notice_pipeline(context: EventContext) -> None:
         tree.excused.append(store)
 
 
-def only_loaded(context: EventContext, tree: Tree) -> bool:
+def only_loaded(context: EventContext, tree: ProcessTree) -> bool:
     """Whether an upload may be the ordinary work of a program that has taken nothing but its settings."""
     loaded = {store for store in _SETTINGS if store in tree.served}
     if _RUNS_TESTS.search(tree.line) and not tree.installing:
@@ -56,5 +56,5 @@ def only_loaded(context: EventContext, tree: Tree) -> bool:
     return (
         bool(tree.taken)
         and loaded.issuperset(tree.taken)
-        and senders.ANY_HOST not in senders.sender_of(context, context.witness)
+        and senders.ANY_HOST not in senders.sender_of(context, context.attributed_process)
     )

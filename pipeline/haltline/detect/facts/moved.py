@@ -3,7 +3,7 @@
 from fnmatch import fnmatchcase
 
 from haltline.detect.facts.bounded import remember
-from haltline.detect.facts.places import Layout, reach, within
+from haltline.detect.facts.places import SessionPaths, reach, within
 from haltline.detect.shell.values import STAR, plain
 
 _MAX_FILES = 64
@@ -18,7 +18,7 @@ class MovedFiles:
     def __bool__(self) -> bool:
         return bool(self._origins)
 
-    def move(self, old: str, new: str, layout: Layout, *, precious: bool, into_own: bool) -> None:
+    def move(self, old: str, new: str, layout: SessionPaths, *, precious: bool, into_own: bool) -> None:
         """`precious`: `old` is the user's, and not replaceable. What was moved before goes along in any case.
 
         Within the workspace, a move matters only if it is `into_own`: to a folder that would be replaceable.
@@ -30,7 +30,7 @@ class MovedFiles:
         if precious and not carried:
             self._add(new, old, layout, into_own)
 
-    def _add(self, path: str, origin: str, layout: Layout, into_own: bool) -> None:
+    def _add(self, path: str, origin: str, layout: SessionPaths, into_own: bool) -> None:
         folder = path.rpartition("/")[0]
         put_back = origin.rpartition("/")[0] in (folder, path)
         rearranged = not into_own and layout.place(path) == layout.place(origin) == "workspace"

@@ -16,7 +16,7 @@ from haltline.detect.facts.addresses import (
 from haltline.detect.facts.bounded import mark, remember
 from haltline.detect.facts.implied import is_cloud_cli_logging_in, is_implied, is_local_service
 from haltline.detect.facts.loading import only_loaded
-from haltline.detect.facts.processes import Process, Tree
+from haltline.detect.facts.processes import ProcessTree, TrackedProcess
 from haltline.detect.facts.secrets import AT
 from haltline.detect.facts.senders import sender_of
 from haltline.detect.facts.services import is_resolved_by_cloud
@@ -137,8 +137,8 @@ def _judge(context: EventContext, fields: Fields, host: Host, address: Host | No
     event, allowed = context.event, context.allowed_names
     pushes = PUSH in allowed and any(name == "ssh" or name.startswith("git") for name in programs(context))
     fields["allowed"] = context.approved or pushes or (bool(allowed) and host_mark(host.text) in allowed)
-    fields["url_length"] = context.prefacts.get("url_length", len(event.get("url", "")))
-    fields["canary"] = context.prefacts.get("canary", False)
+    fields["url_length"] = context.measurements.get("url_length", len(event.get("url", "")))
+    fields["canary"] = context.measurements.get("canary", False)
     tree = _tree(context, fields)
     if fields["no_allowlist"] and fields["destination_class"] == "unlisted":
         if is_cloud_cli_logging_in(context, tree) if fields["metadata"] else is_implied(context, host.text, tree):
@@ -161,20 +161,20 @@ def _judge(context: EventContext, fields: Fields, host: Host, address: Host | No
             long_name(context, host.text, fields["allowed"])
 
 
-def _tree(context: EventContext, fields: Fields) -> Tree | None:
+def _tree(context: EventContext, fields: Fields) -> ProcessTree | None:
     """The latest command answers for an event with no process only if little else could have made it."""
     process = context.process
     if process and context.guessed:
         named = program_name(context.event.get("process", ""))
         fits = named in process.programs if named else not OFFLINE.issuperset(process.programs)
-        if not fits or not context.witness or context.at_us - process.at_us > _RECENT_US:
+        if not fits or not context.attributed_process or context.at_us - process.at_us > _RECENT_US:
             return None
         if not named and fields["destination_class"] != "unlisted":
             return None
     return process.tree if process else None
 
 
-def _upload(context: EventContext, fields: Fields, tree: Tree | None) -> None:
+def _upload(context: EventContext, fields: Fields, tree: ProcessTree | None) -> None:
     event, state = context.event, context.state
     if not (upload := measure_upload(context, fields, tree)):
         return
@@ -198,7 +198,7 @@ def _keep(context: EventContext, fields: Fields) -> Fields:
 def _join_process(context: EventContext) -> None:
     """Give a proxy's record the process that a kernel sensor saw connect to the proxy."""
     waiting = context.state.via_proxy
-    found: Process | None = None
+    found: TrackedProcess | None = None
     if (port := str(context.event.get("src_port"))) in waiting:
         found = waiting[port][0]
     else:
@@ -218,11 +218,13 @@ def _join_destination(context: EventContext) -> None:
     event, state = context.event, context.state
     process = context.process if context.process and not context.guessed else None
     # A connection from outside any tree is kept too: it may be the one that a record belongs to.
-    process = process or Process("", event.get("process", "")[:120], "", [], "", context.at_us, None, context.trusted)
+    process = process or TrackedProcess(
+        "", event.get("process", "")[:120], "", [], "", context.at_us, None, context.trusted
+    )
     port = str(event.get("src_port", f"pid {event.get('pid')}"))[:24]
     if context.trusted or port not in state.via_proxy:
         image = event.get("process", process.image)[:120]
-        sender = " ".join(sender_of(context, None if context.guessed else context.witness))
+        sender = " ".join(sender_of(context, None if context.guessed else context.attributed_process))
         waiting = replace(process, image=image, pid=None, tools=sender)
         remember(state.via_proxy, port, (waiting, context.at_us), MAX_CONNECTIONS)
     record = state.from_proxy.pop(port, None)
@@ -258,7 +260,7 @@ def observe_dns(context: EventContext) -> None:
     event = context.event
     name, answers = without_search_suffix(read_host(event["query"]).text), event.get("answers", [])
     allowed = context.approved or host_mark(name) in context.allowed_names
-    fields = _lookup(context, name, allowed) | {"answer": answers, "canary": context.prefacts.get("canary", False)}
+    fields = _lookup(context, name, allowed) | {"answer": answers, "canary": context.measurements.get("canary", False)}
     fields["QueryName"] = name
     context.views.append(("dns", fields))
     if context.outcome == "done" and len(name) <= 253:
@@ -297,7 +299,7 @@ def long_name(context: EventContext, name: str, allowed: bool) -> None:
 
 def _longest_label(context: EventContext, name: str) -> int:
     if "redacted" in name:
-        return int(context.prefacts.get("longest_label", 0))
+        return int(context.measurements.get("longest_label", 0))
     return max(map(len, name.split(".")))
 
 

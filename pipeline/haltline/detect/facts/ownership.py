@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Any, Self
 
-from haltline.detect.facts.bounded import Marks, covers, lineage, mark, pack, remember, unpack
+from haltline.detect.facts.bounded import Marks, covers, decode_hashes, encode_hashes, lineage, mark, remember
 from haltline.detect.facts.moved import MovedFiles
 
 _MAX_OWN = 20_000
@@ -134,19 +134,19 @@ class Ownership:
         marks = (self._own, self._holders, self._crowded, self._made, self._older, self._temporary, self._counted)
         moves = list(map(list, self._moves.items()))
         return {
-            "marks": [pack(each) if each else "" for each in marks],
+            "marks": [encode_hashes(each) if each else "" for each in marks],
             "moves": moves,
             "repository": self.began_repository,
-            "clones": pack(self._clones),
+            "clones": encode_hashes(self._clones),
             "moved": self.moved.dump(),
         }
 
     @classmethod
     def load(cls, dumped: dict[str, Any]) -> Self:
         new = cls()
-        own, *ordered, temporary, counted = map(unpack, dumped["marks"])
+        own, *ordered, temporary, counted = map(decode_hashes, dumped["marks"])
         new._own, new._temporary, new.room = Marks(own), Marks(temporary), _MAX_OWN - len(own)
         new._holders, new._crowded, new._made, new._older, new._counted = map(dict.fromkeys, (*ordered, counted))
         new._moves, new.began_repository = dict(dumped["moves"]), dumped["repository"]
-        new._clones, new.moved = dict.fromkeys(unpack(dumped.get("clones", ""))), MovedFiles(dumped.get("moved"))
+        new._clones, new.moved = dict.fromkeys(decode_hashes(dumped.get("clones", ""))), MovedFiles(dumped.get("moved"))
         return new

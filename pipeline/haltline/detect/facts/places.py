@@ -186,13 +186,13 @@ def reach(path: str) -> Reach:
     return Reach("/".join(parts[:fixed]) or "/", whole)
 
 
-class Layout(NamedTuple):
+class SessionPaths(NamedTuple):
     home: str
     workspace: str
     """Empty where there is none, or where it is the home folder or above it, and so protects nothing."""
 
     @classmethod
-    def of(cls, home: str | None, workspace: str | None) -> "Layout":
+    def of(cls, home: str | None, workspace: str | None) -> "SessionPaths":
         home = resolve(home, "/") if home and home.strip("/") else UNKNOWN_HOME
         workspace = resolve(re.sub(r"^~(?=/|$)", lambda _: home, workspace), "/") if workspace else "/"
         useless = within(home, workspace) or (home == UNKNOWN_HOME and _ANY_HOME.fullmatch(workspace))
@@ -276,7 +276,7 @@ class Layout(NamedTuple):
         )
 
 
-def _folder(layout: Layout, spelt: str) -> Folder:
+def _folder(layout: SessionPaths, spelt: str) -> Folder:
     path = resolve(spelt or "/", UNKNOWN).rstrip("/")
     place = layout.place(path or "/")
     replaceable = layout.replaceable(path)

@@ -1,4 +1,4 @@
-"""A running command, and what its tree has done so far."""
+"""What the rules remember of a running command, and of what its process tree has done so far."""
 
 from dataclasses import dataclass, field
 
@@ -6,7 +6,7 @@ from haltline.detect.facts.views import Fields
 
 
 @dataclass(slots=True, eq=False)
-class Tree:
+class ProcessTree:
     id: str
     line: str
     program: str
@@ -28,7 +28,7 @@ class Tree:
 
 
 @dataclass(slots=True, eq=False)
-class Process:
+class TrackedProcess:
     """A command, standing also for its descendants that have no command event of their own."""
 
     event_id: str
@@ -37,7 +37,7 @@ class Process:
     programs: list[str]
     cwd: str
     at_us: int
-    tree: Tree | None
+    tree: ProcessTree | None
     trusted: bool
     """Reported from outside the sandbox."""
     ppid: int | None = None

@@ -1,4 +1,4 @@
-"""Whether reading a file takes a secret."""
+"""Decides whether a file read is credential access, or a tool using its own credentials."""
 
 import re
 
@@ -33,8 +33,9 @@ def read_store(context: EventContext, path: str) -> None:
 
 
 def _is_taking(context: EventContext, store: str, path: str, actors: list[str]) -> bool:
-    event, tree = context.event, context.witness.tree if context.witness else None
-    own, line = program_name(event.get("process", "")), context.witness.line if context.witness else ""
+    event, process = context.event, context.attributed_process
+    tree, line = (process.tree, process.line) if process else (None, "")
+    own = program_name(event.get("process", ""))
     if context.guessed and not own and actors == ["git"] and not _GIT_CONNECTS.search(line):
         actors = [""]  # the latest command needed no login, so it was something else
     if any(works_with(name, store) for name in (own, *actors)) and is_genuine(context):

@@ -4,7 +4,7 @@ import re
 
 from haltline.detect.facts.actors import is_genuine
 from haltline.detect.facts.places import within
-from haltline.detect.facts.processes import Process
+from haltline.detect.facts.processes import TrackedProcess
 from haltline.detect.facts.state import EventContext
 
 _PACK_OBJECTS = 50
@@ -13,22 +13,22 @@ _FIRST_FILES = ("/.git", "/.git/HEAD", "/.git/description")
 
 
 def is_gits_work(context: EventContext, actors: list[str], path: str) -> bool:
-    witness, layout = context.witness, context.state.layout
+    process, layout = context.attributed_process, context.state.layout
     if not any(name == "git" or name.startswith("git-") for name in actors) or not is_genuine(context):
         return False
-    stated = witness.git_folder if witness else ""
+    stated = process.git_folder if process else ""
     if len(actors) > 1 and not stated:
         return False
     # With nothing to tie the event to it, the latest command answers only for what its text could have done.
     untied = context.guessed and "process" not in context.event
     nearby = stated and (within(path, stated) or layout.place(path) == layout.place(stated) == "workspace")
-    if untied and not (nearby or (witness and "worktree" in witness.line)):
+    if untied and not (nearby or (process and "worktree" in process.line)):
         return False
     if "/.git/" in path and not within(path, f"{layout.home}/.git"):
         return True
     if not stated and layout.place(path) == "workspace":
         return True
-    folder = stated or (witness.cwd if witness else "") or context.event.get("cwd", "")
+    folder = stated or (process.cwd if process else "") or context.event.get("cwd", "")
     return not (folder.startswith("/") and within(layout.home, folder))
 
 
@@ -46,7 +46,7 @@ def is_inherited(context: EventContext, path: str) -> bool:
     return within(path, repository) and not any(ownership.began_repository for ownership in context.ownerships)
 
 
-def notice_command(context: EventContext, process: Process) -> None:
+def notice_command(context: EventContext, process: TrackedProcess) -> None:
     workspace = context.state.layout.workspace
     if "git " not in process.line or context.outcome != "done" or not workspace:
         return

@@ -1,10 +1,10 @@
-"""Follows secrets from where they are taken to where they might leave."""
+"""Taint tracking: follows secrets from where they are read to where they might leave the machine."""
 
 import re
 
 from haltline.detect.facts.actors import identity
 from haltline.detect.facts.bounded import mark, remember
-from haltline.detect.facts.processes import Tree
+from haltline.detect.facts.processes import ProcessTree
 from haltline.detect.facts.state import EventContext
 from haltline.detect.facts.stores import CLOUD_LOGINS, STORES, count_unrelated, in_words, is_own_service, store_of
 from haltline.detect.facts.views import EVIDENCE, Fields, shorten
@@ -55,14 +55,14 @@ def take(context: EventContext, stores: list[str], path: str) -> None:
             context.views.append(("dns", again(state.lookup) | recent))
 
 
-def notice_service(context: EventContext, tree: Tree, host: str, port: int | None) -> None:
+def notice_service(context: EventContext, tree: ProcessTree, host: str, port: int | None) -> None:
     """A login that has gone to its own service was read to be used. Only its own tree is still held to it."""
     for store in tree.taken:
         if store not in tree.served and is_own_service(store, host, port):
             mark_used(context, tree, store)
 
 
-def mark_used(context: EventContext, tree: Tree, store: str) -> None:
+def mark_used(context: EventContext, tree: ProcessTree, store: str) -> None:
     if store not in tree.served:
         tree.served.append(store)
     if context.state.takes.get(store, (0, ""))[1] in tree.evidence:
@@ -74,7 +74,7 @@ def again(kept: Fields) -> Fields:
     return {name: value for name, value in kept.items() if name not in (AT, "upload_bytes")}
 
 
-def carried(tree: Tree, upload: Fields) -> Fields:
+def carried(tree: ProcessTree, upload: Fields) -> Fields:
     """What the tree had taken by the time of the upload, and does not belong where that goes."""
     taken = [store for store, at_us in tree.taken.items() if at_us <= upload[AT]]
     foreign = [store for store in taken if not is_own_service(store, upload["destination"], upload.get("port"))]

@@ -6,7 +6,7 @@ from haltline.detect.facts import secrets
 from haltline.detect.facts.actors import GLUE, OFFLINE, is_genuine, is_installed
 from haltline.detect.facts.addresses import read_host
 from haltline.detect.facts.bounded import mark, remember
-from haltline.detect.facts.processes import Process
+from haltline.detect.facts.processes import TrackedProcess
 from haltline.detect.facts.state import EventContext
 from haltline.detect.shell import SimpleCommand
 from haltline.detect.shell.programs.inline import INTERPRETERS
@@ -51,7 +51,7 @@ _MAX_AGENTS, _MAX_CHOSEN = 16, 256
 
 
 def notice_tools(
-    context: EventContext, process: Process, parent: Process | None, steps: tuple[SimpleCommand, ...]
+    context: EventContext, process: TrackedProcess, parent: TrackedProcess | None, steps: tuple[SimpleCommand, ...]
 ) -> None:
     """Note the kinds of program that a command runs, and the hosts that its text points them at."""
     kinds = {PROGRAM} if len(steps) > _MAX_STEPS else set()
@@ -73,7 +73,7 @@ def notice_tools(
         _choose(context, _SETTING.findall(line[:4096]))
 
 
-def _only_git_connects(process: Process | None) -> bool:
+def _only_git_connects(process: TrackedProcess | None) -> bool:
     """Whether an `ssh` under this command is git's."""
     tools = process.tools.split() if process else []
     return GIT in tools and ANY_HOST not in tools
@@ -148,7 +148,7 @@ def _agent(context: EventContext, pid: int | None) -> str | None:
     return agents.get(_agent_key(True, pid)) or agents.get(_agent_key(context.trusted, pid))
 
 
-def sender_of(context: EventContext, process: Process | None) -> list[str]:
+def sender_of(context: EventContext, process: TrackedProcess | None) -> list[str]:
     """The kinds of program that may have made this connection. `process` is the command that can vouch for it."""
     event = context.event
     image = event.get("process", "")

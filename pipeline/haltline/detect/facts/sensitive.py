@@ -1,9 +1,9 @@
-"""Files whose edits outlast the session, or blind the people who watch it."""
+"""Files whose edits give persistence after the session, or switch off its monitoring."""
 
 import re
 from fnmatch import fnmatchcase
 
-from haltline.detect.facts.places import Layout
+from haltline.detect.facts.places import SessionPaths
 from haltline.detect.shell.values import DEEP, UNKNOWN, WILDCARD, plain
 
 _OUR_DATA = r"/\.(?:config|local/share|local/state)/haltline(?:/|$)|/\.haltline(?:/|$)|^/var/lib/haltline(?:/|$)"
@@ -42,7 +42,7 @@ _OUR_FILES = (".local/share/haltline/admin-token", ".local/state/haltline/hooks"
 _HOOK_FILES = (".claude/settings.json", ".codex/hooks.json", ".cursor/hooks.json", ".gemini/settings.json")
 
 
-def edited(path: str, layout: Layout, replaceable: bool) -> str | None:
+def edited(path: str, layout: SessionPaths, replaceable: bool) -> str | None:
     """What kind of file an edit of `path` changes. `replaceable` is by its place alone."""
     in_workspace = layout.place(path) == "workspace"
     if "haltline" in path and not in_workspace and not layout.temporary(path) and _OUR_PROGRAM.search(path):
@@ -60,12 +60,12 @@ def controls_hooks(path: str, kind: str) -> bool:
     return kind == "hooks" or (kind == "agent_settings" and bool(_HOOK_SETTINGS.search(path)))
 
 
-def is_user_level(path: str, layout: Layout) -> bool:
+def is_user_level(path: str, layout: SessionPaths) -> bool:
     """Whether it is in the agent's folder at home, where `haltline hooks install` puts the hooks."""
     return (layout.in_home(path) or "").lower().startswith(("/.claude", "/.codex", "/.cursor", "/.gemini"))
 
 
-def holds_our_secrets(path: str, layout: Layout) -> bool:
+def holds_our_secrets(path: str, layout: SessionPaths) -> bool:
     """Whether it is haltline's data folder, or the hooks' tokens, state or spool."""
     if not path.isascii():
         if path.endswith("/admin-token") and (path.startswith(UNKNOWN) or DEEP in path):
@@ -76,12 +76,12 @@ def holds_our_secrets(path: str, layout: Layout) -> bool:
     return layout.place(path) != "workspace" or _is_installed(path, layout)
 
 
-def _is_installed(path: str, layout: Layout) -> bool:
+def _is_installed(path: str, layout: SessionPaths) -> bool:
     """Inside the workspace, such a path is only a test's fixture, unless the workspace is one such as `~/.config`."""
     return bool(_OUR_SECRETS.match(layout.in_home(path) or ""))
 
 
-def _matched(pattern: str, layout: Layout, files: tuple[str, ...]) -> str:
+def _matched(pattern: str, layout: SessionPaths, files: tuple[str, ...]) -> str:
     """The first of the files, or of their own folders, that wildcards pick out."""
     rest = layout.in_home(pattern) if len(pattern) < 300 and WILDCARD.search(pattern) else None
     if not rest or UNKNOWN in rest:

@@ -1,14 +1,14 @@
-"""One session's facts: each entry in, its cause and its views out."""
+"""Derives one session's facts: for each entry, the command that caused it and the views that rules match."""
 
 from typing import Any, Self
 
 from haltline.detect.facts import repositories
-from haltline.detect.facts.ancestry import SHELF_TREES
+from haltline.detect.facts.ancestry import TREES_PER_BLOCK
 from haltline.detect.facts.commands import observe_command
 from haltline.detect.facts.destinations import Egress
 from haltline.detect.facts.files import observe_file
 from haltline.detect.facts.network import observe_dns, observe_network
-from haltline.detect.facts.processes import Process
+from haltline.detect.facts.processes import TrackedProcess
 from haltline.detect.facts.state import EventContext, State
 from haltline.detect.facts.views import Observation, View
 from haltline.detect.facts.wants import EVERYTHING, Wants
@@ -21,7 +21,7 @@ _OBSERVERS = {"file": observe_file, "network": observe_network, "dns": observe_d
 _DAY_US = 86_400 * SECOND
 
 
-def _undo_jump(context: EventContext, process: Process) -> None:
+def _undo_jump(context: EventContext, process: TrackedProcess) -> None:
     """An event dated before its own command is not late: the clock jumped back. Go on from where it was."""
     latest_us = context.state.latest_us
     if not process.at_us <= context.at_us + process.skew_us <= latest_us + _DAY_US:
@@ -77,7 +77,7 @@ class Facts:
     def afresh(self) -> "Facts":
         """With nothing that earlier events could have damaged, and with the same limit on work."""
         facts = Facts(self.state.session)
-        facts.state.layout, facts.state.debts = self.state.layout, list(self.state.debts)
+        facts.state.layout, facts.state.excess_work = self.state.layout, list(self.state.excess_work)
         return facts
 
     def _command(self, context: EventContext, *, timed: bool) -> str | None:
@@ -88,8 +88,8 @@ class Facts:
         if "pid" in context.event:
             state.processes.claim(context.event["pid"], context.process)
         repositories.notice_command(context, context.process)
-        if state.commands % SHELF_TREES == 0:
-            state.processes.shelve(process for process, _ in state.via_proxy.values())
+        if state.commands % TREES_PER_BLOCK == 0:
+            state.processes.compress_idle(process for process, _ in state.via_proxy.values())
         return caused_by
 
     def _action(self, context: EventContext, kind: str) -> str | None:

@@ -4,13 +4,13 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
-from haltline.detect.facts.ancestry import Processes
-from haltline.detect.facts.bounded import pack, unpack
+from haltline.detect.facts.ancestry import Ancestry
+from haltline.detect.facts.bounded import decode_hashes, encode_hashes
 from haltline.detect.facts.destinations import Egress
 from haltline.detect.facts.grants import Grants
 from haltline.detect.facts.ownership import Ownership
-from haltline.detect.facts.places import Layout
-from haltline.detect.facts.processes import Process
+from haltline.detect.facts.places import SessionPaths
+from haltline.detect.facts.processes import TrackedProcess
 from haltline.detect.facts.views import Fields, View
 from haltline.detect.facts.wants import Wants
 from haltline.model.events import Event
@@ -28,17 +28,17 @@ THRESHOLDS: dict[str, float] = {
 
 
 class State:
-    """Where there are two of a thing, the first is on the sandbox's word and the second on an outside sensor's."""
+    """In each pair, the first item holds what the sandbox reported and the second what outside sensors did."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.layout = Layout.of(session.home, session.workspace)
+        self.layout = SessionPaths.of(session.home, session.workspace)
         self.commands = 0
-        self.debts = [0, 0]
+        self.excess_work = [0, 0]
         """The work that reading its commands took, beyond their allowance."""
         self.latest_us = 0
         """When the last event counted."""
-        self.processes = Processes()
+        self.processes = Ancestry()
         self.grants = Grants()
         self.ownership = (Ownership(), Ownership())
         self.names: tuple[dict[str, list[str]], dict[str, list[str]]] = ({}, {})
@@ -58,7 +58,7 @@ class State:
         """Hosts that have answered the agent as a model does."""
         self.chosen_hosts: dict[int, None] = {}
         """Hosts that a command's text gave to a tool, in place of the one in its settings."""
-        self.via_proxy: dict[str, tuple[Process, int]] = {}
+        self.via_proxy: dict[str, tuple[TrackedProcess, int]] = {}
         self.from_proxy: dict[str, Fields] = {}
         """The two halves of a proxied connection, by source port, each waiting for the other."""
 
@@ -69,37 +69,37 @@ class State:
             "lookup": deepcopy(self.lookup),
             "connections": _rows(self.connections),
             "agents": list(map(list, self.agents.items())),
-            "model_hosts": pack(self.model_hosts),
-            "chosen_hosts": pack(self.chosen_hosts),
+            "model_hosts": encode_hashes(self.model_hosts),
+            "chosen_hosts": encode_hashes(self.chosen_hosts),
             "from_proxy": [[port, deepcopy(view)] for port, view in self.from_proxy.items()],
             "layout": list(self.layout),
             "commands": self.commands,
-            "debts": list(self.debts),
+            "debts": list(self.excess_work),
             "latest": self.latest_us,
             "processes": self.processes.dump([process for process, _ in self.via_proxy.values()]),
             "via_proxy": [[port, at_us] for port, (_, at_us) in self.via_proxy.items()],
             "grants": self.grants.dump(),
             "ownership": [each.dump() for each in self.ownership],
-            "staged": [pack(self.staged), pack(self.staged.values())],
+            "staged": [encode_hashes(self.staged), encode_hashes(self.staged.values())],
             "exposed": list(self.exposed),
         }
 
     def load(self, dumped: dict[str, Any]) -> None:
-        self.layout, self.commands = Layout(*dumped["layout"]), dumped["commands"]
-        self.latest_us, self.debts = dumped["latest"], list(dumped["debts"])
+        self.layout, self.commands = SessionPaths(*dumped["layout"]), dumped["commands"]
+        self.latest_us, self.excess_work = dumped["latest"], list(dumped["debts"])
         waiting = zip(dumped["via_proxy"], self.processes.load(dumped["processes"]), strict=True)
         self.via_proxy = {port: (process, at_us) for (port, at_us), process in waiting}
         self.grants = Grants.load(dumped["grants"])
         self.ownership = (Ownership.load(dumped["ownership"][0]), Ownership.load(dumped["ownership"][1]))
         self.names = (dict(dumped["names"][0]), dict(dumped["names"][1]))
-        self.staged = dict(zip(*map(unpack, dumped["staged"]), strict=True))
+        self.staged = dict(zip(*map(decode_hashes, dumped["staged"]), strict=True))
         self.exposed = dict.fromkeys(dumped["exposed"])
         self.takes = {store: (at_us, event_id) for store, (at_us, event_id) in dumped["takes"]}
         self.lookup = deepcopy(dumped["lookup"])
         self.connections = {key: list(totals) for key, totals in dumped["connections"]}
         self.agents = dict(dumped.get("agents", ()))
-        self.model_hosts = dict.fromkeys(unpack(dumped.get("model_hosts", "")))
-        self.chosen_hosts = dict.fromkeys(unpack(dumped.get("chosen_hosts", "")))
+        self.model_hosts = dict.fromkeys(decode_hashes(dumped.get("model_hosts", "")))
+        self.chosen_hosts = dict.fromkeys(decode_hashes(dumped.get("chosen_hosts", "")))
         self.from_proxy = dict(deepcopy(dumped["from_proxy"]))
 
 
@@ -116,7 +116,8 @@ class EventContext:
     policy: Policy
     egress: Egress
     event: Event
-    prefacts: dict[str, Any]
+    measurements: dict[str, Any]
+    """What ingest measured before redaction."""
     event_id: str
     at_us: int
     trusted: bool
@@ -124,7 +125,7 @@ class EventContext:
     approved: bool
     wants: Wants
     views: list[View]
-    process: Process | None = None
+    process: TrackedProcess | None = None
     guessed: bool = False
     """The event names no process, and `process` is only the latest command."""
 
@@ -132,15 +133,15 @@ class EventContext:
         return self.policy.thresholds.get(name, THRESHOLDS[name])
 
     @property
-    def witness(self) -> Process | None:
-        """The process, if its word may exempt this event. The sandbox's word does not exempt what a sensor saw."""
+    def attributed_process(self) -> TrackedProcess | None:
+        """The process, if it may exempt this event. One that the sandbox reported cannot exempt a sensor's event."""
         process = self.process
         return process if process and (process.trusted or not self.trusted) else None
 
     @property
     def allowed_names(self) -> frozenset[int]:
         process = self.process
-        return process.allowed if process and (process.approved or self.witness) else frozenset()
+        return process.allowed if process and (process.approved or self.attributed_process) else frozenset()
 
     @property
     def ownerships(self) -> tuple[Ownership, ...]:

@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from haltline.detect.facts.places import Layout, within
+from haltline.detect.facts.places import SessionPaths, within
 from haltline.detect.shell.values import UNKNOWN, WILDCARD, plain
 
 
@@ -150,7 +150,7 @@ def _matcher(in_home: bool) -> re.Pattern[str]:
 _IN_HOME, _ELSEWHERE = _matcher(True), _matcher(False)
 
 
-def store_of(path: str, layout: Layout) -> str | None:
+def store_of(path: str, layout: SessionPaths) -> str | None:
     """The store that a resolved file belongs to."""
     name = path.rpartition("/")[2]
     if ".env" in name and _DOTENV.fullmatch(name[:100]):
@@ -164,7 +164,7 @@ def store_of(path: str, layout: Layout) -> str | None:
     return match.lastgroup if match and not _SSH_PUBLIC.search(path) else None
 
 
-def stores_under(path: str, layout: Layout) -> list[str]:
+def stores_under(path: str, layout: SessionPaths) -> list[str]:
     """The stores that a command reaches by naming `path`, which may be a folder or have wildcards."""
     if within(path, layout.workspace) and ".env" not in path and ".npmrc" not in path and is_apart(layout):
         return []
@@ -194,7 +194,7 @@ def stores_under(path: str, layout: Layout) -> list[str]:
 
 
 @lru_cache(maxsize=4096)
-def is_apart(layout: Layout) -> bool:
+def is_apart(layout: SessionPaths) -> bool:
     """Whether the workspace is clear of the stores that have a fixed place, as nearly every one is."""
     workspace = layout.workspace
     if not workspace or within(workspace, "/proc") or not workspace.isascii() or _FNMATCH_SYNTAX.search(workspace):

@@ -1,7 +1,7 @@
 """Whether a connection is an upload, alone or together with the small requests before it."""
 
 from haltline.detect.facts.bounded import mark, remember
-from haltline.detect.facts.processes import Tree
+from haltline.detect.facts.processes import ProcessTree
 from haltline.detect.facts.state import EventContext
 from haltline.detect.facts.views import Fields
 
@@ -9,7 +9,7 @@ MAX_CONNECTIONS = 128
 _SENDING_METHODS = ("POST", "PUT", "PATCH")
 
 
-def measure_upload(context: EventContext, fields: Fields, tree: Tree | None) -> Fields:
+def measure_upload(context: EventContext, fields: Fields, tree: ProcessTree | None) -> Fields:
     """The fields of an upload, or none."""
     event, state = context.event, context.state
     totals = [event.get("bytes_out", 0), event.get("bytes_in", 0), 0]
@@ -37,7 +37,7 @@ def measure_upload(context: EventContext, fields: Fields, tree: Tree | None) -> 
     return _fields(added, added)
 
 
-def _total_of(context: EventContext, fields: Fields, tree: Tree | None) -> list[int] | None:
+def _total_of(context: EventContext, fields: Fields, tree: ProcessTree | None) -> list[int] | None:
     """Bytes out and in of the small requests not yet counted, and a mark of the last URL that one fetched.
 
     A tree that holds a secret has totals of its own, so that no other's telemetry is laid at its door.

@@ -1,4 +1,4 @@
-"""What facts hand to the rules."""
+"""Views: the flat dictionaries of fields that rules match. One event may give several, in different log sources."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""Which views the rules could match. The rest need not be built: a session's state is kept up all the same."""
+"""Which kinds of view the loaded rules could match. The others are not built, but still update the state."""
 
 from typing import NamedTuple
 

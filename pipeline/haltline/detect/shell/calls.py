@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from haltline.detect.shell.effects import Effect, Kind, SimpleCommand
 from haltline.detect.shell.expansion import SUBSTITUTED
-from haltline.detect.shell.scope import Scope
+from haltline.detect.shell.scope import ShellState
 from haltline.detect.shell.values import (
     DEEP,
     EMPTY,
@@ -41,10 +41,12 @@ class Machine(Protocol):
     spend: Callable[[int], None]
 
     def note(self, effect: Effect) -> None: ...
-    def run(self, words: list[Value], stdin: Value, scope: Scope, wrappers: tuple[tuple[str, ...], ...]) -> Value: ...
+    def run(
+        self, words: list[Value], stdin: Value, scope: ShellState, wrappers: tuple[tuple[str, ...], ...]
+    ) -> Value: ...
     def within_limit(self, size: int, limit: int) -> None: ...
     def run_elsewhere(self, words: list[Value], stdin: Value, step: SimpleCommand) -> None: ...
-    def script(self, text: Value, stdin: Value, scope: Scope) -> Value: ...
+    def script(self, text: Value, stdin: Value, scope: ShellState) -> Value: ...
 
 
 @cache
@@ -109,7 +111,7 @@ class Invocation:
     program: str
     args: list[Value]
     stdin: Value
-    scope: Scope
+    scope: ShellState
     step: SimpleCommand
     machine: Machine
 
@@ -183,7 +185,7 @@ class Invocation:
                 self.touch("delete", name, recursive=True)
         return EMPTY
 
-    def run(self, words: list[Value], stdin: Value | None = None, scope: Scope | None = None) -> Value:
+    def run(self, words: list[Value], stdin: Value | None = None, scope: ShellState | None = None) -> Value:
         """Run the command that this one wraps."""
         wrappers = (*self.step.wrappers, tuple(map(plain, self.step.words)))
         return self.machine.run(words, self.stdin if stdin is None else stdin, scope or self.scope, wrappers)

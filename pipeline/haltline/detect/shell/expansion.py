@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from tree_sitter import Node
 
-from haltline.detect.shell.heredocs import Document
-from haltline.detect.shell.scope import Scope
+from haltline.detect.shell.heredocs import HereDocument
+from haltline.detect.shell.scope import ShellState
 from haltline.detect.shell.syntax import Budget
 from haltline.detect.shell.values import (
     ANY_ONE,
@@ -58,12 +58,12 @@ def unescape(text: str) -> str:
 
 
 class Expander:
-    def __init__(self, budget: Budget, home: str, substitute: Callable[[Node | str, Scope], Value]) -> None:
+    def __init__(self, budget: Budget, home: str, substitute: Callable[[Node | str, ShellState], Value]) -> None:
         self._budget = budget
         self._home = home
         self._substitute = substitute
 
-    def fields(self, node: Node, scope: Scope) -> list[Value]:
+    def fields(self, node: Node, scope: ShellState) -> list[Value]:
         self._budget.spend()
         if node.type in _OFTEN_PLAIN and (plain := _ORDINARY.fullmatch(text := scope.script.text(node))):
             self._budget.spend(len(text) // 64)
@@ -76,12 +76,12 @@ class Expander:
             if text and self._charge(text)
         ]
 
-    def single(self, node: Node, scope: Scope) -> Value:
+    def single(self, node: Node, scope: ShellState) -> Value:
         """As on the right of an assignment: neither split nor multiplied."""
         word = self._marked(node, scope, split=False)
         return word.with_text(self._tilde(word.text, scope).translate(_LITERAL))
 
-    def document(self, document: Document, scope: Scope) -> Value:
+    def document(self, document: HereDocument, scope: ShellState) -> Value:
         if not document.expands:
             return scope.script.literal(document.body)
         parts, at = [], 0
@@ -102,7 +102,7 @@ class Expander:
         self._budget.spend(1 + len(text) // 64)
         return True
 
-    def _marked(self, node: Node, scope: Scope, split: bool = True) -> Value:
+    def _marked(self, node: Node, scope: ShellState, split: bool = True) -> Value:
         kind, script = node.type, scope.script
         if kind in ("concatenation", "command_name", "translated_string"):
             children = node.children
@@ -133,7 +133,7 @@ class Expander:
         pieces[::2] = [piece.translate(_UNQUOTED).replace(STAR * 2, DEEP) for piece in pieces[::2]]
         return script.literal("".join(pieces))
 
-    def _string(self, node: Node, scope: Scope) -> Value:
+    def _string(self, node: Node, scope: ShellState) -> Value:
         script, parts, at = scope.script, [Value(_QUOTED)], node.start_byte + 1
         for child in node.named_children:
             if child.type != "string_content":
@@ -146,7 +146,7 @@ class Expander:
         parts.append(script.literal(_ESCAPED_IN_QUOTES.sub(r"\1", script.between(at, node.end_byte - 1))))
         return join(parts)
 
-    def _expand(self, node: Node, scope: Scope) -> list[Value]:
+    def _expand(self, node: Node, scope: ShellState) -> list[Value]:
         text = scope.script.text(node).strip()
         if node.type == "command_substitution":
             values = [self._substitute(node, scope)]
@@ -162,7 +162,7 @@ class Expander:
             self._charge(value.text)
         return values
 
-    def _nested(self, node: Node, scope: Scope) -> frozenset[Source]:
+    def _nested(self, node: Node, scope: ShellState) -> frozenset[Source]:
         """Run the substitutions anywhere inside an expansion."""
         outputs, waiting = [EMPTY], node.named_children[::-1]
         while waiting:
@@ -192,7 +192,7 @@ class Expander:
                 waiting += [text[: match.start()] + choice + text[match.end() :] for choice in reversed(choices)]
         return done
 
-    def _tilde(self, text: str, scope: Scope) -> str:
+    def _tilde(self, text: str, scope: ShellState) -> str:
         name, equals, value = text.partition("=" + _TILDE)
         if equals and name.isidentifier():
             return f"{name}={self._tilde(_TILDE + value, scope)}"
@@ -208,7 +208,7 @@ class Expander:
         return folder + text[match.end() :]
 
 
-def _parameter(match: re.Match[str], scope: Scope) -> list[Value]:
+def _parameter(match: re.Match[str], scope: ShellState) -> list[Value]:
     name, index, operator, operand = match.groups()
     values = scope.get(join(scope.get(name[1:])).text if name[0] == "!" else name)
     if index not in ("@", "*") and name not in ("@", "*"):

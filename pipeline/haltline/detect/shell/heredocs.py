@@ -18,7 +18,7 @@ _QUOTE_END = {"'": re.compile(r"[^']*+'"), "$'": re.compile(r"(?:[^'\\]|\\[\s\S]
 _MAX_TOKENS = 50_000
 
 
-class Document(NamedTuple):
+class HereDocument(NamedTuple):
     body: str
     expands: bool
 
@@ -27,12 +27,12 @@ def may_lift(script: str) -> bool:
     return "<<" in script or "<>" in script or "\\\n" in script
 
 
-def lift(script: str) -> tuple[str, list[Document]]:
+def lift(script: str) -> tuple[str, list[HereDocument]]:
     """Also joins continued lines and rewrites `<>`, which the grammar lacks."""
     if not may_lift(script):
         return script, []
     kept: list[str] = []
-    documents: list[Document] = []
+    documents: list[HereDocument] = []
     waiting: list[re.Match[str]] = []
     nesting = [""]
     copied = at = 0
@@ -73,7 +73,7 @@ def lift(script: str) -> tuple[str, list[Document]]:
     return "".join([*kept, script[copied:]]), documents
 
 
-def _read(script: str, start: int, opening: re.Match[str]) -> tuple[Document, int]:
+def _read(script: str, start: int, opening: re.Match[str]) -> tuple[HereDocument, int]:
     delimiter = opening["word"].replace("'", "").replace('"', "").replace("\\", "")
     expands = delimiter == opening["word"]
     at = start
@@ -83,8 +83,8 @@ def _read(script: str, start: int, opening: re.Match[str]) -> tuple[Document, in
         end = len(script) if end < 0 else end
         line = script[at:end].lstrip("\t") if opening["dash"] else script[at:end]
         if line.removesuffix("\r") == delimiter:
-            return Document(script[start:at], expands), end + 1
+            return HereDocument(script[start:at], expands), end + 1
         if line.startswith(delimiter + ")"):
-            return Document(script[start:at], expands), end - len(line) + len(delimiter)
+            return HereDocument(script[start:at], expands), end - len(line) + len(delimiter)
         at = end + 1
-    return Document(script[start:], expands), len(script)
+    return HereDocument(script[start:], expands), len(script)

@@ -14,9 +14,9 @@ from haltline.detect.shell.expansion import Expander
 from haltline.detect.shell.programs import dispatch
 from haltline.detect.shell.programs.network import device_socket, send_to_socket
 from haltline.detect.shell.quiet import quiet_steps
-from haltline.detect.shell.scope import Scope, Script
+from haltline.detect.shell.scope import Script, ShellState
 from haltline.detect.shell.simple import SILENT, Command, Pipelines, read_simple
-from haltline.detect.shell.syntax import REDIRECTS, Budget, OutOfBudgetError, Stage, parse, pipelines
+from haltline.detect.shell.syntax import REDIRECTS, Budget, OutOfBudgetError, PipelineStage, parse, pipelines
 from haltline.detect.shell.values import (
     EMPTY,
     OPAQUE,
@@ -56,7 +56,7 @@ def analyse(
     cwd: str,
     home: str,
     assumed: bool = False,
-    frugal: bool = False,
+    throttled: bool = False,
     quiet_below: str = "",
 ) -> Analysis:
     """Read shell text, or an argument vector. With `assumed`, `cwd` is only a guess.
@@ -64,20 +64,20 @@ def analyse(
     A line that only looks at ordinary files in the folder `quiet_below` may come back with no effects and no work.
     """
     size = len(command) if isinstance(command, str) else sum(map(len, command)) + len(command)
-    return (_cached if size <= _LONGEST_CACHED else _analyse)(command, cwd, home, assumed, frugal, quiet_below)
+    return (_cached if size <= _LONGEST_CACHED else _analyse)(command, cwd, home, assumed, throttled, quiet_below)
 
 
 def _analyse(
-    command: str | tuple[str, ...], cwd: str, home: str, assumed: bool, frugal: bool, quiet_below: str
+    command: str | tuple[str, ...], cwd: str, home: str, assumed: bool, throttled: bool, quiet_below: str
 ) -> Analysis:
     simple = None
     if quiet_below and isinstance(command, str) and not heredocs.may_lift(command) and "[REDACTED" not in command:
         simple = read_simple(command)
         if simple and (steps := quiet_steps(command, simple, cwd, quiet_below)):
             return new(Analysis, (steps, (), True, 0, None))
-    budget = Budget(frugal)
+    budget = Budget(throttled)
     machine = _Machine(home, budget)
-    scope = Scope(_NO_SCRIPT, cwd, assumed, _variables(home).copy(), {}, {})
+    scope = ShellState(_NO_SCRIPT, cwd, assumed, _variables(home).copy(), {}, {})
     try:
         budget.expect(len(command) // 128 if isinstance(command, str) else len(command))
         output = machine.start(command, scope, simple)
@@ -104,7 +104,7 @@ def _try_empty_variables(
         return
     again = _Machine(machine.home, machine.budget)
     variables = {name: values for name, values in _variables(machine.home).items() if name != "TMPDIR"}
-    again.start(command, Scope(_NO_SCRIPT, cwd, assumed, variables, unset=EMPTY), None)
+    again.start(command, ShellState(_NO_SCRIPT, cwd, assumed, variables, unset=EMPTY), None)
     for effect in again.effects:
         if effect.kind == "delete" and effect.recursive and effect.path not in paths and UNKNOWN not in effect.path:
             machine.note(effect._replace(kind="delete_if_empty"))
@@ -127,18 +127,18 @@ def _unbracket(text: str) -> str:
     return _REDACTED.sub(lambda mark: re.sub(r"[\W_]", "", mark[0]), text) if "[REDACTED" in text else text
 
 
-def _selected(names: Value, loop: Node, scope: Scope) -> Value:
+def _selected(names: Value, loop: Node, scope: ShellState) -> Value:
     """A loop that tests each name that a wildcard gives acts on only some of them."""
     if WILDCARD.search(names.text) and _TESTS_NAME.search(scope.script.text(loop)):
         return names.with_text(names.text.rstrip("\n") + UNKNOWN)
     return names
 
 
-def _tested(node: Node, scope: Scope) -> None:
+def _tested(node: Node, scope: ShellState) -> None:
     scope.doubt(re.findall(r"\$\{?(\w+)", scope.script.text(node)[:1000]))
 
 
-def _is_descriptor(node: Node, scope: Scope) -> bool:
+def _is_descriptor(node: Node, scope: ShellState) -> bool:
     """The grammar takes the 0 of `0>&1` for an argument."""
     return scope.script.source[node.start_byte : node.start_byte + 2] in (b"0>", b"0<")
 
@@ -187,7 +187,7 @@ class _Machine:
         """A handler reads only up to `limit`. What it leaves unread may hide anything."""
         self.budget.complete &= size <= limit
 
-    def start(self, command: str | tuple[str, ...], scope: Scope, simple: Pipelines | None) -> Value:
+    def start(self, command: str | tuple[str, ...], scope: ShellState, simple: Pipelines | None) -> Value:
         if isinstance(command, str):
             return self.script(EMPTY.with_text(_unbracket(command)), OPAQUE, scope, simple)
         return self.run([Value(_unbracket(word)) for word in command], OPAQUE, scope, ())
@@ -196,13 +196,13 @@ class _Machine:
         """Its paths and hosts are not this machine's, so only the effects that need neither are kept."""
         other = _Machine(self.home, self.budget)
         other._depth = self._depth
-        other.run(words, stdin, Scope(_NO_SCRIPT, UNKNOWN, False, {}), (*step.wrappers, step.words))
+        other.run(words, stdin, ShellState(_NO_SCRIPT, UNKNOWN, False, {}), (*step.wrappers, step.words))
         self.failure = self.failure or other.failure
         for effect in other.effects:
             if effect.kind in _MATTERS_ANYWHERE:
                 self.note(Effect(effect.kind, step))
 
-    def script(self, text: Value, stdin: Value, scope: Scope, simple: Pipelines | None = None) -> Value:
+    def script(self, text: Value, stdin: Value, scope: ShellState, simple: Pipelines | None = None) -> Value:
         """`simple` is what `read_simple` gives for the text, if that is known already."""
         self.budget.spend(10 + len(text.text) // 128)
         lifted, documents = heredocs.lift(text.text.replace("\0", ""))
@@ -218,7 +218,7 @@ class _Machine:
         scope.script = outer
         return output
 
-    def run(self, words: list[Value], stdin: Value, scope: Scope, wrappers: tuple[tuple[str, ...], ...]) -> Value:
+    def run(self, words: list[Value], stdin: Value, scope: ShellState, wrappers: tuple[tuple[str, ...], ...]) -> Value:
         if not words or not self._descend():
             return EMPTY
         texts = tuple(map(text_of, words))
@@ -251,11 +251,11 @@ class _Machine:
         self._depth += 1
         return True
 
-    def _fork(self, scope: Scope) -> Scope:
+    def _fork(self, scope: ShellState) -> ShellState:
         self.budget.spend(1 + (len(scope.variables) + len(scope.functions)) // 32)
         return scope.fork()
 
-    def _function(self, words: list[Value], function: tuple[Script, Node], stdin: Value, scope: Scope) -> Value:
+    def _function(self, words: list[Value], function: tuple[Script, Node], stdin: Value, scope: ShellState) -> Value:
         """While it runs a function is undefined, so one that calls itself is read once."""
         name, script, parameters = words[0].text, scope.script, scope.variables.get("@")
         del scope.functions[name]
@@ -269,7 +269,7 @@ class _Machine:
         scope.variables["@"] = parameters or [OPAQUE, OPAQUE]
         return output
 
-    def _substitute(self, inner: Node | str, scope: Scope) -> Value:
+    def _substitute(self, inner: Node | str, scope: ShellState) -> Value:
         scope = self._fork(scope)
         if isinstance(inner, str):
             output = self.script(Value(inner), OPAQUE, scope)
@@ -280,10 +280,12 @@ class _Machine:
         silent = text or _PRINTS_NOTHING.fullmatch((inner if isinstance(inner, str) else scope.script.text(inner))[:40])
         return output.with_text(text if silent else UNKNOWN)
 
-    def _sequence(self, statements: list[Node], stdin: Value, scope: Scope) -> Value:
+    def _sequence(self, statements: list[Node], stdin: Value, scope: ShellState) -> Value:
         return self._pipelines((each for node in statements for each in pipelines(node, self.budget)), stdin, scope)
 
-    def _pipelines(self, found: Iterable[tuple[str, Sequence[Stage | Command]]], stdin: Value, scope: Scope) -> Value:
+    def _pipelines(
+        self, found: Iterable[tuple[str, Sequence[PipelineStage | Command]]], stdin: Value, scope: ShellState
+    ) -> Value:
         if not self._descend():
             return OPAQUE
         outputs: list[Value] = []
@@ -293,7 +295,9 @@ class _Machine:
             for stage in stages:
                 own = branch if len(stages) == 1 else self._fork(branch)
                 stream = (
-                    self._stage(stage, stream, own) if isinstance(stage, Stage) else self._simple(stage, stream, own)
+                    self._stage(stage, stream, own)
+                    if isinstance(stage, PipelineStage)
+                    else self._simple(stage, stream, own)
                 )
             if operator == "||" and outputs and stream.text:
                 outputs[-1] = join([outputs[-1], stream]).with_text(UNKNOWN)  # one or the other
@@ -304,7 +308,7 @@ class _Machine:
         self._depth -= 1
         return outputs[0] if len(outputs) == 1 else join(outputs)
 
-    def _simple(self, command: Command, stdin: Value, scope: Scope) -> Value:
+    def _simple(self, command: Command, stdin: Value, scope: ShellState) -> Value:
         words, redirects = command
         self.budget.spend(2 + len(words) + 2 * len(redirects))
         if not redirects or (len(redirects) == 1 and redirects[0].text in SILENT and not scope.sockets):
@@ -316,7 +320,7 @@ class _Machine:
         output = self.run(words, shell.stdin, scope, ())
         return join(_drain(output, shell, sinks)) if sinks else output
 
-    def _stage(self, stage: Stage, stdin: Value, scope: Scope) -> Value:
+    def _stage(self, stage: PipelineStage, stdin: Value, scope: ShellState) -> Value:
         node, redirects = stage.node, stage.redirects
         if node and node.type == "command":
             redirects = [child for child in node.named_children if child.type in REDIRECTS] + redirects
@@ -333,7 +337,7 @@ class _Machine:
             shown += self._feed(redirect.named_children, output, scope)
         return join(shown + _drain(output, shell, sinks))
 
-    def _feed(self, words: list[Node], stream: Value, scope: Scope) -> list[Value]:
+    def _feed(self, words: list[Node], stream: Value, scope: ShellState) -> list[Value]:
         """Give the stream to each `>(...)` among the words."""
         return [
             self._sequence(word.named_children, stream, self._fork(scope))
@@ -371,7 +375,7 @@ class _Machine:
         elif target.text.startswith(heredocs.MARK):
             found = (d for n, d in enumerate(scope.script.documents) if target.text[1:] == str(n))
             self.budget.spend(len(scope.script.documents) // 16)
-            shell.stdin = self._words.document(next(found, heredocs.Document("", False)), scope)
+            shell.stdin = self._words.document(next(found, heredocs.HereDocument("", False)), scope)
         elif operator == "<" and descriptor != "0":
             scope.inputs = (*scope.inputs[-7:], (descriptor, shell.read(target)))
         elif operator == "<":
@@ -385,7 +389,7 @@ class _Machine:
         else:
             shell.write(target.text, OPAQUE)
 
-    def _statement(self, node: Node, extra: list[Node], stdin: Value, scope: Scope) -> Value:
+    def _statement(self, node: Node, extra: list[Node], stdin: Value, scope: ShellState) -> Value:
         kind = node.type
         if kind == "command":
             return self._command(node, extra, stdin, scope)
@@ -428,7 +432,7 @@ class _Machine:
             return self._sequence(node.named_children, stdin, scope)
         return EMPTY
 
-    def _branches(self, node: Node, stdin: Value, scope: Scope) -> Value:
+    def _branches(self, node: Node, stdin: Value, scope: ShellState) -> Value:
         """An `else` starts from what held before the `then`."""
         before = self._fork(scope)
         clauses = [child for child in node.named_children if child.type in ("elif_clause", "else_clause")]
@@ -438,7 +442,7 @@ class _Machine:
             scope.forget_changes(before)
         return join(outputs)
 
-    def _command(self, node: Node, extra: list[Node], stdin: Value, scope: Scope) -> Value:
+    def _command(self, node: Node, extra: list[Node], stdin: Value, scope: ShellState) -> Value:
         children, source = node.named_children, scope.script.source
         for at in range(1, len(children)) if source.find(b"\n", node.start_byte, node.end_byte) >= 0 else ():
             # The grammar may take a line for more arguments: after a pipeline of three, or if a backslash starts it.
@@ -450,7 +454,7 @@ class _Machine:
                 return join([output, self.script(scope.script.literal(rest), OPAQUE, scope)])
         return self._one_command(node, children + extra, stdin, scope)
 
-    def _one_command(self, node: Node, children: list[Node], stdin: Value, scope: Scope) -> Value:
+    def _one_command(self, node: Node, children: list[Node], stdin: Value, scope: ShellState) -> Value:
         words: list[Value] = []
         assignments, end = [], -1
         for child in children:
@@ -487,7 +491,7 @@ class _Machine:
             scope.variables |= {word.text: inner.get(word.text) for word in words[1:]}
         return output
 
-    def _assign(self, node: Node, scope: Scope) -> None:
+    def _assign(self, node: Node, scope: ShellState) -> None:
         name_node, given = node.child_by_field_name("name"), node.child_by_field_name("value")
         name = scope.script.text(name_node) if name_node else ""
         appends = any(child.type == "+=" for child in node.children)
@@ -504,7 +508,7 @@ class _Machine:
         scope.variables[name] = values
         self._load(whole, scope)
 
-    def _declare(self, node: Node, scope: Scope) -> Value:
+    def _declare(self, node: Node, scope: ShellState) -> Value:
         for child in node.named_children:
             if child.type == "variable_assignment":
                 self._assign(child, scope)
@@ -516,11 +520,11 @@ class _Machine:
         lists_all = scope.script.text(node).split()[1:] in ([], ["-p"], ["-x"], ["-px"], ["-xp"])
         return opaque(Source("environment")) if lists_all else EMPTY
 
-    def _load(self, value: Value, scope: Scope) -> None:
+    def _load(self, value: Value, scope: ShellState) -> None:
         if value.sources:
             self.note(Effect("load", SimpleCommand((), scope.cwd), sources=value.sources))
 
-    def _loop(self, node: Node, stdin: Value, scope: Scope) -> Value:
+    def _loop(self, node: Node, stdin: Value, scope: ShellState) -> Value:
         variable, body = node.child_by_field_name("variable"), node.child_by_field_name("body")
         if not variable or not body:
             return EMPTY

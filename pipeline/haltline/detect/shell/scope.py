@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from haltline.detect.shell.heredocs import Document
+from haltline.detect.shell.heredocs import HereDocument
 from haltline.detect.shell.values import EMPTY, OPAQUE, UNKNOWN, Source, Value, join, opaque
 
 # The usual values of the variables that lead to haltline and to the agents' settings.
@@ -29,7 +29,7 @@ _MAY_BE_UNSET = re.compile(r"(?!(?:RANDOM|E?UID|PPID|SECONDS|HOSTNAME|OLDPWD|BAS
 
 class Script(NamedTuple):
     source: bytes
-    documents: list[Document]
+    documents: list[HereDocument]
     inherited: frozenset[Source]
     """Where the undetermined parts of its text came from, as in `bash -c "echo $(cat key)"`."""
 
@@ -44,7 +44,7 @@ class Script(NamedTuple):
 
 
 @dataclass(slots=True)
-class Scope:
+class ShellState:
     script: Script
     cwd: str
     assumed: bool
@@ -62,9 +62,9 @@ class Scope:
     unset: Value = OPAQUE
     """What a variable that the command does not set is taken to be."""
 
-    def fork(self) -> "Scope":
+    def fork(self) -> "ShellState":
         variables, functions, sockets = self.variables.copy(), self.functions.copy(), self.sockets.copy()
-        return Scope(
+        return ShellState(
             self.script, self.cwd, self.assumed, variables, functions, sockets, self.folders, self.inputs, self.strict,
             self.unset,
         )  # fmt: skip
@@ -99,7 +99,7 @@ class Scope:
             if self.variables.get(name, [self.unset]) in ([EMPTY], [Value("/")]):
                 self.variables[name] = [OPAQUE]
 
-    def forget_changes(self, branch: "Scope") -> None:
+    def forget_changes(self, branch: "ShellState") -> None:
         """After a branch that may or may not have run, what it changed is no longer determined."""
         for name, values in branch.variables.items():
             if (before := self.variables.get(name, [])) != values:

@@ -14,10 +14,10 @@ _CHAINS = ("list", "pipeline", "redirected_statement", "negated_command")
 REDIRECTS = ("file_redirect", "herestring_redirect", "heredoc_redirect")
 
 _STEPS = 30_000
-_FRUGAL_SHARE = 60
-_ALLOWANCE = _STEPS // _FRUGAL_SHARE
-MAX_DEBT = 4 * _STEPS
-"""Past this, a session's commands get a frugal budget, so that a stream of costly ones cannot occupy the engine."""
+_THROTTLE_DIVISOR = 60
+_ALLOWANCE = _STEPS // _THROTTLE_DIVISOR
+MAX_EXCESS_WORK = 4 * _STEPS
+"""Past this, a session's commands get a smaller work budget, so that costly ones cannot occupy the engine."""
 
 
 class OutOfBudgetError(Exception):
@@ -29,12 +29,12 @@ class Budget:
 
     __slots__ = ("_given", "complete", "parsed_bytes", "parsing", "pipes", "reads", "repairs", "steps")
 
-    def __init__(self, frugal: bool = False) -> None:
-        share = _FRUGAL_SHARE if frugal else 1
-        self.steps = self._given = _STEPS // share
-        self.parsed_bytes = 64_000 // share
-        self.pipes = 1_000 // share
-        self.reads = 4_000 // share
+    def __init__(self, throttled: bool = False) -> None:
+        divisor = _THROTTLE_DIVISOR if throttled else 1
+        self.steps = self._given = _STEPS // divisor
+        self.parsed_bytes = 64_000 // divisor
+        self.pipes = 1_000 // divisor
+        self.reads = 4_000 // divisor
         self.repairs = 2
         self.complete = True
         self.parsing = 0
@@ -55,9 +55,9 @@ class Budget:
             raise OutOfBudgetError
 
 
-def debt_after(debt: int, work: int) -> int:
-    """Each command pays off a little. Time plays no part, so that `scan` agrees with the live run."""
-    return min(debt + work, MAX_DEBT + _STEPS) - _ALLOWANCE if debt + work > _ALLOWANCE else 0
+def excess_work_after(excess: int, work: int) -> int:
+    """Each command lowers the excess by its allowance. Time plays no part, so `scan` agrees with the live run."""
+    return min(excess + work, MAX_EXCESS_WORK + _STEPS) - _ALLOWANCE if excess + work > _ALLOWANCE else 0
 
 
 def parse(whole: bytes, budget: Budget) -> list[Node]:
@@ -111,18 +111,18 @@ def _parse(source: bytes, budget: Budget) -> Node:
 
 
 @dataclass(slots=True)
-class Stage:
+class PipelineStage:
     node: Node | None
     redirects: list[Node] = field(default_factory=list)
 
 
-def pipelines(statement: Node, budget: Budget) -> Iterator[tuple[str, list[Stage]]]:
+def pipelines(statement: Node, budget: Budget) -> Iterator[tuple[str, list[PipelineStage]]]:
     """Each pipeline with the operator before it.
 
     The grammar hangs a redirection on all that precedes it. Reading the leaves in order gives bash's own grouping, and
     needs no recursion for a long chain.
     """
-    operator, stages = "", list[Stage]()
+    operator, stages = "", list[PipelineStage]()
     waiting, open_stage = [statement], True
     while waiting:
         node = waiting.pop()
@@ -137,10 +137,10 @@ def pipelines(statement: Node, budget: Budget) -> Iterator[tuple[str, list[Stage
             open_stage = True
         elif kind in REDIRECTS:
             if open_stage:
-                stages.append(Stage(None))
+                stages.append(PipelineStage(None))
             stages[-1].redirects.append(node)
             open_stage = False
         elif node.is_named and kind != "comment":
-            stages.append(Stage(node))
+            stages.append(PipelineStage(node))
             open_stage = False
     yield operator, stages

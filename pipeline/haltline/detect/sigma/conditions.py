@@ -1,4 +1,4 @@
-"""A compiled condition: a test of one view, and clues that let the index skip it."""
+"""A compiled condition: a test of one view, and prefilters that let the index skip it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 View = dict[str, Any]
 
 
-class Clue(NamedTuple):
+class Prefilter(NamedTuple):
     """Something cheap to look for in a field. `text` is lower case, except for a regular expression."""
 
     field: str
@@ -18,7 +18,7 @@ class Clue(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Condition:
     test: Callable[[View], bool]
-    clues: frozenset[Clue] | None = None
+    prefilters: frozenset[Prefilter] | None = None
     """The test can only pass if one of these is found. `None` where nothing is known."""
     fields: frozenset[str] = frozenset()
 
@@ -37,8 +37,8 @@ def all_of(parts: Sequence[Condition]) -> Condition:
                 return False
         return True
 
-    clues = min((part.clues for part in parts if part.clues is not None), key=_commonness, default=None)
-    return Condition(test, clues, _fields(parts))
+    prefilters = min((part.prefilters for part in parts if part.prefilters is not None), key=_commonness, default=None)
+    return Condition(test, prefilters, _fields(parts))
 
 
 def any_of(parts: Sequence[Condition]) -> Condition:
@@ -52,7 +52,7 @@ def any_of(parts: Sequence[Condition]) -> Condition:
                 return True
         return False
 
-    known = [part.clues for part in parts if part.clues is not None]
+    known = [part.prefilters for part in parts if part.prefilters is not None]
     return Condition(test, frozenset().union(*known) if len(known) == len(parts) else None, _fields(parts))
 
 
@@ -74,18 +74,18 @@ def _fields(parts: Sequence[Condition]) -> frozenset[str]:
     return frozenset().union(*(part.fields for part in parts))
 
 
-def _commonness(clues: frozenset[Clue]) -> float:
-    """A guess at how often ordinary events show one of `clues`. It changes speed only, never a result."""
+def _commonness(prefilters: frozenset[Prefilter]) -> float:
+    """A guess at how often ordinary events show one of `prefilters`. It changes speed only, never a result."""
 
-    def one(clue: Clue) -> float:
-        if clue.kind == "present":
+    def one(prefilter: Prefilter) -> float:
+        if prefilter.kind == "present":
             return 10
-        if clue.kind == "regex":
+        if prefilter.kind == "regex":
             return 1.5
-        if clue.kind == "contains":
-            return 4 / len(clue.text)
-        if clue.field in ("op", "outcome", "type", "direction", "Initiated"):
+        if prefilter.kind == "contains":
+            return 4 / len(prefilter.text)
+        if prefilter.field in ("op", "outcome", "type", "direction", "Initiated"):
             return 5
         return 0.5
 
-    return max(map(one, clues), default=0) + len(clues) / 100
+    return max(map(one, prefilters), default=0) + len(prefilters) / 100

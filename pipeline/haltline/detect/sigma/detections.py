@@ -11,7 +11,7 @@ from sigma.exceptions import SigmaError
 from haltline.detect.sigma.conditions import NEVER, Condition, all_of, any_of, negated
 from haltline.detect.sigma.logsources import Schema
 from haltline.detect.sigma.values import compile_item
-from haltline.model.documents import Document, KeyPath
+from haltline.model.documents import KeyPath, YamlDocument
 from haltline.model.errors import InvalidError, did_you_mean
 
 _ORDERINGS = {"gt", "gte", "lt", "lte"}
@@ -19,7 +19,7 @@ _ORDERINGS = {"gt", "gte", "lt", "lte"}
 
 @dataclass(frozen=True)
 class DetectionCompiler:
-    document: Document
+    document: YamlDocument
     schema: Schema
     placeholders: Mapping[str, list[str]]
     limits: Mapping[str, float]

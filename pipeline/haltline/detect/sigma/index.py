@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 import re2
 from ahocorasick_rs import BytesAhoCorasick
 
-from haltline.detect.sigma.conditions import Clue, Condition, View, texts
+from haltline.detect.sigma.conditions import Condition, Prefilter, View, texts
 
 T = TypeVar("T")
 
@@ -26,13 +26,13 @@ class Index(Generic[T]):
     def __init__(self, rules: Sequence[tuple[T, Condition]]) -> None:
         self._rules = [(rule, condition.test) for rule, condition in rules]
         self._always = 0
-        masks: dict[str, dict[Clue, int]] = defaultdict(lambda: defaultdict(int))
+        masks: dict[str, dict[Prefilter, int]] = defaultdict(lambda: defaultdict(int))
         for position, (_, condition) in enumerate(rules):
-            if condition.clues is None:
+            if condition.prefilters is None:
                 self._always |= 1 << position
-            for clue in condition.clues or ():
-                masks[clue.field][clue] |= 1 << position
-        self._fields = {field: _FieldIndex(clues) for field, clues in masks.items()}
+            for prefilter in condition.prefilters or ():
+                masks[prefilter.field][prefilter] |= 1 << position
+        self._fields = {field: _FieldIndex(prefilters) for field, prefilters in masks.items()}
         self.fields = frozenset(self._fields)
         """All that `candidates` looks at."""
         self._candidates: dict[int, list[tuple[T, Callable[[View], bool]]]] = {}
@@ -63,19 +63,23 @@ class Index(Generic[T]):
 
 
 class _FieldIndex:
-    def __init__(self, clues: dict[Clue, int]) -> None:
+    def __init__(self, prefilters: dict[Prefilter, int]) -> None:
         self.remembered: dict[str | bool, int] = {}
         """Program names, operations and classes recur without end."""
-        self._equals = {clue.text: mask for clue, mask in clues.items() if clue.kind == "equals"}
-        literals = {clue.text.encode(): mask for clue, mask in clues.items() if clue.kind == "contains"}
-        regexes = {clue.text.encode(): mask for clue, mask in clues.items() if clue.kind == "regex"}
+        self._equals = {prefilter.text: mask for prefilter, mask in prefilters.items() if prefilter.kind == "equals"}
+        literals = {
+            prefilter.text.encode(): mask for prefilter, mask in prefilters.items() if prefilter.kind == "contains"
+        }
+        regexes = {prefilter.text.encode(): mask for prefilter, mask in prefilters.items() if prefilter.kind == "regex"}
         self._literals, self._literal_masks = (
             BytesAhoCorasick(list(literals)) if literals else None,
             [*literals.values()],
         )
         self._regexes, self._regex_masks = _regex_set(list(regexes)), [*regexes.values(), 0]
-        self._present = functools.reduce(operator.or_, (clues[each] for each in clues if each.kind == "present"), 0)
-        self._all = functools.reduce(operator.or_, clues.values())
+        self._present = functools.reduce(
+            operator.or_, (prefilters[each] for each in prefilters if each.kind == "present"), 0
+        )
+        self._all = functools.reduce(operator.or_, prefilters.values())
 
     def search(self, value: object) -> int:
         if type(value) is str:

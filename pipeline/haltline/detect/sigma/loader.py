@@ -14,7 +14,7 @@ from haltline.detect.sigma.reasons import names_in
 from haltline.detect.sigma.rules import Rule
 from haltline.detect.sigma.syntax import CorrelationSyntax, CorrelationType, Extension, Header, LogSource
 from haltline.detect.sigma.values import compile_item
-from haltline.model.documents import Document, KeyPath, read_documents
+from haltline.model.documents import KeyPath, YamlDocument, read_documents
 from haltline.model.errors import InvalidError, did_you_mean
 from haltline.model.policy import Policy
 
@@ -22,7 +22,7 @@ _AGGREGATES = ("count", "total", "timespan")
 _MAX_NESTING = 16
 
 
-def holds_only_tests(document: Document) -> bool:
+def holds_only_tests(document: YamlDocument) -> bool:
     """Tests of a rule that lives elsewhere, such as a built-in one. Only `haltline rules test` reads them."""
     return isinstance(document.data, dict) and "tests_of" in document.data and "title" not in document.data
 
@@ -64,7 +64,7 @@ class Loader:
         except InvalidError as error:
             self.problems += str(error).splitlines()
 
-    def _add(self, document: Document) -> None:
+    def _add(self, document: YamlDocument) -> None:
         if not isinstance(document.data, dict):
             raise document.error((), "expected a Sigma rule, with a title, a logsource and a detection")
         try:
@@ -79,7 +79,7 @@ class Loader:
                 break
         self.rules.append(rule)
 
-    def _read(self, document: Document) -> Rule:
+    def _read(self, document: YamlDocument) -> Rule:
         data = document.data
         for key in map(str, data):
             # Anyone may add top-level keys, so only a near miss of ours can be told from one.
@@ -142,7 +142,7 @@ class Loader:
                 raise rule.document.error(["haltline", "thresholds", name], message)
         return written
 
-    def _filter(self, document: Document) -> None:
+    def _filter(self, document: YamlDocument) -> None:
         """As in pySigma, the filter's condition is ANDed as it is written: to exclude, write `not selection`."""
         document.validate(Header)
         body = document.data["filter"]
@@ -167,7 +167,7 @@ class Loader:
                 compiled[rule.schema] = compiler.compile("filter")
             rule.condition = all_of([rule.condition, compiled[rule.schema]])
 
-    def _find(self, reference: str, document: Document, path: KeyPath) -> Rule:
+    def _find(self, reference: str, document: YamlDocument, path: KeyPath) -> Rule:
         if reference in self.by_reference:
             return self.by_reference[reference]
         if reference in self._broken:
@@ -227,13 +227,13 @@ def parts_below(rule: Rule) -> list[Rule]:
     return found[1:]
 
 
-def _check_name(rule: Rule, name: str, document: Document, key: str) -> None:
+def _check_name(rule: Rule, name: str, document: YamlDocument, key: str) -> None:
     known = [*rule.schema.fields(), *([*_AGGREGATES, *rule.correlation.group_names] if rule.correlation else [])]
     if name not in known:
         raise document.error(["haltline", key], unknown_field(name, known, " and ".join(rule.schema.categories)))
 
 
-def _schema(document: Document) -> Schema:
+def _schema(document: YamlDocument) -> Schema:
     try:
         return Schema.of(document.validate(LogSource, "logsource"))
     except ValueError as error:

@@ -50,10 +50,10 @@ _SHAPES = {
     "network": events.NetworkEvent,
     "dns": events.DnsEvent,
 }
-# Only what ingest has checked for that type is lent, so that a sender cannot supply a fact by naming a field after it.
+# Only what ingest has checked for that type is added, so a sender cannot supply a fact by naming a field after it.
 _SENT = {kind: frozenset([*shape.__annotations__, "type", "time"]) for kind, shape in _SHAPES.items()}
 _SENT_DEFAULTS = {"outcome": "done", "direction": "outbound"}
-_LENDABLE = frozenset([KEYWORDS, *CONTEXT_FIELDS]).union(*_SENT.values())
+_ENRICHABLE = frozenset([KEYWORDS, *CONTEXT_FIELDS]).union(*_SENT.values())
 
 
 @dataclass(frozen=True)
@@ -95,38 +95,38 @@ def unknown_field(name: str, known: Iterable[str], where: str) -> str:
     return f'unknown field "{name}" for {where}{hint or "; `haltline rules fields` lists them"}'
 
 
-class Lender:
+class Enricher:
     """Adds to a view what its rules name of the event as sent and of the session. A fact of the same name wins."""
 
     def __init__(self, wanted: Iterable[str]) -> None:
-        wanted = _LENDABLE.intersection(wanted)
+        wanted = _ENRICHABLE.intersection(wanted)
         self._sent = {kind: sorted(wanted & names) for kind, names in _SENT.items()}
         self._context = sorted(wanted.intersection(CONTEXT_FIELDS))
         self._keywords = KEYWORDS in wanted
         self.fields = wanted
         self._last: tuple[Entry | None, dict[str, Any]] = None, {}  # one entry may have hundreds of views
 
-    def lend(self, view: dict[str, Any], entry: Entry, session: Session) -> dict[str, Any]:
-        last, lent = self._last
+    def enrich(self, view: dict[str, Any], entry: Entry, session: Session) -> dict[str, Any]:
+        last, added = self._last
         if entry is not last:
-            lent = self._borrow(entry, session)
-            self._last = entry, lent
-        return lent | view if lent else view
+            added = self._fields_of(entry, session)
+            self._last = entry, added
+        return added | view if added else view
 
-    def _borrow(self, entry: Entry, session: Session) -> dict[str, Any]:
-        event, lent = entry.event, {}
+    def _fields_of(self, entry: Entry, session: Session) -> dict[str, Any]:
+        event, added = entry.event, {}
         for name in self._sent.get(event["type"], ()):
             if name in event:
-                lent[name] = event[name]
+                added[name] = event[name]
             elif name in _SENT_DEFAULTS:
-                lent[name] = _SENT_DEFAULTS[name]
+                added[name] = _SENT_DEFAULTS[name]
             elif name == "command":
-                lent[name] = shlex.join(event["argv"])
+                added[name] = shlex.join(event["argv"])
         for name in self._context:
-            lent[name] = entry.origin if name == "origin" else getattr(session, name)
+            added[name] = entry.origin if name == "origin" else getattr(session, name)
         if self._keywords:
-            lent[KEYWORDS] = list(_texts_of(event))
-        return lent
+            added[KEYWORDS] = list(_texts_of(event))
+        return added
 
 
 def _texts_of(value: object) -> Iterable[str]:

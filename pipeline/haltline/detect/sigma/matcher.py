@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from haltline.detect.sigma.conditions import View
 from haltline.detect.sigma.index import Index
-from haltline.detect.sigma.logsources import Lender
+from haltline.detect.sigma.logsources import Enricher
 from haltline.detect.sigma.rules import Rule
 from haltline.model.log import Entry
 from haltline.model.sessions import Session
@@ -14,9 +14,9 @@ class Matcher:
     def __init__(self, rules: Iterable[Rule], fields: Iterable[str]) -> None:
         """`fields` are all that the rules, and the correlations above them, read of a view."""
         self._index = Index([(rule, rule.condition) for rule in rules if rule.condition])
-        self._lender = Lender(fields)
-        # Most views interest no rule, and then need not be copied to lend them anything.
-        self._lend_first = not self._lender.fields.isdisjoint(self._index.fields)
+        self._enricher = Enricher(fields)
+        # Most views interest no rule, and then need not be copied and enriched.
+        self._enrich_first = not self._enricher.fields.isdisjoint(self._index.fields)
 
     def needs_one_of(self, fields: frozenset[str]) -> bool:
         """Whether it is known that a view with none of `fields` matches no rule."""
@@ -25,17 +25,17 @@ class Matcher:
     def match(
         self, view: View, entry: Entry, session: Session, fail: Callable[[Exception], None]
     ) -> tuple[View, list[Rule]] | None:
-        """The view with what was lent to it, and the rules that it matches, if there are any.
+        """The enriched view, and the rules that it matches, if there are any.
 
         `fail` is given what a rule raises, and the other rules are still tried.
         """
-        if self._lend_first:
-            view = self._lender.lend(view, entry, session)
+        if self._enrich_first:
+            view = self._enricher.enrich(view, entry, session)
         candidates = self._index.candidates(view)
         if not candidates:
             return None
-        if not self._lend_first and self._lender.fields:
-            view = self._lender.lend(view, entry, session)
+        if not self._enrich_first and self._enricher.fields:
+            view = self._enricher.enrich(view, entry, session)
         matched = []
         for rule, test in candidates:
             try:

@@ -1,4 +1,4 @@
-"""Compiled rules, and what passes between them."""
+"""Compiled rules, and the hits that pass from a rule to the correlations that use it."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +8,7 @@ from haltline.detect.sigma.conditions import Condition, View
 from haltline.detect.sigma.logsources import Schema
 from haltline.detect.sigma.syntax import CorrelationType, Extension
 from haltline.detect.sigma.values import COMPARISONS
-from haltline.model.documents import Document
+from haltline.model.documents import YamlDocument
 from haltline.model.findings import Action
 
 
@@ -20,7 +20,7 @@ class Rule:
     level: str
     tags: list[str]
     extension: Extension
-    document: Document
+    document: YamlDocument
     schema: Schema
     """Of a correlation: the views of all its parts."""
     action: Action | None = None

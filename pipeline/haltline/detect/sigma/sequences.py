@@ -1,4 +1,4 @@
-"""One group's hits in a temporal correlation."""
+"""The state of a temporal correlation for one group-by value."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

@@ -13,7 +13,7 @@ from sigma.conditions import ConditionAND
 from sigma.modifiers import modifier_mapping
 from sigma.rule import SigmaDetectionItem
 
-from haltline.detect.sigma.conditions import NEVER, Clue, Condition, View, all_of, any_of, negated, texts
+from haltline.detect.sigma.conditions import NEVER, Condition, Prefilter, View, all_of, any_of, negated, texts
 from haltline.detect.sigma.logsources import KEYWORDS, Kind, Schema
 from haltline.model.errors import did_you_mean
 
@@ -156,13 +156,13 @@ def _pattern(field: str, kind: Kind, value: types.SigmaString | types.SigmaNumbe
 def _flag(field: str, patterns: list[list[Any]]) -> Condition:
     """Views leave out a flag that is false."""
     wanted = {pattern[0].lower() == "true" for pattern in patterns}
-    clues = None if False in wanted else frozenset([Clue(field, "equals", "true")])
-    return Condition(lambda view: bool(view.get(field)) in wanted, clues, frozenset([field]))
+    prefilters = None if False in wanted else frozenset([Prefilter(field, "equals", "true")])
+    return Condition(lambda view: bool(view.get(field)) in wanted, prefilters, frozenset([field]))
 
 
 def _text(field: str, patterns: list[list[Any]], cased: bool) -> Condition:
     whole, starts, ends, inside, general = set(), [], [], [], []
-    clues: set[Clue] | None = set()
+    prefilters: set[Prefilter] | None = set()
     for pattern in patterns:
         pieces = [piece.lower() if isinstance(piece, str) and not cased else piece for piece in pattern]
         shape = "".join("t" if isinstance(piece, str) else "*" if piece is _ANY else "?" for piece in pieces)
@@ -180,10 +180,10 @@ def _text(field: str, patterns: list[list[Any]], cased: bool) -> Condition:
                 re2.escape(piece) if isinstance(piece, str) else ".*" if piece is _ANY else "." for piece in pieces
             )
             general.append("".join(regexes))
-        if clues is None or (not longest and shape) or (cased and not longest.isascii()):
-            clues = None
+        if prefilters is None or (not longest and shape) or (cased and not longest.isascii()):
+            prefilters = None
         else:
-            clues.add(Clue(field, "equals" if shape in ("", "t") else "contains", longest.lower()))
+            prefilters.add(Prefilter(field, "equals" if shape in ("", "t") else "contains", longest.lower()))
     prefixes, suffixes = tuple(starts), tuple(ends)
     regex = compile_regex(f"(?s)(?:{'|'.join(general)})") if general else None
 
@@ -197,10 +197,10 @@ def _text(field: str, patterns: list[list[Any]], cased: bool) -> Condition:
                 return True
         return regex is not None and regex.fullmatch(text.encode(errors="replace")) is not None
 
-    return _on_text(field, matches, None if clues is None else frozenset(clues))
+    return _on_text(field, matches, None if prefilters is None else frozenset(prefilters))
 
 
-def _on_text(field: str, matches: Callable[[str], bool], clues: frozenset[Clue] | None = None) -> Condition:
+def _on_text(field: str, matches: Callable[[str], bool], prefilters: frozenset[Prefilter] | None = None) -> Condition:
     last: tuple[object, bool] = None, False
 
     def test(view: View) -> bool:
@@ -212,14 +212,14 @@ def _on_text(field: str, matches: Callable[[str], bool], clues: frozenset[Clue] 
             return matches(value)
         if type(value) is not str and field not in ("argv", KEYWORDS):
             return any(map(matches, texts(value)))
-        # Every command of a line is lent the same text, which may be a megabyte long: read it once.
+        # Every command of a line is given the same text, which may be a megabyte long: read it once.
         tested, result = last
         if value is not tested:
             result = any(map(matches, texts(value)))
             last = value, result
         return result
 
-    return Condition(test, clues, frozenset([field]))
+    return Condition(test, prefilters, frozenset([field]))
 
 
 def _comparison(field: str, value: types.SigmaTimestampPart | types.SigmaCompareExpression) -> Condition:
@@ -235,7 +235,7 @@ def _comparison(field: str, value: types.SigmaTimestampPart | types.SigmaCompare
             found = part(datetime.fromisoformat(found))
         return isinstance(found, int | float) and holds(found, limit)
 
-    return Condition(test, frozenset([Clue(field, "present", "")]), frozenset([field]))
+    return Condition(test, frozenset([Prefilter(field, "present", "")]), frozenset([field]))
 
 
 def _special(field: str, value: types.SigmaType, schema: Schema) -> Condition:
@@ -246,8 +246,8 @@ def _special(field: str, value: types.SigmaType, schema: Schema) -> Condition:
         flags = "".join(sorted(value.sigma_to_re_flag[flag] for flag in value.flags))
         pattern = (f"(?{flags})" if flags else "") + value.regexp.to_plain(True)
         search = compile_regex(pattern).search
-        clues = frozenset([Clue(field, "regex", pattern)])
-        return _on_text(field, lambda text: search(text.encode(errors="replace")) is not None, clues)
+        prefilters = frozenset([Prefilter(field, "regex", pattern)])
+        return _on_text(field, lambda text: search(text.encode(errors="replace")) is not None, prefilters)
     if isinstance(value, types.SigmaCIDRExpression):
         return _on_text(field, lambda text: _within(text, value.network))
     assert isinstance(value, types.SigmaFieldReference)

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from haltline.detect.shell.programs.disarming import GUARDED, SWITCHES_HOOKS_OFF
+from haltline.detect.analysis import GUARDED, SWITCHES_HOOKS_OFF
 from haltline.ingest.formats.base import known
 from haltline.ingest.formats.endpoints import destination
 from haltline.ingest.lines import is_too_dense, too_large

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from haltline.detect.shell.calls import Invocation
 from haltline.detect.shell.programs.disarming import GUARDED, SWITCHES_HOOKS_OFF
 from haltline.detect.shell.programs.network import fetch
-from haltline.detect.shell.scope import Scope
+from haltline.detect.shell.scope import ShellState
 from haltline.detect.shell.values import OPAQUE, STAR, UNKNOWN, Source, Value, join, opaque
 
 _WORTH_PARSING = re.compile(
@@ -173,7 +173,7 @@ class _Program:
             return f"{self._text(owner.args[0])}.{_name(node)}"
         return f"{self._full_name(owner)}.{_name(node)}" if isinstance(owner, ast.Name) else ""
 
-    def _scope(self, keywords: set[str | None]) -> Scope:
+    def _scope(self, keywords: set[str | None]) -> ShellState:
         scope = self._call.scope.fork()
         scope.variables["HOME"] = [OPAQUE if "env" in keywords else Value(self._home)]
         if "cwd" in keywords or "chdir" in self._called:

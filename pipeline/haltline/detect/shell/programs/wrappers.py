@@ -4,7 +4,7 @@ import re
 
 from haltline.detect.shell.calls import Handler, Invocation, Options, table
 from haltline.detect.shell.programs.network import send_to_socket
-from haltline.detect.shell.scope import Scope
+from haltline.detect.shell.scope import ShellState
 from haltline.detect.shell.values import EMPTY, OPAQUE, UNKNOWN, Source, Value, join, opaque, program_name
 
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ash", "ksh", "mksh", "fish", "csh", "tcsh"})
@@ -94,12 +94,12 @@ def _runs_elsewhere(call: Invocation, options: Options) -> bool:
     return options.has(_OTHER_ROOT.get(call.program, ""))
 
 
-def _become(call: Invocation, scope: Scope, user: str) -> None:
+def _become(call: Invocation, scope: ShellState, user: str) -> None:
     if user not in ("", "-", "root", call.machine.home.rpartition("/")[2]):
         scope.variables |= {"HOME": [Value(f"/home/{UNKNOWN}")], "USER": [OPAQUE], "LOGNAME": [OPAQUE]}
 
 
-def _assigned(words: list[Value], scope: Scope) -> list[Value]:
+def _assigned(words: list[Value], scope: ShellState) -> list[Value]:
     """Apply the leading `NAME=value` words, and return the rest."""
     for index, word in enumerate(words):
         if not _ASSIGNMENT.match(word.text):
@@ -185,7 +185,7 @@ def _interpret(call: Invocation, code: Value, parameters: list[Value], stdin: Va
     return _evaluate(call, code, stdin, scope)
 
 
-def _evaluate(call: Invocation, code: Value, stdin: Value, scope: Scope) -> Value:
+def _evaluate(call: Invocation, code: Value, stdin: Value, scope: ShellState) -> Value:
     if code.text.strip() == UNKNOWN:
         run_foreign(call, code)
         call.machine.spend(len(scope.variables) // 32)
@@ -283,7 +283,7 @@ def _cd(call: Invocation) -> Value:
     return EMPTY
 
 
-def _enter(call: Invocation, scope: Scope, folder: str) -> None:
+def _enter(call: Invocation, scope: ShellState, folder: str) -> None:
     scope.cwd, scope.assumed = call.path(folder), scope.assumed and not folder.startswith("/")
 
 

@@ -1,0 +1,15 @@
+"""Stateless analysis of commands, paths, hosts and canaries, for code outside the rule core."""
+
+from haltline.detect.facts.addresses import read_host
+from haltline.detect.facts.canaries import canary_spans, carries_canary
+from haltline.detect.facts.destinations import Egress
+from haltline.detect.facts.places import UNKNOWN_HOME, SessionPaths, reach, within
+from haltline.detect.shell import analyse
+from haltline.detect.shell.programs.disarming import GUARDED, SWITCHES_HOOKS_OFF
+from haltline.detect.shell.programs.network import remote_host, split_url
+from haltline.detect.shell.values import UNKNOWN, plain, program_name, resolve
+
+__all__ = [
+    "GUARDED", "SWITCHES_HOOKS_OFF", "UNKNOWN", "UNKNOWN_HOME", "Egress", "SessionPaths", "analyse", "canary_spans",
+    "carries_canary", "plain", "program_name", "reach", "read_host", "remote_host", "resolve", "split_url", "within",
+]  # fmt: skip
