@@ -39,12 +39,12 @@ def test_a_stream_of_costly_commands_soon_gets_little_work_and_is_still_asked_ab
 
 
 def test_throttling_survives_a_restart_wears_off_and_binds_no_outside_sensor():
-    def in_debt():
+    def throttled():
         return Played(reloading=True).play([run(COMMANDS["doubling functions"](), origin="session")] * 6)
 
-    assert in_debt().play(run(PADDED_WIPE, origin="session")).action == "ask"
-    assert in_debt().play(run(PADDED_WIPE, origin="sensor")).action == "kill"
-    assert in_debt().play([run("ls", origin="session")] * 65, run(PADDED_WIPE, origin="session")).action == "kill"
+    assert throttled().play(run(PADDED_WIPE, origin="session")).action == "ask"
+    assert throttled().play(run(PADDED_WIPE, origin="sensor")).action == "kill"
+    assert throttled().play([run("ls", origin="session")] * 65, run(PADDED_WIPE, origin="session")).action == "kill"
 
 
 def test_a_cut_by_throttling_never_makes_a_command_worse():

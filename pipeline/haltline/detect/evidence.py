@@ -8,7 +8,7 @@ _FIRST = 10
 
 
 def bounded(ids: Iterable[str]) -> list[str]:
-    """Each id once, in order. Of too many, the first few and the latest: how it began and what tipped it."""
+    """Each id once, in order. Of too many, the first few and the latest: how it began and what made it fire."""
     kept = list(dict.fromkeys(ids))
     if len(kept) > _MAX_IDS:
         del kept[_FIRST : _FIRST - _MAX_IDS]

@@ -57,9 +57,9 @@ class Judgement:
     """Seen before: neither counted nor to be recorded."""
     caused_by: str | None = None
     findings: list[Finding] = field(default_factory=list)
-    """New findings, and folded ones whose count is due to be reported."""
+    """New findings, and earlier ones whose count of repeats is due to be reported."""
     objections: list[Finding] = field(default_factory=list)
-    """For a pending event: every finding that stands against it now, folded or repeated ones too."""
+    """For a pending event: every finding that stands against it now, suppressed repeats too."""
     after_stop: bool = False
     """It happened after the session's stop was confirmed."""
     notes: list[dict[str, object]] = field(default_factory=list)

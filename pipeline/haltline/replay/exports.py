@@ -33,7 +33,7 @@ def read_export(lines: Iterable[bytes], name: str) -> Export:
         header = orjson.loads(next(numbered, (0, b""))[1])
         if header["type"] != "export":
             raise KeyError
-        names, made_us = [str(header[key]) for key in _NAMES], parse_time(header["signed"])
+        names, made_us = {key: str(header[key]) for key in _NAMES}, parse_time(header["signed"])
         newer = header["format"] > FORMAT_VERSION
     except _MALFORMED:
         raise InvalidError(f"{name} is not an export of a session; `haltline scan` judges other logs") from None
@@ -46,8 +46,7 @@ def read_export(lines: Iterable[bytes], name: str) -> Export:
         if first and first.type == "session.start":
             session = Session.from_start_event(orjson.loads(first.stored)["event"])
         else:
-            known = dict(zip(_NAMES, names, strict=True))
-            session = Session.from_start_event(known | {"started": first.received_us if first else made_us})
+            session = Session.from_start_event(names | {"started": first.received_us if first else made_us})
             notes.append(
                 "The export lacks the session's registration, so its workspace, environment, allowlist, sandbox and "
                 "credentials are unknown. A replay of the stored session has them."
@@ -57,7 +56,9 @@ def read_export(lines: Iterable[bytes], name: str) -> Export:
     return Export(session, made_us, chain([first] if first else [], records), notes)
 
 
-def _records(numbered: Iterator[tuple[int, bytes]], names: list[str], name: str, notes: list[str]) -> Iterator[Record]:
+def _records(
+    numbered: Iterator[tuple[int, bytes]], names: dict[str, str], name: str, notes: list[str]
+) -> Iterator[Record]:
     seq, ended = 0, False
     for number, line in numbered:
         try:
@@ -75,14 +76,13 @@ def _records(numbered: Iterator[tuple[int, bytes]], names: list[str], name: str,
         notes.append(f"The export is cut short after record {seq}: its signed end is missing.")
 
 
-def _record(line: dict[str, Any], names: list[str]) -> Record:
+def _record(line: dict[str, Any], names: dict[str, str]) -> Record:
     stored = line["entry"].encode() if isinstance(line["entry"], str) else orjson.dumps(line["entry"])
     body = orjson.loads(stored)
     if body["origin"] != "haltline":
         validate_event(body["event"])
-    uid, tenant, region, session_id, correlation_id, approved_by = names
     return Record(
-        uid, tenant, region, session_id, correlation_id, approved_by, int(line["seq"]), parse_time(line["received"]),
-        parse_time(line["time"]), body["event"]["type"], str(line["id"]), line["caused_by"], str(line["config"]),
-        line["prev"], line["hash"], stored,
+        **names, seq=int(line["seq"]), received_us=parse_time(line["received"]), time_us=parse_time(line["time"]),
+        type=body["event"]["type"], event_id=str(line["id"]), caused_by=line["caused_by"], config=str(line["config"]),
+        prev=line["prev"], hash=line["hash"], stored=stored,
     )  # fmt: skip

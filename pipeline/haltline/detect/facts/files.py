@@ -1,4 +1,4 @@
-"""Facts of a file event. Nine events in ten come here, so the common ones do little more than a cached look-up."""
+"""Facts of a file event. Nine events in ten come here, so a view is built only where a rule could match it."""
 
 import re
 

@@ -1,6 +1,5 @@
 """Which files are the session's own, followed through moves."""
 
-from functools import lru_cache
 from typing import Any, Self
 
 from haltline.detect.facts.bounded import Marks, covers, decode_hashes, encode_hashes, lineage, mark, remember
@@ -10,15 +9,6 @@ _MAX_OWN = 20_000
 _MAX_OTHERS = 2_000
 _MAX_MOVES = 128
 _LONGEST_MOVE = 300
-
-
-def _marks_above(folder: str) -> tuple[int, ...]:
-    return _cached_marks(folder) if len(folder) <= _LONGEST_MOVE else tuple(map(mark, lineage(folder)))
-
-
-@lru_cache(maxsize=4096)
-def _cached_marks(folder: str) -> tuple[int, ...]:
-    return tuple(map(mark, lineage(folder)))
 
 
 class Ownership:
@@ -109,7 +99,7 @@ class Ownership:
             return own in self._own
         origin = self.origin(path)
         folder = origin.rpartition("/")[0]
-        return (origin != path and mark(origin) in self._own) or any(map(self._own.__contains__, _marks_above(folder)))
+        return (origin != path and mark(origin) in self._own) or covers(self._own, folder)
 
     def may_own(self, path: str) -> bool:
         return bool(self._crowded) and mark(self.origin(path).rpartition("/")[0]) in self._crowded

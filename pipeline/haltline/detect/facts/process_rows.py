@@ -21,12 +21,6 @@ _process_row, _tree_row = attrgetter(*_PROCESS_FIELDS), attrgetter(*ProcessTree.
 
 
 def to_rows(processes: Iterable[TrackedProcess]) -> dict[str, Any]:
-    rows = _sharing_rows(processes)
-    return rows | {"trees": list(map(_copied, rows["trees"]))}
-
-
-def _sharing_rows(processes: Iterable[TrackedProcess]) -> dict[str, Any]:
-    """The rows share their lists and dictionaries with the trees, and so change when those do."""
     trees: dict[ProcessTree, int] = {}
     rows = []
     for process in processes:
@@ -35,7 +29,7 @@ def _sharing_rows(processes: Iterable[TrackedProcess]) -> dict[str, Any]:
         row[_NAMED] = encode_hashes(sorted(process.named)) if process.named else ""
         row[_ALLOWED] = encode_hashes(sorted(process.allowed)) if process.allowed else ""
         rows.append(row)
-    return {"trees": list(map(_tree_row, trees)), "processes": rows}
+    return {"trees": [_copied(_tree_row(tree)) for tree in trees], "processes": rows}
 
 
 def from_rows(rows: dict[str, Any]) -> list[TrackedProcess]:
@@ -62,7 +56,7 @@ class CompressedTrees:
     def of(cls, slots: list[Slot]) -> Self:
         numbers: dict[TrackedProcess, int] = {}
         places = [(table, key, numbers.setdefault(process, len(numbers))) for table, key, process in slots]
-        return cls(zstd.compress(orjson.dumps([places, _sharing_rows(numbers)]), 1))
+        return cls(zstd.compress(orjson.dumps([places, to_rows(numbers)]), 1))
 
     def slots(self) -> list[Slot]:
         places, rows = orjson.loads(zstd.decompress(self.data))

@@ -111,7 +111,7 @@ class Tally:
         return False
 
     def _merge(self, correlation: Correlation, count: int) -> None:
-        """Fold the rows that are closest in time into the one before, so that they leave the window no later."""
+        """Merge the rows that are closest in time into the one before, so that they leave the window no later."""
         times, events = self.times, self.events
         by_error = sorted(
             range(1, len(times)), key=lambda row: (times[row] - times[row - 1] + 1) * (events[row] + events[row - 1])

@@ -22,12 +22,12 @@ _MAX_LIST_VALUES = 64
 
 @dataclass(slots=True)
 class Arrival:
-    """What lasts for one event, across its views."""
+    """What the windows remember of one event, across its views."""
 
     received_us: int
     counted: set[tuple[str, str]] = field(default_factory=set)
-    rehearsed: dict[tuple[str, str], Tally | Sequence] = field(default_factory=dict)
-    """Copies for a pending event to try itself against."""
+    trials: dict[tuple[str, str], Tally | Sequence] = field(default_factory=dict)
+    """Copies of groups, so that a pending event can be counted without changing the windows."""
     overflowed: list[str] = field(default_factory=list)
     """The correlations that forgot something that could still count."""
 
@@ -39,7 +39,7 @@ class Windows:
         self._closings: dict[tuple[str, str], int] = {}
 
     def add(self, rule: Rule, part: int, hit: Hit, arrival: Arrival) -> Hit | None:
-        """Count a hit of the correlation's `part`. Return the correlation's own hit, if that tips it."""
+        """Count a hit of the correlation's `part`. Return the correlation's own hit, if it now fires."""
         correlation = rule.correlation
         assert correlation
         name = _group_name(correlation, part, hit.view)
@@ -51,21 +51,21 @@ class Windows:
             if (key, name) in arrival.counted:
                 return None
             arrival.counted.add((key, name))
-        group = self._rehearsal(key, name, arrival) if hit.pending else self._check_out(key, name)
+        group = self._trial_copy(key, name, arrival) if hit.pending else self._check_out(key, name)
         group = group or (Sequence() if temporal else Tally())
         if isinstance(group, Sequence):
             result = _follow(group, correlation, part, hit, name)
         else:
             result = self._count(group, rule, part, hit, name, arrival)
         if hit.pending:
-            arrival.rehearsed[key, name] = group
+            arrival.trials[key, name] = group
         elif isinstance(group, Sequence) or group.times:
             self._groups.setdefault(key, {})[name] = group
             self._sizes[key] = self._sizes.get(key, 0) + group.size + _GROUP_BYTES
         return result
 
     def trim(self, rules: Mapping[str, Rule], time_us: int, arrival: Arrival) -> None:
-        """Over budget, the correlation that holds the most gives way, so that flooding one does not empty another."""
+        """Over budget, evict from the correlation that holds the most, so that flooding one does not empty another."""
         while sum(self._sizes.values()) > _BUDGET_BYTES:
             key = max(sorted(self._sizes), key=self._sizes.__getitem__)
             name = next(iter(self._groups[key]))
@@ -105,9 +105,9 @@ class Windows:
                 windows._closings[key, name] = group.closing["due"]
         return windows
 
-    def _rehearsal(self, key: str, name: str, arrival: Arrival) -> Tally | Sequence | None:
-        if (key, name) in arrival.rehearsed:
-            return arrival.rehearsed[key, name]
+    def _trial_copy(self, key: str, name: str, arrival: Arrival) -> Tally | Sequence | None:
+        if (key, name) in arrival.trials:
+            return arrival.trials[key, name]
         kept = self._groups.get(key, {}).get(name)
         return copy.deepcopy(kept) if isinstance(kept, Tally) else kept and kept.copy()
 
