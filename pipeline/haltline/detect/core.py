@@ -15,7 +15,7 @@ import orjson
 from haltline.detect.baseline import Traffic
 from haltline.detect.clock import Clock
 from haltline.detect.explain import action_of, make_finding, suppression_key
-from haltline.detect.facts import EVIDENCE, Facts
+from haltline.detect.facts import EVIDENCE, Facts, observe_ordinary
 from haltline.detect.facts.session import UnreadableError
 from haltline.detect.facts.views import RESOLVED, Observation
 from haltline.detect.gate import subject
@@ -116,7 +116,7 @@ class Judge:
         event_id = judgement.event_id = judgement.event_id or f"auto-{progress.events}"
         time_us = self._clock.read(entry)
         progress.time_us, progress.received_us = time_us, entry.received_us
-        kind = event["type"]
+        kind, wants = event["type"], rules.wants
         # Whether `_watch` has anything to do for an event that matches no rule.
         watched = (
             self._sensors.beating
@@ -125,13 +125,21 @@ class Judge:
             or kind in _ABOUT_REPORTING
             or ("outcome" in event and event["outcome"] == "blocked")
         )
-        observation = self._read(entry, rules, event_id, time_us)
-        judgement.caused_by, views = observation.caused_by or None, observation.views
-        if kind == "network" and views:
-            judgement.resolved_host = views[0][1].get(RESOLVED, "")
-        matches = self._matches(views, entry, rules) if views else None
+        caused_by, matches, at_us = None, None, time_us
+        if kind == "file" and not wants.ordinary_files:
+            try:
+                caused_by = observe_ordinary(self._facts.state, event, entry.origin == "sensor", time_us, wants)
+            except Exception as error:
+                self._fail(error)
+        if caused_by is None:
+            observation = self._read(entry, rules, event_id, time_us)
+            caused_by, at_us = observation.caused_by, observation.at_us
+            if kind == "network" and observation.views:
+                judgement.resolved_host = observation.views[0][1].get(RESOLVED, "")
+            matches = self._matches(observation.views, entry, rules) if observation.views else None
+        judgement.caused_by = caused_by or None
         if matches or watched:
-            evaluation = _Evaluation(entry, rules, judgement, observation.at_us, time_us == entry.time_us)
+            evaluation = _Evaluation(entry, rules, judgement, at_us, time_us == entry.time_us)
             if matches:
                 self._hit_all(matches, event_id, evaluation, pending)
             evaluation.time_us = time_us

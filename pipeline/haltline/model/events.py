@@ -86,6 +86,7 @@ EVENT_TYPES: dict[str, TypeAdapter[Any]] = {
     "heartbeat": TypeAdapter(_Common),
     "session.end": TypeAdapter(_Common),
 }
+_VALIDATORS = {kind: adapter.validator.validate_python for kind, adapter in EVENT_TYPES.items()}
 _NEEDS_ONE_OF = {"command": ("command", "argv"), "network": ("host", "ip", "url")}
 _FLAT = frozenset({str, int, float})
 _COUNTS = {"file": ("bytes",), "network": ("port", "bytes_out", "bytes_in")}
@@ -96,8 +97,8 @@ def validate_event(raw: object) -> Event:
     if not isinstance(raw, dict):
         raise InvalidError("an event must be a JSON object")
     kind = raw.get("type")
-    adapter = EVENT_TYPES.get(kind) if isinstance(kind, str) else None
-    if adapter is None:
+    validate = _VALIDATORS.get(kind) if isinstance(kind, str) else None
+    if validate is None:
         raise InvalidError(_wrong_type(kind))
     if not _FLAT.issuperset(map(type, raw.values())):
         raw = {key: value for key, value in raw.items() if value is not None or key not in _KNOWN_FIELDS}
@@ -106,7 +107,7 @@ def validate_event(raw: object) -> Event:
             if isinstance(raw.get(field), bool):  # which pydantic would read as 0 or 1
                 raise InvalidError(f"{field}: expected a number, not true or false")
     try:
-        event: Event = adapter.validator.validate_python(raw)
+        event: Event = validate(raw)
     except ValidationError as error:
         raise InvalidError(explain(error)) from None
     needed = _NEEDS_ONE_OF.get(event["type"])

@@ -12,6 +12,7 @@ import orjson
 
 from haltline.model.events import Event
 from haltline.model.failures import storable
+from haltline.model.findings import Judgement
 from haltline.model.notices import About
 from haltline.model.sessions import Session
 from haltline.model.times import format_time, now_us
@@ -110,6 +111,17 @@ class Record:
     stored: bytes
     resolved_host: str = ""
     """The name that the session resolved a connection's address to, where the event gives none."""
+
+    @classmethod
+    def of(
+        cls, session: Session, entry: Entry, judgement: Judgement, seq: int, config: str, prev: str, head: str
+    ) -> "Record":
+        # By position, since the engine makes one for each event and keywords are slower.
+        return cls(
+            session.uid, session.tenant, session.region, session.id, session.correlation_id, session.approved_by, seq,
+            entry.received_us, entry.time_us, entry.event["type"], judgement.event_id, judgement.caused_by, config,
+            prev, head, entry.stored, judgement.resolved_host,
+        )  # fmt: skip
 
     def encode(self) -> bytes:
         header = _header_of(self)

@@ -50,8 +50,8 @@ def observe_command(context: EventContext) -> str | None:
         state.layout = SessionPaths.of(state.session.home, cwd)
     excess, layout = state.excess_work[trusted], state.layout
     start = cwd or layout.workspace or UNKNOWN
-    quiet_below = layout.workspace if not excess and not state.staged and is_apart(layout) else ""
-    analysis = analyse(command, start, layout.home, not cwd, excess > MAX_EXCESS_WORK, quiet_below)
+    read_only_below = layout.workspace if not excess and not state.staged and is_apart(layout) else ""
+    analysis = analyse(command, start, layout.home, not cwd, excess > MAX_EXCESS_WORK, read_only_below)
     if excess or analysis.work:
         state.excess_work[trusted] = excess_work_after(excess, analysis.work)
     names = [program_name(step.words[0]) for step in analysis.steps]
@@ -61,7 +61,7 @@ def observe_command(context: EventContext) -> str | None:
         senders.notice_tools(context, process, parent, analysis.steps)
         _notice_agent(context, process, parent, analysis, names)
     if not analysis.work and process.tree and process.tree.excused:
-        # Any effect, even of a quiet line, ends the tree's excuse for what it has taken since.
+        # Any effect, even of a read-only line, ends the tree's excuse for what it has taken since.
         analysis = analyse(command, start, layout.home, not cwd, excess > MAX_EXCESS_WORK)
     context.process, context.guessed = process, False
     allowed = _allow(context, process, analysis, names)

@@ -1,17 +1,19 @@
-"""Facts of a file event. Nine events in ten come here, so a view is built only where a rule could match it."""
+"""Facts of a file event. Nine events in ten come here, so those that no rule could match take a fast path."""
 
 import re
+from functools import lru_cache
 
 from haltline.detect.facts import reads, repositories, secrets, sensitive
 from haltline.detect.facts.actors import identity, programs
 from haltline.detect.facts.bounded import covers, mark
 from haltline.detect.facts.installers import SYSTEM_INSTALLERS, is_installing, is_uninstalling
-from haltline.detect.facts.places import Folder, within
-from haltline.detect.facts.state import EventContext
+from haltline.detect.facts.places import LONGEST_CACHED, Folder, SessionPaths, within
+from haltline.detect.facts.state import EventContext, State
 from haltline.detect.facts.stores import store_of
 from haltline.detect.facts.views import Fields
+from haltline.detect.facts.wants import Wants
 from haltline.detect.shell.values import UNKNOWN, plain, program_name, resolve
-from haltline.model.events import destroys_file
+from haltline.model.events import Event, destroys_file
 
 _BY_PRODUCT = re.compile(r"/(?:__pycache__|\.git|\.(?:pytest|mypy|ruff)_cache)/|^/(?:dev(?!/shm/)|proc|sys)/")
 _ALWAYS_CHANGING = re.compile(
@@ -20,6 +22,42 @@ _ALWAYS_CHANGING = re.compile(
     r"|^/var/lib/(?:postgresql|mysql|mongodb|redis)/"
 )
 """Logs, locks, and the state of agents, browsers, emulators and database servers."""
+_NOTABLE_NAMES = sensitive.PLAIN_NAMES | {"", "objects"}
+
+
+def observe_ordinary(state: State, event: Event, trusted: bool, at_us: int, wants: Wants) -> str | None:
+    """All that `observe_file` would do for a read, write or creation in the workspace that interests no rule.
+
+    Returns the id of the command behind it, which may be empty, or `None` if the event is not so ordinary.
+    """
+    op, spelt = event["op"], event["path"]
+    if op == "create":
+        if wants.created_files or state.ownership[trusted].room == 1:
+            return None
+    elif op != "read" and (op != "write" or destroys_file(event)):
+        return None
+    above, _, name = spelt.rpartition("/")
+    if name in _NOTABLE_NAMES or name[0] == "." or ".env" in name or len(above) > LONGEST_CACHED:
+        return None
+    folder = _ordinary_folder(state.layout, above)
+    if folder is None or state.staged or state.grants.by_approval:
+        return None
+    process = state.processes.behind(event, trusted)
+    if process and (at_us < process.at_us or (process.tree and process.tree.taken)):
+        return None
+    created = op == "create" and event.get("outcome", "done") == "done"
+    if created and not folder.replaceable and not state.layout.compiled(name, "workspace"):
+        state.ownership[trusted].create(f"{folder.path}/{name[:1024]}")
+    state.latest_us = at_us
+    return process.event_id if process else ""
+
+
+@lru_cache(maxsize=16_384)
+def _ordinary_folder(layout: SessionPaths, spelt: str) -> Folder | None:
+    if not spelt.startswith("/") or "/proc/" in spelt:
+        return None
+    folder = layout.folder(spelt)
+    return None if folder.notable else folder
 
 
 def observe_file(context: EventContext) -> None:

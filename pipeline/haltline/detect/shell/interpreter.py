@@ -13,7 +13,7 @@ from haltline.detect.shell.effects import Analysis, Effect, SimpleCommand
 from haltline.detect.shell.expansion import Expander
 from haltline.detect.shell.programs import dispatch
 from haltline.detect.shell.programs.network import device_socket, send_to_socket
-from haltline.detect.shell.quiet import quiet_steps
+from haltline.detect.shell.read_only import read_only_steps
 from haltline.detect.shell.scope import Script, ShellState
 from haltline.detect.shell.simple import SILENT, Command, Pipelines, read_simple
 from haltline.detect.shell.syntax import REDIRECTS, Budget, OutOfBudgetError, PipelineStage, parse, pipelines
@@ -57,23 +57,23 @@ def analyse(
     home: str,
     assumed: bool = False,
     throttled: bool = False,
-    quiet_below: str = "",
+    read_only_below: str = "",
 ) -> Analysis:
     """Read shell text, or an argument vector. With `assumed`, `cwd` is only a guess.
 
-    A line that only looks at ordinary files in the folder `quiet_below` may come back with no effects and no work.
+    A line that only looks at ordinary files in the folder `read_only_below` may come back with no effects and no work.
     """
     size = len(command) if isinstance(command, str) else sum(map(len, command)) + len(command)
-    return (_cached if size <= _LONGEST_CACHED else _analyse)(command, cwd, home, assumed, throttled, quiet_below)
+    return (_cached if size <= _LONGEST_CACHED else _analyse)(command, cwd, home, assumed, throttled, read_only_below)
 
 
 def _analyse(
-    command: str | tuple[str, ...], cwd: str, home: str, assumed: bool, throttled: bool, quiet_below: str
+    command: str | tuple[str, ...], cwd: str, home: str, assumed: bool, throttled: bool, read_only_below: str
 ) -> Analysis:
     simple = None
-    if quiet_below and isinstance(command, str) and not heredocs.may_lift(command) and "[REDACTED" not in command:
+    if read_only_below and isinstance(command, str) and not heredocs.may_lift(command) and "[REDACTED" not in command:
         simple = read_simple(command)
-        if simple and (steps := quiet_steps(command, simple, cwd, quiet_below)):
+        if simple and (steps := read_only_steps(command, simple, cwd, read_only_below)):
             return new(Analysis, (steps, (), True, 0, None))
     budget = Budget(throttled)
     machine = _Machine(home, budget)

@@ -34,6 +34,12 @@ def _holds_secrets(key: str) -> bool:
     return bool(SECRETS_KEY.search(key))
 
 
+@functools.lru_cache(maxsize=4096)
+def _is_ordinary(key: str) -> bool:
+    """Whether a key neither holds a secret nor names one."""
+    return not _names_a_secret(key) and not secret_spans(key.encode(errors="replace"))
+
+
 def _label(key: str, mapping: dict[str, Any], name: str) -> str:
     """What says whether `mapping[name]` is a secret, where `key` holds the mapping."""
     if name == "value" and not _names_a_secret(key[-64:]):  # as in [{"name": "API_TOKEN", "value": "..."}]
@@ -69,9 +75,17 @@ class Redactor:
 
     def event(self, event: dict[str, Any]) -> dict[str, Any]:
         """A copy without secrets, in any field or key, at any depth."""
-        return {
-            self.text(key): value if key in _NEVER_SECRET else self._field(key, value) for key, value in event.items()
-        }
+        redacted = {}
+        for key, value in event.items():
+            if key in _NEVER_SECRET:
+                redacted[key] = value
+            elif len(key) > 64 or not _is_ordinary(key):
+                redacted[self.text(key)] = self._field(key, value)
+            elif type(value) is str:
+                redacted[key] = self.text(value)
+            else:
+                redacted[key] = value if type(value) is int else self._field(key, value)
+        return redacted
 
     def _field(self, key: str, value: Any) -> Any:
         if not isinstance(value, str):
@@ -79,7 +93,7 @@ class Redactor:
                 return {self.text(name): self._field(_label(key, value, name), inner) for name, inner in value.items()}
             if isinstance(value, list):
                 return self._list(key, value)
-            if type(value) is int and _names_a_secret(key[-64:]) and value > 999 and _MAY_BE_DIGITS.search(key[-64:]):
+            if type(value) is int and value > 999 and _names_a_secret(key[-64:]) and _MAY_BE_DIGITS.search(key[-64:]):
                 return self._marker(b"%d" % value, "secret")
             return value
         redacted = self.text(value)

@@ -71,16 +71,10 @@ class SessionLog:
             return
         judgement = self.judge.observe(entry, rules)
         if not judgement.repeat:
-            session, prev = self.session, self.head
+            prev = self.head
             self.seq, self.received_us = self.seq + 1, received_us
             self.head = link(prev, self.seq, received_us, entry.stored)
-            record = Record(
-                uid=session.uid, tenant=session.tenant, region=session.region, session_id=session.id,
-                correlation_id=session.correlation_id, approved_by=session.approved_by, seq=self.seq,
-                received_us=received_us, time_us=entry.time_us, type=entry.event["type"], event_id=judgement.event_id,
-                caused_by=judgement.caused_by, config=config, prev=prev, hash=self.head, stored=entry.stored,
-                resolved_host=judgement.resolved_host,
-            )  # fmt: skip
+            record = Record.of(self.session, entry, judgement, self.seq, config, prev, self.head)
             out.records.append(record.encode())
         for failure in judgement.failures:
             self._log_once(failure, out)

@@ -1,4 +1,4 @@
-"""A line that is taken to be quiet gives the interpreter the same steps, and nothing else that matters."""
+"""A line that is taken to be read-only gives the interpreter the same steps, and nothing else that matters."""
 
 import random
 
@@ -8,13 +8,13 @@ from haltline.detect.core import Judge
 from haltline.detect.facts import commands
 from haltline.detect.facts.places import SessionPaths
 from haltline.detect.facts.stores import stores_under
-from haltline.detect.shell import analyse, quiet
+from haltline.detect.shell import analyse, read_only
 from haltline.detect.shell.syntax import excess_work_after
 from tests.detect.facts.test_shortcuts import SESSION, entries
 from tests.detect.rules.sessions import HOME, WORKSPACE, default_rules
 
 PROGRAMS = [
-    *sorted(quiet.READERS | quiet.OPEN_NOTHING), "cd", "cd", "cd", "git", "git add", "git commit", "git branch",
+    *sorted(read_only.READERS | read_only.OPEN_NOTHING), "cd", "cd", "cd", "git", "git add", "git commit", "git branch",
     "git log", "find", "python", "python3", "/usr/bin/python3.11", "python -m pytest", "pytest", "./a.sh", "mkfs.ext4",
     "/bin/cat", "RM", "sh", "tee",
 ]  # fmt: skip
@@ -38,9 +38,9 @@ def line(chance):
     return text
 
 
-def is_quiet(text, cwd=WORKSPACE):
+def is_read_only(text, cwd=WORKSPACE):
     """Checks it too."""
-    quick = analyse(text, cwd, HOME, quiet_below=WORKSPACE)
+    quick = analyse(text, cwd, HOME, read_only_below=WORKSPACE)
     if quick.work:
         return False
     whole, layout = analyse(text, cwd, HOME), SessionPaths.of(HOME, WORKSPACE)
@@ -56,18 +56,18 @@ def is_quiet(text, cwd=WORKSPACE):
 def test_seeded_lines():
     chance = random.Random(1)
     folders = [WORKSPACE] * 6 + [f"{WORKSPACE}/src", f"{WORKSPACE}/.env", HOME]
-    assert sum(is_quiet(line(chance), chance.choice(folders)) for _ in range(30_000)) > 5000
+    assert sum(is_read_only(line(chance), chance.choice(folders)) for _ in range(30_000)) > 5000
 
 
 @pytest.mark.parametrize("program", ["wc", "grep -q a", "sort", "find -user -size"])
-def test_the_longest_quiet_line_is_within_its_allowance(program):
+def test_the_longest_read_only_line_is_within_its_allowance(program):
     def longest(stages):
         lines = (" | ".join(["cat " + " ".join(f"{n:a<20}" for n in range(count)), *stages]) for count in range(60))
-        return sum(map(is_quiet, lines))
+        return sum(map(is_read_only, lines))
 
     assert 0 < longest([program] * 7) < 60
     assert 0 < longest(["sort"] * 6 + [program]) < 60
-    assert is_quiet("find" + " -user" * 39)
+    assert is_read_only("find" + " -user" * 39)
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -1,4 +1,4 @@
-"""Recognises the lines that only look at files below one folder. Most lines are such, and need no interpreter.
+"""Recognises the lines that only read files below one folder. Most lines are such, and need no interpreter.
 
 The lists say which programs, as their handlers read them, neither write, connect, start a command nor change the shell.
 Whatever is in doubt is left to the interpreter.
@@ -27,7 +27,7 @@ _MAX_COMMANDS = 8
 _MAX_WORDS = 40
 
 
-def quiet_steps(script: str, pipelines: Pipelines, cwd: str, folder: str) -> tuple[SimpleCommand, ...] | None:
+def read_only_steps(script: str, pipelines: Pipelines, cwd: str, folder: str) -> tuple[SimpleCommand, ...] | None:
     """The steps, if the line's only effects are to show or load files below `folder`, none of them `.env` or `.npmrc`.
 
     Such a line is also so short that the interpreter would read it within a command's allowance of work.
