@@ -18,6 +18,7 @@ from backports import zstd
 from bench.workload import POLICY, events, real_commands
 from haltline.detect.core import Ruleset
 from haltline.ingest.intake import admit, opening
+from haltline.kafka.linger import Linger
 from haltline.model.log import Entry
 from haltline.model.times import SECOND, now_us
 from haltline.model.verdicts import Verdict
@@ -86,6 +87,8 @@ def engine(count, length):
 class Ports:
     """Kafka and the orchestrator answer at once, and keep nothing."""
 
+    linger = Linger(0)
+
     spawn = staticmethod(asyncio.create_task)
 
     def __init__(self):
@@ -99,9 +102,6 @@ class Ports:
 
     def paused(self, session):
         return False
-
-    def seat(self):
-        return asyncio.ensure_future(asyncio.sleep(0))
 
     async def call(self, state, command):
         return CallResult(command, "done", data={"state": "running"})

@@ -82,8 +82,3 @@ class TimeSlice:
         self._woken = True
         if self._waiting and not self._waiting.done():
             self._waiting.set_result(None)
-
-
-async def sleep_to_multiple(seconds: float) -> None:
-    """All who sleep to a multiple of the same period wake together, so their writes share one request to Kafka."""
-    await asyncio.sleep(seconds - asyncio.get_running_loop().time() % seconds)

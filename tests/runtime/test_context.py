@@ -8,6 +8,7 @@ import pytest
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaConnectionError
 
+from haltline.kafka import tables
 from haltline.kafka.patches import Consumer
 from haltline.model.errors import UnavailableError
 from haltline.roles.engine.rulesets import Rulesets
@@ -49,6 +50,17 @@ async def test_a_task_that_a_library_cuts_off_fails_its_process_and_one_that_we_
     runtime.spawn(wait())
     awaited.cancel()
     assert "cut off" in str(await runtime.failure)
+
+
+async def test_sync_does_not_wait_for_the_pause_between_fetches(runtime, monkeypatch):
+    monkeypatch.setitem(tables._FETCH_PAUSE_SECONDS, "tokens", 3600)
+    seen = []
+    await runtime.tables.subscribe("tokens", lambda key, _: seen.append(key))
+    await runtime.put("tokens", None, "a", b"1")
+    await eventually_async(lambda: seen)
+    await runtime.put("tokens", None, "b", b"2")
+    await runtime.tables.sync("tokens")
+    assert seen == ["a", "b"]
 
 
 async def test_a_read_waits_out_a_broker_that_it_cannot_reach(runtime, monkeypatch):

@@ -1,6 +1,7 @@
 """Taking in one request's events, whatever their format: each is accepted or refused by itself."""
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -8,9 +9,10 @@ from typing import Any
 from prometheus_client import Counter
 
 from haltline.ingest.intake import admit, refusal
+from haltline.kafka.writer import LogWriter
 from haltline.model.access import Caller
 from haltline.model.errors import InvalidError
-from haltline.model.events import OverLimitError
+from haltline.model.events import OverLimitError, destroys_file
 from haltline.model.log import Entry, Origin
 from haltline.model.refusals import ConflictError
 from haltline.model.sessions import Session
@@ -24,6 +26,7 @@ REFUSED = Counter("haltline_events_refused", "Events that ingest refused.")
 
 _REFUSALS_LOGGED = 100  # of one request, so that 16 MiB of bad lines cannot become a gigabyte of records
 _REFUSALS_LISTED = 10_000
+_FEW_EVENTS = 16  # the sender of a larger request has already waited to fill it
 _LARGE_EVENT_BYTES = 16_384
 _LARGE_EVENTS = ThreadPoolExecutor(1, "large-events")
 
@@ -55,6 +58,7 @@ class EventBatch:
         self._named: dict[str, Session] = {}
         self._entries: dict[str, tuple[Session, list[Entry]]] = {}
         self._accepted = self._refused = 0
+        self._destroys, self._only_files = False, True
         self._rejected: list[dict[str, Any]] = []
         self._logged_over_limit: set[str] = set()
 
@@ -92,11 +96,20 @@ class EventBatch:
             answers = zip(logs, await asyncio.gather(*asked), strict=True)
             reply["halt"] = any(services.with_incident(session, answer).halt for (session, _), answer in answers)
         else:
+            writer, linger = self._choose_writer()
             for region in {session.region for session, _ in logs}:
                 entries = (entry for session, entries in logs if session.region == region for entry in entries)
-                await services.runtime.log.append(region, entries, timeout=REQUEST_SECONDS)
+                await writer.append(region, entries, timeout=REQUEST_SECONDS, linger=linger)
         ACCEPTED.inc(self._accepted)
         return reply
+
+    def _choose_writer(self) -> tuple[LogWriter, bool]:
+        """Which connection to write on, and whether the write may linger."""
+        services = self._services
+        is_busy = services.request_rate.count(next(iter(self._entries), ""), time.monotonic())
+        if self._accepted + self._refused <= _FEW_EVENTS and (self._destroys or not self._only_files):
+            return services.runtime.log, False
+        return services.bulk, is_busy and not self._destroys
 
     async def _find(self, name: str) -> Session:
         try:
@@ -109,6 +122,11 @@ class EventBatch:
         return session
 
     def _keep(self, session: Session, entry: Entry) -> None:
+        event = entry.event
+        if event["type"] != "file":
+            self._only_files = False
+        elif event["op"] == "rename" or destroys_file(event):
+            self._destroys = True
         entry.event = {}  # only the stored bytes travel, and the parsed form is several times their size
         (self._entries.get(session.uid) or self._entries.setdefault(session.uid, (session, [])))[1].append(entry)
 

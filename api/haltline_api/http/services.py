@@ -5,6 +5,8 @@ import hmac
 
 from haltline.ingest.attribution import Attribution
 from haltline.ingest.intake import session_name
+from haltline.kafka.linger import RequestRate
+from haltline.kafka.writer import LogWriter
 from haltline.model.access import Caller
 from haltline.model.approvals import Answer
 from haltline.model.errors import InvalidError, UnavailableError
@@ -47,6 +49,9 @@ class Services(LiveState):
     runners: Runners
     used_ids: UsedIds
     attribution: Attribution
+    bulk: LogWriter
+    """For events that are unlikely to be urgent. It has its own connection, so nothing else waits behind them."""
+    request_rate: RequestRate
     sealing_key: str
     """The public key to which clients encrypt what they must keep on disk."""
     _unsealing_key: bytes
@@ -70,6 +75,8 @@ class Services(LiveState):
             Runners.open(runtime),
             UsedIds.open(runtime),
         )
+        self.bulk = LogWriter(await runtime.start_producer(), runtime.topics, runtime.linger)
+        self.request_rate = RequestRate()
         self.registry.watch(self.attribution.update)
         self.registrar = Registrar(runtime, self.registry, baselines)
         self.access_log = AccessLog(runtime, self.registrar)

@@ -10,6 +10,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError
 
 from haltline.kafka.cluster import Kafka
+from haltline.kafka.linger import Linger, end_wait
 from haltline.kafka.retries import until_it_works
 from haltline.kafka.topics import GLOBAL, NUDGE
 from haltline.model.errors import UnavailableError
@@ -27,10 +28,14 @@ _IDLE_FETCH_MS, _PARTIAL_FETCH_MS = 2000, 500
 
 aiokafka leaves out a partition whose last records have lain unread for 0.1 s, so with several the wait must be short.
 """
+_FETCH_PAUSE_SECONDS = {"incidents": 0.05}  # or each step of a kill costs every API a fetch; keep it under that 0.1 s
 
 
 class _Table:
-    def __init__(self, consumer: AIOKafkaConsumer, handler: Handler) -> None:
+    def __init__(self, consumer: AIOKafkaConsumer, handler: Handler, pause: Linger | None) -> None:
+        self._pause = pause
+        self._wait: asyncio.Future[None] | None = None
+        self._syncs = 0
         self.consumer = consumer
         self.handler = handler
         self.positions: dict[TopicPartition, int] = {}
@@ -50,10 +55,18 @@ class _Table:
                 self.positions[tp] = await self.consumer.position(tp)
             async with self.moved:
                 self.moved.notify_all()
+            if fetched and self._pause and not self._syncs:
+                self._wait = self._pause.wait()
+                await self._wait
 
     async def reach(self, ends: dict[TopicPartition, int]) -> None:
-        async with self.moved:
-            await self.moved.wait_for(lambda: all(at >= ends[tp] for tp, at in self.positions.items()))
+        self._syncs += 1
+        end_wait(self._wait)
+        try:
+            async with self.moved:
+                await self.moved.wait_for(lambda: all(at >= ends[tp] for tp, at in self.positions.items()))
+        finally:
+            self._syncs -= 1
 
 
 class Tables:
@@ -103,7 +116,8 @@ class Tables:
         ends = await self.ends(partitions)
         starts = ends if from_end else await self._probe.beginning_offsets(partitions)
         consumer = self._kafka.consumer(fetch_max_wait_ms=_PARTIAL_FETCH_MS if partitions[1:] else _IDLE_FETCH_MS)
-        table = _Table(await self._stack.enter_async_context(consumer), handler)
+        pause = Linger(_FETCH_PAUSE_SECONDS[kind]) if kind in _FETCH_PAUSE_SECONDS else None
+        table = _Table(await self._stack.enter_async_context(consumer), handler, pause)
         table.consumer.assign(partitions)
         for tp, offset in starts.items():
             table.consumer.seek(tp, offset)

@@ -1,7 +1,7 @@
 """Appending to sessions' logs.
 
 Faust costs about 0.4 ms for each Kafka record, so all that waits for a partition leaves as one record. Lines leave
-at once, or as soon as the previous batch has arrived, so batches grow by themselves when the machine is busy.
+at once, or as soon as the previous batch has arrived, unless all that wait may linger.
 """
 
 import asyncio
@@ -15,15 +15,16 @@ import structlog
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
+from haltline.kafka.linger import Linger, end_wait
 from haltline.kafka.topics import Topics
 from haltline.model.errors import UnavailableError
 from haltline.model.log import Entry
-from haltline.time_slices import sleep_to_multiple
 
 log = structlog.get_logger()
 
 BATCH_BYTES = 256 * 1024
-_MAX_WAITING_BYTES = 64 * 2**20
+_MAX_WAITING_BYTES = 64 * 2**20  # in each writer, of which an API has two
+_FLUSH_BYTES = 64 * 1024  # this much is worth a request, so a longer linger would only slow its senders
 
 
 def batches(lines: Iterable[bytes]) -> Iterator[bytes]:
@@ -43,19 +44,26 @@ def batches(lines: Iterable[bytes]) -> Iterator[bytes]:
 class _Waiting(NamedTuple):
     lines: list[bytes]
     done: asyncio.Future[None]
+    linger: bool
 
 
 class LogWriter:
-    def __init__(self, producer: AIOKafkaProducer, topics: Topics, linger: float = 0) -> None:
-        """With `linger`, lines wait up to that many seconds for others."""
-        self._linger = linger
+    def __init__(
+        self, producer: AIOKafkaProducer, topics: Topics, linger: Linger, flush_bytes: int = _FLUSH_BYTES
+    ) -> None:
+        """Lines that may linger wait for `linger`, which is flushed early once there are `flush_bytes` of them."""
+        self._linger, self._flush_bytes = linger, flush_bytes
+        self._waits: dict[tuple[str, int], asyncio.Future[None]] = {}
+        self._lingering_bytes = 0
         self._producer = producer
         self._topics = topics
         self._queues: dict[tuple[str, int], deque[_Waiting]] = {}
         self._senders: set[asyncio.Task[None]] = set()
         self._waiting_bytes = 0
 
-    async def append(self, region: str, entries: Iterable[Entry], *, timeout: float | None = None) -> None:
+    async def append(
+        self, region: str, entries: Iterable[Entry], *, timeout: float | None = None, linger: bool = False
+    ) -> None:
         """Return once Kafka has every entry; each session's keep their order.
 
         Without `timeout` this waits out an outage. With one it raises `UnavailableError`, at once if too much is
@@ -68,7 +76,7 @@ class LogWriter:
         size = sum(sum(map(len, lines)) for lines in by_partition.values())
         if timeout is not None and self._waiting_bytes and self._waiting_bytes + size > _MAX_WAITING_BYTES:
             raise UnavailableError("too many events are waiting for Kafka")
-        futures = [self.enqueue(topic, partition, lines) for partition, lines in by_partition.items()]
+        futures = [self.enqueue(topic, partition, lines, linger=linger) for partition, lines in by_partition.items()]
         self._waiting_bytes += size
         try:
             async with asyncio.timeout(timeout):
@@ -81,7 +89,7 @@ class LogWriter:
             for future in futures:
                 future.cancel()
 
-    def enqueue(self, topic: str, partition: int, lines: list[bytes]) -> asyncio.Future[None]:
+    def enqueue(self, topic: str, partition: int, lines: list[bytes], *, linger: bool = False) -> asyncio.Future[None]:
         """Queue lines behind the partition's others. The future is done once Kafka has them."""
         queue = self._queues.get((topic, partition))
         if queue is None:
@@ -91,13 +99,22 @@ class LogWriter:
             sender.add_done_callback(self._senders.discard)
         while queue and queue[0].done.cancelled():
             queue.popleft()
-        queue.append(_Waiting(lines, asyncio.get_running_loop().create_future()))
+        if linger:
+            self._lingering_bytes += sum(map(len, lines))
+        if self._lingering_bytes >= self._flush_bytes:
+            self._linger.flush()
+            linger, self._lingering_bytes = False, 0
+        if not linger:
+            end_wait(self._waits.get((topic, partition)))
+        queue.append(_Waiting(lines, asyncio.get_running_loop().create_future(), linger))
         return queue[-1].done
 
     async def _drain(self, topic: str, partition: int, queue: deque[_Waiting]) -> None:
         while queue:
-            if self._linger:
-                await sleep_to_multiple(self._linger)
+            if all(waiting.linger for waiting in queue):
+                wait = self._waits[topic, partition] = self._linger.wait()
+                await wait
+                self._lingering_bytes = 0
             taken = [waiting for waiting in queue if not waiting.done.cancelled()]
             queue.clear()
             failure = None

@@ -14,6 +14,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError, MessageSizeTooLargeError
 
 from haltline.kafka.cluster import Kafka
+from haltline.kafka.linger import Linger
 from haltline.kafka.tables import Tables
 from haltline.kafka.writer import LogWriter
 from haltline.model.errors import UnavailableError
@@ -29,6 +30,7 @@ log = structlog.get_logger()
 
 REQUEST_SECONDS = 5.0
 """How long a caller of the API is kept waiting for Kafka."""
+_LINGER_SECONDS = 0.025  # under load, a Kafka request for each write takes the CPU that a kill needs
 
 
 class Runtime:
@@ -43,6 +45,8 @@ class Runtime:
         self.kafka = Kafka(settings, self.fail)
         self.topics = self.kafka.topics
         self.redactor = Redactor(settings.derive_key(FINGERPRINTS))
+        self.linger = Linger(_LINGER_SECONDS)
+        """For this process's writes that are not urgent."""
         self.config = LiveConfig()
         self.regions: list[str] = []
         """The regions whose topics this process has found."""
@@ -68,7 +72,7 @@ class Runtime:
             stack.callback(runtime.spawn(runtime.kafka.monitor.run()).cancel)
             await runtime.kafka.ensure_topics()
             runtime.producer = await runtime.start_producer()
-            runtime.log = LogWriter(runtime.producer, runtime.topics)
+            runtime.log = LogWriter(runtime.producer, runtime.topics, runtime.linger)
             runtime.tables = Tables(
                 runtime.kafka, await stack.enter_async_context(runtime.kafka.consumer()), stack, runtime.spawn
             )

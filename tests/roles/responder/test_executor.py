@@ -5,6 +5,7 @@ import asyncio
 import orjson
 import pytest
 
+from haltline.kafka.linger import Linger
 from haltline.model.bundle import Bundle
 from haltline.model.policy import parse_policy
 from haltline.record.redaction.redactor import Redactor
@@ -33,6 +34,7 @@ class Bench:
         self.storing.set()
         self.announcing.set()
         self.tasks, self.calls = [], None
+        self.linger = Linger(0.002)
         self.configure()
         self.executor = Executor(self)
 
@@ -135,6 +137,16 @@ async def test_calls_follow_the_contract(bench, orchestrator):
     body = {"session_id": session.id, "incident_id": incident.id, "reason": "deleted home (rule wipe)"}
     assert [call.body for call in orchestrator.posts()] == [body] * 3
     assert [step.proof["state"] for step in incident.steps] == ["terminated", "rotated", "rotated"]
+
+
+async def test_no_request_waits_for_the_writes_that_linger(bench, orchestrator):
+    session = make_session()
+    bench.linger = Linger(3600)
+    bench.executor.take(verdict(session, "registered"))
+    await eventually_async(lambda: orchestrator.gets(session.sandbox.ref), "the look-up")
+    assert bench.stored(session) is None
+    bench.executor.take(finding(session))
+    await eventually_async(lambda: len(orchestrator.posts()) == 3, "the stop and both rotations")
 
 
 async def test_nothing_is_sent_or_acknowledged_before_the_intent_is_stored(bench, orchestrator):

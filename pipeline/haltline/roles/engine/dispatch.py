@@ -43,7 +43,7 @@ class Dispatcher:
         for kind, key, value in out.rows:
             self._start(runtime.put(kind, self._region, key, value))
         if out.records:
-            acknowledged = self._bulk.enqueue(*self._records, out.records)
+            acknowledged = self._bulk.enqueue(*self._records, out.records, linger=True)
             self._bytes += (size := sum(map(len, out.records)))
             self._sending.add(acknowledged)
             acknowledged.add_done_callback(partial(self._release, size))

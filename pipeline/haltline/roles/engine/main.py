@@ -11,6 +11,7 @@ import structlog
 from aiokafka import AIOKafkaProducer, TopicPartition
 from prometheus_client import Gauge
 
+from haltline.kafka.linger import Linger
 from haltline.kafka.writer import LogWriter
 from haltline.model.errors import UnavailableError
 from haltline.model.times import now_us
@@ -19,7 +20,6 @@ from haltline.roles.engine.partition import Partition
 from haltline.roles.engine.rulesets import Rulesets
 from haltline.runtime.context import Runtime
 from haltline.runtime.purge import close_segments, purge_input
-from haltline.time_slices import sleep_to_multiple
 
 log = structlog.get_logger()
 
@@ -28,7 +28,7 @@ SESSIONS = Gauge("haltline_engine_sessions", "Sessions held in the engine's memo
 
 _UPKEEP_SECONDS = 0.5
 # Records are not on the kill path, and without this wait an event costs about a third more CPU.
-_RECORDS_LINGER_SECONDS = 0.1
+_RECORDS_LINGER_SECONDS, _RECORDS_FLUSH_BYTES = 0.1, 2**20
 _STUCK_SECONDS = 60
 _NO_DISK = "snapshots are held in memory, because the temporary folder is full or failing; fix it, and restart"
 
@@ -59,7 +59,8 @@ async def serve(runtime: Runtime) -> None:
 class Engine:
     def __init__(self, runtime: Runtime, rulesets: Rulesets, bulk: AIOKafkaProducer) -> None:
         self._runtime, self._rulesets, self._bulk = runtime, rulesets, bulk
-        self._writer = LogWriter(bulk, runtime.topics, _RECORDS_LINGER_SECONDS)
+        self._writer = LogWriter(bulk, runtime.topics, Linger(_RECORDS_LINGER_SECONDS), _RECORDS_FLUSH_BYTES)
+        self._upkeep = Linger(_UPKEEP_SECONDS)  # shared, so that the partitions' writes share their requests
         self._partitions: dict[TopicPartition, tuple[Partition, asyncio.Task[None]]] = {}
         self._generation: int | None = None
         self._lag: dict[TopicPartition, int] = {}
@@ -161,7 +162,7 @@ class Engine:
             end = (await self._runtime.tables.ends([partition.tp]))[partition.tp]
             if end < before:
                 raise UnavailableError(f"the broker lost the end of {partition.tp.topic}; starting again")
-            await sleep_to_multiple(_UPKEEP_SECONDS)
+            await self._upkeep.wait()
             if feed.expected == before:
                 feed.reach(end)
             self._lag[partition.tp] = max(0, end - partition.judged)

@@ -1,7 +1,7 @@
 """Runs the runbook machine for the sessions of one partition: it keeps the timers, makes the calls and orders writes.
 
 For each session, the state is stored, then its requests are sent, then its changes are announced. Nothing waits for
-another session, and no request waits for an announcement.
+another session, and no request waits for an announcement. Writes that no request waits for linger.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import structlog
 from cachetools import FIFOCache
 
+from haltline.kafka.linger import Linger, end_wait
 from haltline.model.incidents import Incident
 from haltline.model.response_policy import KillBudget
 from haltline.model.sessions import Session
@@ -28,6 +29,8 @@ log = structlog.get_logger()
 
 class Ports(Protocol):
     """What an executor needs from outside. `store` and `announce` wait out an outage, and return only on success."""
+
+    linger: Linger
 
     def runbooks(self) -> Runbooks: ...
     def kill_budget(self) -> KillBudget: ...
@@ -51,6 +54,7 @@ class _Active:
     waiters: list[asyncio.Future[None]] = field(default_factory=list)
     unannounced: list[tuple[Incident | None, list[Announcement]]] = field(default_factory=list)
     timer: asyncio.TimerHandle | None = None
+    lingering: asyncio.Future[None] | None = None
     changed: bool = False
     writing: bool = False
     announcing: bool = False
@@ -173,6 +177,8 @@ class Executor:
                 opened.requests.append(command)
             else:
                 self._spawn(opened, self._call(opened, command))
+        if opened.requests:
+            end_wait(opened.lingering)
         if opened.timer:
             opened.timer.cancel()
         due = wake_at(state)
@@ -213,6 +219,9 @@ class Executor:
         state = opened.state
         uid = state.session.uid
         while opened.changed:
+            if not opened.requests:
+                opened.lingering = self._ports.linger.wait()
+                await opened.lingering
             encoded, opened.changed = state.encode(), False
             requests, waiters, stored = opened.requests, list(opened.waiters), (state.incident, list(state.outbox))
             opened.requests = []
@@ -242,6 +251,7 @@ class Executor:
 
     async def _announce(self, opened: _Active) -> None:
         state = opened.state
+        await self._ports.linger.wait()
         while opened.unannounced:
             incident, outbox = opened.unannounced[0]
             news = incident is not None and incident.revision > state.announced

@@ -158,6 +158,7 @@ class _OwnedPartition:
             self._runtime.topics.name("incidents", self._runtime.topics.region_of(tp.topic)), tp[1]
         )
         self.spawn, self.announce = self._runtime.spawn, responder.announcer.announce
+        self.linger = self._runtime.linger
         self.executor: Executor | None = None
         self.safe: int | None = None
         """The offset before which all is stored."""
@@ -250,7 +251,11 @@ class _OwnedPartition:
         if forget or verdict.finding:
             fields: dict[str, Any] = {"id": verdict.id, "time": verdict.received, "finding": verdict.finding}
             notice = Notice(**fields, kind="forget" if forget else "finding", session=About.of(verdict.session))
-            self._tell(self._responder.announcer.notify(notice))
+            self._tell(self._notify(notice))
+
+    async def _notify(self, notice: Notice) -> None:
+        await self.linger.wait()
+        await self._responder.announcer.notify(notice)
 
     def _alert(self, session: Session, error: Exception) -> None:
         self._tell(self._responder.announcer.alert(About.of(session), Failure("respond to a verdict", error)))
