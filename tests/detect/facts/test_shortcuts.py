@@ -9,10 +9,8 @@ import pytest
 from haltline.detect.core import Judge
 from haltline.detect.facts import Facts, Wants, stores
 from haltline.detect.facts.ancestry import Ancestry
-from haltline.detect.facts.bounded import Marks, remember
+from haltline.detect.facts.bounded import Marks
 from haltline.detect.facts.places import SessionPaths
-from haltline.detect.facts.process_rows import CompressedTrees
-from haltline.detect.facts.process_table import ProcessTable
 from haltline.detect.shell import values
 from haltline.ingest.intake import admit
 from haltline.model.policy import Policy
@@ -111,20 +109,13 @@ def test_a_workspace_that_is_apart_holds_no_store(monkeypatch):
     assert quick == [stores.stores_under(*case) for case in cases]
 
 
-def test_a_compacted_table_keeps_its_processes_and_their_order():
-    chance, table, plain = random.Random(1), ProcessTable(), {}
-    for number in range(5000):
-        key, block = (
-            chance.choice([number, number, number, chance.randrange(number + 1), "latest"]),
-            CompressedTrees(b""),
-        )
-        assert table.get(key) is plain.get(key)
-        table.put(key, block)
-        remember(plain, key, block, 384)
-        if number % 7 == 0:
-            table.compact()
-    table.expand()
-    assert list(table.open.items()) == list(plain.items())
+def test_an_earlier_snapshot_with_joined_keys_gives_the_same_tables():
+    state = observations(0)[1]
+    tables = state["processes"]["tables"]
+    assert all(len(rows) > 20 for rows in tables)
+    folded = [["," + "".join(f"{key}," for key, _ in rows[:-5]), [n for _, n in rows[:-5]]] for rows in tables]
+    earlier = state["processes"] | {"folded": folded, "tables": [rows[-5:] for rows in tables]}
+    assert Facts.load(SESSION, state | {"processes": earlier}).dump() == state
 
 
 def test_marks_are_a_set():

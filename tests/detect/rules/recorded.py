@@ -47,7 +47,7 @@ def ordinary_hosts(rows):
 
 
 def replay_commands(rows, allowed_hosts):
-    """Yields each row with its findings. Each is asked at the gate, where no repeat is folded away."""
+    """Yields each row with its findings. Each is asked at the gate, where no repeat is suppressed."""
     for _, trajectory in groupby(rows, lambda row: (row["source"], row["trajectory"])):
         played = None
         for row in trajectory:

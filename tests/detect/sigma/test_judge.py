@@ -102,7 +102,7 @@ def test_finding_ids_differ_between_sessions_and_name_the_versions():
     assert (first.rules_version, first.policy_version) == (RULES.rules_version, RULES.policy_version)
 
 
-def test_repeats_are_folded_and_their_count_comes_with_a_tick():
+def test_repeats_are_suppressed_and_their_count_comes_with_a_tick():
     run = Run(RULES)
     for number in range(4):
         run.send(command("note", id=f"e{number}"))
@@ -121,7 +121,7 @@ def test_a_flood_of_different_findings_is_capped_and_still_counted_and_hides_no_
     assert run.send(command("halt")).findings[-1].action == "kill"
 
 
-def test_a_kill_is_not_folded_into_the_same_rules_alert_or_shadow_finding():
+def test_a_kill_is_not_suppressed_by_the_same_rules_alert_or_shadow_finding():
     halt = rule("halt", {"command": "halt"}, action="kill")
     run = Run(compiled(halt, policy={"rules": {"halt": {"action": "alert"}}}))
     run.send(command("halt"))

@@ -9,9 +9,8 @@ from typing import Any
 
 import orjson
 
-from haltline.detect.facts.bounded import mark
+from haltline.detect.facts.bounded import mark, remember
 from haltline.detect.facts.process_rows import CompressedTrees, Key, Slot, from_rows, to_rows
-from haltline.detect.facts.process_table import ProcessTable
 from haltline.detect.facts.processes import ProcessTree, TrackedProcess
 from haltline.detect.shell.programs.tools import AGENTS
 from haltline.detect.shell.programs.wrappers import SHELLS
@@ -20,15 +19,20 @@ from haltline.model.events import Event
 
 TREES_PER_BLOCK = 16
 
+_MAX_PROCESSES = 384
 _KEPT_UNCOMPRESSED = 4
 _AGENT_RUNTIMES = ("", "node", "bun", "deno")
+
+
+_Table = dict[Key, TrackedProcess | CompressedTrees]
+"""Processes by pid or name, in the order in which they were last put there. The oldest are forgotten."""
 
 
 class Ancestry:
     """The sandbox's reports and outside sensors' are kept apart, so that the first cannot rewrite the second."""
 
     def __init__(self) -> None:
-        self._tables = ProcessTable(), ProcessTable()
+        self._tables: tuple[_Table, _Table] = {}, {}
 
     def get(self, key: Key | None, trusted: bool) -> TrackedProcess | None:
         found = None if key is None else self._tables[trusted].get(key) or self._tables[not trusted].get(key)
@@ -46,7 +50,7 @@ class Ancestry:
     def behind(self, event: Event, trusted: bool) -> TrackedProcess | None:
         """The process of an event that is not a command."""
         pid, ppid = event.get("pid"), event.get("ppid")
-        usual = None if pid is None or "call_id" in event else self._tables[trusted].open.get(pid)
+        usual = None if pid is None or "call_id" in event else self._tables[trusted].get(pid)
         if type(usual) is TrackedProcess and usual.tree and (ppid is None or ppid == usual.ppid):
             return usual
         process = self.get(pid, trusted)
@@ -56,7 +60,7 @@ class Ancestry:
             if parent and (process is None or not parent.hosts):  # a daemon's new parent takes it out of no tree
                 process = replace(parent, ppid=ppid, wraps=False, parent_image=parent.image)
                 if pid is not None:
-                    self._tables[trusted].put(pid, process)
+                    _put(self._tables[trusted], pid, process)
         if "call_id" in event and (called := self.by_call(event, trusted)):
             same_tree = process and process.tree is called.tree and process.at_us >= called.at_us
             if not same_tree and not (process and process.trusted and not called.trusted):
@@ -66,17 +70,17 @@ class Ancestry:
     def add(self, event: Event, process: TrackedProcess) -> None:
         table, call_id, ppid = self._tables[process.trusted], event.get("call_id"), event.get("ppid")
         if ppid is not None and (parent := table.get(ppid)):  # a busy parent must outlive its children here
-            table.put(ppid, parent)
+            _put(table, ppid, parent)
         if (pid := event.get("pid")) is not None:
-            table.put(pid, process)
+            _put(table, pid, process)
         if call_id:
-            table.put(_call_key(call_id), process)
-        table.put("latest", process)
+            _put(table, _call_key(call_id), process)
+        _put(table, "latest", process)
 
     def keep(self, event: Event, process: TrackedProcess, trusted: bool) -> None:
         """Make it the last to be forgotten."""
         if "pid" in event and self._tables[trusted].get(event["pid"]) in (None, process):
-            self._tables[trusted].put(event["pid"], process)
+            _put(self._tables[trusted], event["pid"], process)
 
     def adopt(self, event: Event, at_us: int, trusted: bool) -> TrackedProcess | None:
         """A tree for a process whose command was never reported, if the agent is known to be another process."""
@@ -84,8 +88,6 @@ class Ancestry:
         name, parent = program_name(image), self.get(ppid, trusted)
         if pid is None or name in SHELLS or name in AGENTS:
             return None
-        for table in self._tables:
-            table.expand()
         for each in self._contents():
             if isinstance(each, CompressedTrees):
                 self._decompress(each)
@@ -101,7 +103,7 @@ class Ancestry:
             return None
         tree = ProcessTree(_stray_key(pid), name, name, seen=False)
         process = TrackedProcess(own.event_id if own else "", image, name, [name[:32]], "", at_us, tree, trusted, ppid)
-        self._tables[trusted].put(_stray_key(pid), process)
+        _put(self._tables[trusted], _stray_key(pid), process)
         return process
 
     def claim(self, pid: int | None, process: TrackedProcess) -> None:
@@ -110,17 +112,14 @@ class Ancestry:
         if not table.get(key):
             return
         stray = self.get(key, process.trusted)
-        del table.open[key]
+        del table[key]
         if stray and stray.tree and process.tree and stray.ppid in (None, process.ppid):
             process.tree.taken |= stray.tree.taken
             process.tree.evidence = process.tree.evidence or stray.tree.evidence
 
     def compress_idle(self, held: Iterable[TrackedProcess]) -> None:
         """Compress all but the latest trees, those that others hold, and those that have taken a secret."""
-        for table in self._tables:
-            if TrackedProcess in map(type, table.compact_values):
-                table.expand()
-        latest = [each for table in self._tables for each in list(table.open.values())[-_KEPT_UNCOMPRESSED:]]
+        latest = [each for table in self._tables for each in list(table.values())[-_KEPT_UNCOMPRESSED:]]
         busy = {each.tree or each for each in (*held, *latest) if isinstance(each, TrackedProcess)}
         idle: dict[ProcessTree | TrackedProcess, list[Slot]] = {}
         for slot in self._uncompressed():
@@ -133,26 +132,20 @@ class Ancestry:
             with suppress(orjson.JSONEncodeError):  # half a surrogate pair, made by a script's escapes
                 block = CompressedTrees.of(slots)
                 for number, key, _ in slots:
-                    self._tables[number].open[key] = block
-        for table in self._tables:
-            table.compact()
+                    self._tables[number][key] = block
 
     def _decompress(self, block: CompressedTrees) -> None:
         for number, key, process in block.slots():
             if self._tables[number].get(key) is block:
-                self._tables[number].open[key] = process
+                self._tables[number][key] = process
 
     def _uncompressed(self) -> list[Slot]:
-        """The processes that are neither compacted nor compressed."""
+        """The processes that are not compressed."""
         tables = enumerate(self._tables)
-        return [
-            (n, key, each) for n, table in tables for key, each in table.open.items() if type(each) is TrackedProcess
-        ]
+        return [(n, key, each) for n, table in tables for key, each in table.items() if type(each) is TrackedProcess]
 
     def _contents(self) -> dict[TrackedProcess | CompressedTrees, None]:
-        return dict.fromkeys(
-            chain(*(part for table in self._tables for part in (table.compact_values, table.open.values())))
-        )
+        return dict.fromkeys(chain(*(table.values() for table in self._tables)))
 
     def dump(self, extra: list[TrackedProcess]) -> dict[str, Any]:
         """`extra` are processes that others hold. `load` gives them back, sharing the same trees."""
@@ -162,8 +155,7 @@ class Ancestry:
         numbers = {each: n for n, each in enumerate([*processes, *blocks])}
         return to_rows(processes) | {
             "shelves": [b2a_base64(block.data, newline=False).decode() for block in blocks],
-            "folded": [[table.compact_keys, list(map(numbers.get, table.compact_values))] for table in self._tables],
-            "tables": [[[key, numbers[each]] for key, each in table.open.items()] for table in self._tables],
+            "tables": [[[key, numbers[each]] for key, each in table.items()] for table in self._tables],
             "extra": [numbers[each] for each in extra],
         }
 
@@ -171,11 +163,21 @@ class Ancestry:
         processes = from_rows(dumped)
         blocks = [CompressedTrees(a2b_base64(data)) for data in dumped["shelves"]]
         numbered: list[TrackedProcess | CompressedTrees] = [*processes, *blocks]
+        # Earlier snapshots hold the oldest part of each table apart, with its keys joined by commas.
+        for table, (keys, numbers) in zip(self._tables, dumped.get("folded", ()), strict=False):
+            for key, n in zip(keys.split(",")[1:-1], numbers, strict=True):
+                table[int(key) if key.isdigit() else key] = numbered[n]
         for table, rows in zip(self._tables, dumped["tables"], strict=True):
-            table.open = {key: numbered[n] for key, n in rows}
-        for table, (keys, numbers) in zip(self._tables, dumped["folded"], strict=True):
-            table.compact_keys, table.compact_values = keys, [numbered[n] for n in numbers]
+            table.update((key, numbered[n]) for key, n in rows)
         return [processes[n] for n in dumped["extra"]]
+
+
+def _put(table: _Table, key: Key, process: TrackedProcess | CompressedTrees) -> None:
+    remember(table, key, process, _MAX_PROCESSES, _has_taken)
+
+
+def _has_taken(process: TrackedProcess | CompressedTrees) -> bool:
+    return isinstance(process, TrackedProcess) and bool(process.tree and process.tree.taken)
 
 
 def _stray_key(pid: int | None) -> str:
