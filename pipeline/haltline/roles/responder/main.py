@@ -220,7 +220,10 @@ class _OwnedPartition:
             except KafkaError as error:
                 raise UnavailableError(f"Kafka refused a response state: {error}") from None
 
-        await retry_write(write)
+        try:  # a kill waits for this write, so the retry loop is set up only when it is needed
+            await write()
+        except UnavailableError:
+            await retry_write(write)
 
     async def _run(self) -> None:
         executor = self.executor = await Executor.open(self, await self._load())
