@@ -9,6 +9,8 @@ from tests.support.orchestrator import FakeOrchestrator
 from tests.support.system import System
 from tests.support.waiting import PATIENCE, eventually
 
+pytestmark = pytest.mark.slow
+
 
 def delete(agent, numbers):
     agent.send(*({"type": "file", "id": f"d{n}", "op": "delete", "path": f"/home/agent/notes/{n}"} for n in numbers))

@@ -25,9 +25,11 @@ def system(broker, tmp_path_factory):
 
 
 def pytest_generate_tests(metafunc):
-    """Each test that calls `fuzz` runs again in the slow tier, with more inputs."""
+    """Each test that calls `fuzz` runs again in the slow tier, with more inputs. A slow one runs only there."""
     if "fuzz" in metafunc.function.__code__.co_names:
-        lengths = [pytest.param(1, id="short"), pytest.param(3, id="long", marks=pytest.mark.slow)]
+        lengths = [pytest.param(3, id="long", marks=pytest.mark.slow)]
+        if not metafunc.definition.get_closest_marker("slow"):
+            lengths.insert(0, pytest.param(1, id="short"))
         metafunc.parametrize("_effort", lengths, indirect=True)
 
 

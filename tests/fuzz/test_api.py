@@ -172,6 +172,7 @@ def check(operation, case, response):
 
 
 @pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.slow
 def test_requests_made_from_the_document(system, route):
     method, path = route.split()
     operation, (names, tokens) = system.schema[path][method], things_to_name(system, route)
@@ -191,6 +192,7 @@ def test_requests_made_from_the_document(system, route):
 
 
 @pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.slow
 def test_damaged_requests(system, route):
     method, path = route.split()
     operation, (names, tokens) = system.schema[path][method], things_to_name(system, route)

@@ -104,6 +104,7 @@ async def test_a_wrong_password_or_an_untrusted_broker_gives_no_connection(clust
             pass
 
 
+@pytest.mark.slow
 def test_up_runs_on_it_and_kills_for_the_reference_orchestrator_as_the_docs_show(cluster, tmp_path):
     (port,) = free_ports(1)
     variables = {f"HALTLINE_{name.upper()}": str(value) for name, value in cluster.sasl("SCRAM-SHA-512").items()}

@@ -290,6 +290,7 @@ class Life:
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_the_life_of_a_data_folder(tmp_path, orchestrator):
     life = Life(tmp_path, orchestrator)
     with life.up(life.data) as up:

@@ -72,6 +72,7 @@ def test_a_remote_address_that_is_closed_or_is_something_else(doctor):
         assert "not haltline" in doctor(url=url, token=ADMIN)["api"]["detail"]
 
 
+@pytest.mark.slow
 def test_it_follows_a_real_system_as_its_parts_fail(doctor, broker, tmp_path):
     with System(broker, tmp_path / "system", "environments: {trial: {mode: shadow}}") as system:
         remote = {"url": system.url, "token": system.token("analyst")}

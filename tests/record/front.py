@@ -15,6 +15,11 @@ from tests.support.system import free_port
 from tests.support.waiting import eventually
 
 USER, PASSWORD = "haltline", "p@ss/for-tests"
+_CONFIG = """<clickhouse>
+    <timezone>UTC</timezone>
+    <background_schedule_pool_size>4</background_schedule_pool_size>
+</clickhouse>
+"""
 _NOT_SETTINGS = {
     "query", "query_id", "database", "wait_end_of_query", "client_protocol_version", "enable_http_compression",
     "send_progress_in_http_headers", "http_headers_progress_interval_ms",
@@ -59,12 +64,13 @@ class Front:
 
 
 def _serve(folder, port):
+    sys.modules.update(dict.fromkeys(("numpy", "pandas", "pyarrow")))  # chDB would spend seconds on importing them
     import chdb
     import lz4.frame
     from aiohttp import web
 
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "config.xml").write_text("<clickhouse><timezone>UTC</timezone></clickhouse>")
+    (folder / "config.xml").write_text(_CONFIG)
     address = f"{folder}/data?config-file={folder}/config.xml"
     idle, state = {}, {"mode": "up"}
     credentials = "Basic " + base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()

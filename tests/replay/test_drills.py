@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 
+import pytest
 from aiohttp import web
 
 from tests.respond.drivers.server import Server
@@ -99,6 +100,7 @@ class FakePager(Server):
         return [page for page in list(self.pages) if page["session"]["id"] == result["session_id"]]
 
 
+@pytest.mark.slow
 def test_a_failed_drill_pages_whichever_part_is_down(broker, tmp_path):
     setup = ("--setup", shlex.join(["echo", json.dumps({"sandbox": {"orchestrator": "run", "ref": "none"}})]))
     quick = (*setup, "--within", "0.5s", "--page")

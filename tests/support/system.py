@@ -19,7 +19,7 @@ ADMIN = "hlt_admin-token-for-tests"
 _CONSTANTS = {
     "recorder": {
         "haltline.runtime.priority._NICENESS": 0,  # or other tests would starve it, while its own test waits for it
-        "haltline.roles.recorder.recording._INSERT_EVERY_SECONDS": 0.1,
+        "haltline.runtime.priority._SLICE_NANOSECONDS": 0,  # the kernel's default, which switches far less often
     },
 }
 """What a forked role does differently from one in production."""

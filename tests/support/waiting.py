@@ -5,15 +5,19 @@ import inspect
 import time
 
 PATIENCE = 120
+_LONGEST_PAUSE_SECONDS = 0.25
 
 
 def eventually(probe, what="the condition", timeout=PATIENCE):
     """Call `probe` until it returns something true, and return that."""
-    deadline, pause = time.monotonic() + timeout, 0.01
+    asked = time.monotonic()
+    deadline, pause = asked + timeout, 0.01
     while not (result := probe()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what} after {timeout} s"
-        time.sleep(pause)
-        pause = min(pause * 1.3, 0.1)  # most things are soon true, and asking often slows down the rest
+        now = time.monotonic()
+        assert now < deadline, f"gave up waiting for {what} after {timeout} s"
+        # Most things are soon true. A costly probe, such as a query, takes the CPU from the work that it waits for.
+        time.sleep(min(max(pause, 4 * (now - asked)), _LONGEST_PAUSE_SECONDS))
+        asked, pause = time.monotonic(), min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
     return result
 
 

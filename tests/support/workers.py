@@ -6,38 +6,44 @@ from xdist.scheduler import LoadScopeScheduling
 WORKERS = 4
 """Tests wait for about half of their time, so four keep two cores busy. More would starve the systems under test."""
 
-TOGETHER = ("tests/record/", "tests/fuzz/test_api", "tests/respond/drivers/")
-"""Files that share a costly fixture go to one worker. Any other file goes to whichever is free."""
-
-APART = (
-    "tests/record/store/test_kafka_disk.py",
-    "tests/record/store/test_failed_writes.py",
-    "tests/record/store/test_outages.py",
+TOGETHER = (
+    (
+        "tests/record/evidence/test_audit.py",
+        "tests/record/evidence/test_export.py",
+        "tests/record/store/test_schema.py",
+        "tests/record/test_session_summary.py",
+        "tests/record/evidence/test_verify.py",
+        "tests/record/queries/test_query.py",
+        "tests/record/store/test_reading.py",
+        "tests/record/store/test_retention.py",
+    ),
+    ("tests/respond/drivers/test_kubernetes.py", "tests/respond/drivers/test_system.py"),
+    ("tests/fuzz/test_api_floods.py", "tests/fuzz/test_api.py"),
 )
-"""These have no use for the system of their folder."""
+"""Files that share a costly server go to one worker, in this order. Any other file goes to whichever is free."""
 
-FIRST = (
-    "tests/local/test_up.py::test_the_life",
+LONGEST = (
+    *(file for files in TOGETHER for file in files),
     "tests/local/test_up.py",
-    "tests/record/",
-    "tests/faults/test_recovery.py",
-    "tests/fuzz/test_api",
     "tests/sensor/run/test_run_system.py",
-    "tests/roles/responder/test_live.py",
-    "tests/respond/drivers/",
     "tests/upgrade/",
-    "tests/faults/test_snapshot_disk.py",
     "tests/local/",
-    "tests/ops/",
+    "tests/roles/responder/test_live.py",
     "tests/respond/notify/",
+    "tests/detect/rules/test_recorded.py",
+    "tests/api/console/test_sessions.py",
+    "tests/api/console/test_browser.py",
+    "tests/reports/",
+    "tests/api/",
     "tests/replay/",
 )
-"""The longest, so that no worker is left with one of them when the others are done."""
+"""These start early, so that no worker is left with one of them when the others are done."""
 
 
 class _Scheduling(LoadScopeScheduling):
     def _split_scope(self, nodeid):
-        return next((start for start in APART + TOGETHER if nodeid.startswith(start)), nodeid.partition("::")[0])
+        file = nodeid.partition("::")[0]
+        return next((files[0] for files in TOGETHER if file in files), file)
 
 
 def pytest_xdist_make_scheduler(config, log):
@@ -51,8 +57,12 @@ def pytest_xdist_auto_num_workers(config):
 
 
 def pytest_collection_modifyitems(config, items):
+    """An idle system takes a seventh of a core, and `common_system` lasts until the end. So its users go last."""
+    late = {item.path for item in items if "common_system" in item.fixturenames}
+
     def rank(item):
-        return next((place for place, start in enumerate(FIRST) if item.nodeid.startswith(start)), len(FIRST))
+        places = (place for place, start in enumerate(LONGEST) if item.nodeid.startswith(start))
+        return item.path in late, next(places, len(LONGEST))
 
     if hasattr(config, "workerinput"):
         items.sort(key=rank)

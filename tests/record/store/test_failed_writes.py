@@ -14,6 +14,8 @@ from haltline.record.store.embedded import open_embedded
 from haltline.record.store.schema import format_version
 from tests.support import forking
 
+pytestmark = pytest.mark.slow
+
 FAILED = "a write failed"
 MERGE = "execute OPTIMIZE TABLE haltline.records FINAL"
 DELETE_B = "execute ALTER TABLE haltline.records DELETE WHERE session_id = 'b'"

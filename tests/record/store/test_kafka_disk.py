@@ -2,11 +2,15 @@
 
 import secrets
 
+import pytest
+
 from haltline.local.broker import Broker
 from tests.record.calls import on_disk
 from tests.support.broker import RunningBroker
 from tests.support.system import System
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
 
 POLICY = "default_region: kept\nregions: {kept: {retention: 90d}, brief: {retention: 2s}}"
 BY_AGE = {"verdicts", "notices", "replies"}  # Kafka's own `retention.ms` takes these

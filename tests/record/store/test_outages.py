@@ -13,6 +13,8 @@ from tests.support.orchestrator import FakeOrchestrator, fail
 from tests.support.system import System
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 SECRET = "whsec_" + base64.b64encode(b"for tests only, 24 bytes").decode()
 
 

@@ -211,6 +211,7 @@ def test_the_kill_command_fails_unless_the_stop_is_confirmed(system, fake):
     reaches(agent, "contained")
 
 
+@pytest.mark.slow
 def test_kill_9_with_an_incident_standing_at_each_step(system, fake):
     held, done = frozen(system), trip(start(system))
     reaches(done, "contained")
@@ -247,6 +248,7 @@ def test_kill_9_with_an_incident_standing_at_each_step(system, fake):
     assert held.state() == "frozen"
 
 
+@pytest.mark.slow
 def test_a_second_responder_takes_over_from_a_stalled_one_which_then_repeats_nothing(system, fake):
     agents = [start(system, tenant=f"pair-{number}") for number in range(8)]
     for agent in agents:

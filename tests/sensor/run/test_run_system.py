@@ -183,6 +183,7 @@ def test_an_unknown_command_is_127_and_leaves_no_session(run):
     assert run.system.http.get(f"/v1/sessions/{run.id}").status_code == 404
 
 
+@pytest.mark.slow
 def test_an_outage_holds_a_wipe_and_loses_no_event(run):
     victim = fill(run.home / "documents", 22)
     code = "import os, sys; print(flush=True); input(); [os.unlink(path) for path in sys.argv[1:]]"
