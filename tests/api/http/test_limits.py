@@ -22,9 +22,9 @@ async def test_a_flooding_session_is_refused_and_nobody_else_is():
 async def test_a_caller_waits_only_for_its_own_slow_work():
     limits = Limits(LimitSettings())
     busy, other = (Caller("soc", "analyst", token_id=name) for name in ("tok-1", "tok-2"))
-    async with limits.turn(busy):
-        assert (limits.turn(busy).locked(), limits.turn(other).locked()) == (True, False)
-    assert not limits.turn(busy).locked()
+    async with limits.lock_for(busy):
+        assert (limits.lock_for(busy).locked(), limits.lock_for(other).locked()) == (True, False)
+    assert not limits.lock_for(busy).locked()
 
 
 def test_a_flood_gets_429_while_others_and_kills_get_through(broker, tmp_path):
