@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -25,16 +25,15 @@ def cache_folder(name: str) -> Path:
 def filling(folder: Path) -> Iterator[None]:
     """Be the only process that writes to a folder of the cache."""
     lock = FileLock(folder.with_name(folder.name + ".lock"))
-    with ExitStack() as stack:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            try:
-                stack.enter_context(lock.acquire(timeout=0))
-            except Timeout:
-                print(f"Waiting for another haltline to finish downloading into {folder}", file=sys.stderr, flush=True)
-                stack.enter_context(lock.acquire())
+            held = lock.acquire(timeout=0)
+        except Timeout:
+            print(f"Waiting for another haltline to finish downloading into {folder}", file=sys.stderr, flush=True)
+            held = lock.acquire()
+        with held:
             yield
-        except OSError as error:
-            raise InvalidError(
-                f"cannot write to {folder} ({error.strerror}); set XDG_CACHE_HOME to a folder that you can write to"
-            ) from None
+    except OSError as error:
+        advice = "set XDG_CACHE_HOME to a folder that you can write to"
+        raise InvalidError(f"cannot write to {folder} ({error.strerror}); {advice}") from None

@@ -71,13 +71,11 @@ def _fetch(http: httpx.Client, repository: str, jar: Jar) -> None:
         for attempt in stamina.retry_context(on=_may_pass, attempts=3, wait_initial=0.2, wait_jitter=0.2):
             with attempt:
                 content = http.get(f"{repository}/{jar.path}").raise_for_status().content
-    except httpx.HTTPStatusError as error:
-        cause = f"{error.request.url.host} answered {error.response.status_code}"
-        raise UnavailableError(f"cannot download Kafka's {name}: {cause}. {_ADVICE}") from None
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise UnavailableError(
-            f"cannot download Kafka's {name}: {str(error) or type(error).__name__}. {_ADVICE}"
-        ) from None
+        cause = str(error) or type(error).__name__
+        if isinstance(error, httpx.HTTPStatusError):
+            cause = f"{error.request.url.host} answered {error.response.status_code}"
+        raise UnavailableError(f"cannot download Kafka's {name}: {cause}. {_ADVICE}") from None
     if hashlib.sha256(content).hexdigest() != jar.sha256:
         raise UnavailableError(f"the {name} that was downloaded does not have its pinned SHA-256, so it was not kept")
     draft = jar.file.with_suffix(".part")

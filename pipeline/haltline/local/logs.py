@@ -11,7 +11,7 @@ from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import IO
 
-import orjson
+from haltline.model.json_objects import json_object
 
 Report = Callable[[str], None]
 """Shows one line to the operator."""
@@ -67,7 +67,7 @@ class PartLog:
             while raw := output.readline(_LONGEST_LINE):
                 line = raw.decode(errors="replace").rstrip()
                 self._file.handle(logging.makeLogRecord({"msg": line}))
-                if (entry := _structured(line)) is None:
+                if (entry := json_object(line)) is None:
                     self._recent.append(line[:500])
                     if line.startswith("ERROR "):  # Kafka warns about much that is routine, such as starting
                         self._show(line)
@@ -90,14 +90,6 @@ class PartLog:
             self._report(f"{self.path.stem}: {text[:500]}")
         elif self._shown == _SHOWN_A_MINUTE + 1:
             self._report(f"{self.path.stem}: more in {self.path}")
-
-
-def _structured(line: str) -> dict[str, object] | None:
-    try:
-        entry = orjson.loads(line)
-    except orjson.JSONDecodeError:
-        return None
-    return entry if isinstance(entry, dict) else None
 
 
 def _sentence(entry: dict[str, object]) -> str:

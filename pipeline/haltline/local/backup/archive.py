@@ -31,6 +31,7 @@ SECRET_KEY = "secret-key"
 
 _STORE_DATA = "store/clickhouse"
 _TREES = (BROKER_DATA, _STORE_DATA)
+_PARENTS = [tree.partition("/")[0] for tree in _TREES]
 _FILES = (STORE_FORMAT, ADMIN_TOKEN, SECRET_KEY, KEY_FILE)
 _LARGEST_MANIFEST = 256 * 2**20
 _CHUNK = 2**20
@@ -117,7 +118,7 @@ class Archive:
         needed, free = sum(file.size for file in self.manifest.files.values()), shutil.disk_usage(folder).free
         if needed > free:
             raise InvalidError(f"{self._path} unpacks to {needed >> 20} MB, and only {free >> 20} MB are free")
-        for name in (*_parents(), *self.manifest.folders):
+        for name in (*_PARENTS, *self.manifest.folders):
             (folder / name).mkdir(mode=0o700)
         for name in self.manifest.files:
             with open(folder / name, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
@@ -183,10 +184,6 @@ class Archive:
 
     def _damaged(self, cause: str) -> InvalidError:
         return InvalidError(f"{self._path} is damaged: {cause}")
-
-
-def _parents() -> list[str]:
-    return [tree.partition("/")[0] for tree in _TREES]
 
 
 def _check_link(folder: Path, name: str) -> None:

@@ -1,6 +1,5 @@
 """What was decided after a backup was made, and must not be undone by restoring it."""
 
-import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from haltline.model.errors import InvalidError
 from haltline.model.times import now_us
 from haltline.record.evidence.proofs import read_proof_file
 from haltline.record.evidence.signing import KEY_FILE, Document, Keyring, PublicKeys
+from haltline.record.folders import replace_file
 
 
 @dataclass
@@ -54,13 +54,13 @@ def check_proof(proof: Document, keys: PublicKeys, label: str) -> None:
 def carry_keys(old: Path, restored: Path) -> None:
     """An admin token or a signing key that was replaced after the backup stays replaced."""
     if (old / ADMIN_TOKEN).is_file() and (old / ADMIN_TOKEN).read_bytes().startswith(b"hlt_"):
-        _copy(old / ADMIN_TOKEN, restored / ADMIN_TOKEN)
+        replace_file(restored / ADMIN_TOKEN, (old / ADMIN_TOKEN).read_bytes())
     try:
         then, now = (set(Keyring(folder / KEY_FILE).public().ids) for folder in (restored, old))
     except InvalidError:
         return  # the key is kept elsewhere, or was lost with the folder
     if now > then:
-        _copy(old / KEY_FILE, restored / KEY_FILE)
+        replace_file(restored / KEY_FILE, (old / KEY_FILE).read_bytes())
 
 
 def trust_keys(file: Path, restored: Path) -> None:
@@ -84,8 +84,3 @@ def _is_carried(kind: str, key: str, row: Row, sessions: set[str]) -> bool:
     if kind == "incidents":
         return name in sessions and bool(row.value)
     return True
-
-
-def _copy(source: Path, target: Path) -> None:
-    target.touch(mode=0o600)
-    shutil.copyfile(source, target)

@@ -11,13 +11,13 @@ the file, so it rests on `export.end`, which signs what the server found when it
 import hashlib
 import json
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
 import orjson
 
 from haltline.model.errors import InvalidError
+from haltline.model.json_objects import json_object
 from haltline.model.log import FORMAT_VERSION, Record
 from haltline.model.sessions import Session
 from haltline.model.times import format_time, now_us, parse_time
@@ -41,43 +41,39 @@ class ExportCheck:
     """How many of the records had a canary taken out as they were exported."""
 
 
+@dataclass
 class ExportWriter:
-    def __init__(
-        self,
-        file: IO[bytes],
-        keys: Keyring,
-        session: Session,
-        cutoff_us: int,
-        retention: float,
-        conceal: Callable[[Document], Document] = dict,
-    ) -> None:
-        """Records received before `cutoff_us` are left out, and a proof of their expiry takes their place.
+    file: IO[bytes]
+    keys: Keyring
+    session: Session
+    cutoff_us: int
+    """Records received before this are left out, and a proof of their expiry takes their place."""
+    retention: float
+    conceal: Callable[[Document], Document] = dict
+    """Takes the canaries out of an event."""
 
-        `conceal` takes the canaries out of an event.
-        """
-        self._file, self._keys, self._session = file, keys, session
-        self._cutoff_us, self._retention, self._conceal = cutoff_us, retention, conceal
+    def __post_init__(self) -> None:
         self._digest = hashlib.sha256()
         self._expired: Record | None = None
         self._count = 0
 
     async def write(self, chain: StoredChain) -> Fault | None:
-        session = self._session
+        session = self.session
         about = {"format": FORMAT_VERSION, "uid": session.uid, "tenant": session.tenant, "region": session.region}
         names = {"session_id": session.id, "approved_by": session.approved_by, "correlation_id": session.correlation_id}
-        self._line(self._keys.sign({"type": "export", **about, **names, "signed": format_time(now_us())}))
+        self._line(self.keys.sign({"type": "export", **about, **names, "signed": format_time(now_us())}))
         if expiry := chain.proofs.get("expiry"):
             self._line(expiry)
-        check = await chain.check(self._keys.public(), session, visit=self._visit)
+        check = await chain.check(self.keys.public(), session, visit=self._visit)
         self._prove_expiry(check)
         if checkpoint := chain.proofs.get("checkpoint"):
             self._line(checkpoint)
         end = {"type": "export.end", **about, "records": self._count, "digest": self._digest.hexdigest()}
-        self._line(self._keys.sign(end | proofs.admit(check.fault)))
+        self._line(self.keys.sign(end | proofs.admit(check.fault)))
         return check.fault
 
     def _visit(self, record: Record, check: ChainCheck) -> None:
-        if record.received_us < self._cutoff_us:
+        if record.received_us < self.cutoff_us:
             self._expired = record if not self._count else None
             return
         self._prove_expiry(check)
@@ -96,27 +92,27 @@ class ExportWriter:
             "prev": record.prev,
             "hash": record.hash,
         }
-        if self._session.canaries:
+        if self.session.canaries:
             line = self._concealed(line)
         self._line(line | {"check": _line_check(line)})
 
     def _concealed(self, line: Document) -> Document:
         entry, names = line["entry"], {name: line[name] for name in ("id", "caused_by")}
         if isinstance(entry, dict) and isinstance(entry.get("event"), dict):
-            shown = entry | {"event": self._conceal(entry["event"])}
+            shown = entry | {"event": self.conceal(entry["event"])}
         else:
-            shown = self._conceal({"entry": entry})["entry"]
+            shown = self.conceal({"entry": entry})["entry"]
         changed = {} if shown == entry else {"entry": shown, "key_order": key_order(shown), "concealed": True}
-        return line | self._conceal(names) | changed
+        return line | self.conceal(names) | changed
 
     def _prove_expiry(self, check: ChainCheck) -> None:
         if self._expired:
-            self._line(self._keys.sign(proofs.expiry(self._expired, self._retention, check.fault)))
+            self._line(self.keys.sign(proofs.expiry(self._expired, self.retention, check.fault)))
             self._expired = None
 
     def _line(self, document: Document) -> None:
         self._digest.update(_canonical(document))
-        self._file.write(orjson.dumps(document) + b"\n")
+        self.file.write(orjson.dumps(document) + b"\n")
 
 
 def verify_export(lines: Iterable[bytes], keys: PublicKeys) -> ExportCheck:
@@ -221,10 +217,8 @@ def _line_check(line: Document) -> str:
 
 def _readable(stored: bytes) -> object:
     """The stored bytes as JSON, or as a string where parsing would not give them back."""
-    with suppress(orjson.JSONDecodeError):
-        if isinstance(entry := orjson.loads(stored), dict) and orjson.dumps(entry) == stored:
-            return entry
-    return stored.decode()
+    entry = json_object(stored)
+    return entry if entry is not None and orjson.dumps(entry) == stored else stored.decode()
 
 
 def _parse(line: bytes) -> Any:

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import orjson
-
 from haltline.model.errors import InvalidError, explaining_os_errors
+from haltline.model.json_objects import json_object
 from haltline.model.log import FORMAT_VERSION, Record
 from haltline.model.times import format_duration, format_time, now_us
 from haltline.record.evidence.chain import genesis, link
@@ -134,11 +133,7 @@ def read_proof_file(path: Path) -> Iterator[tuple[str, Document]]:
     """Each proof in the checkpoint file or a list of erasures, with its `path:line`. Signatures are not checked."""
     with explaining_os_errors(f"cannot read {path}"), path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
-            try:
-                proof = orjson.loads(line)
-            except orjson.JSONDecodeError:
-                proof = None
-            match proof:
+            match proof := json_object(line) or {}:
                 case {"uid": str(), "type": str(), "seq": int()}:
                     yield f"{path}:{number}", proof
                 case _ if line.strip():

@@ -44,13 +44,13 @@ def key_id(key: Ed25519PublicKey) -> str:
 class PublicKeys:
     """The keys whose signatures count, newest first."""
 
-    def __init__(self, keys: Iterable[Ed25519PublicKey]) -> None:
-        self._keys = {key_id(key): key for key in keys}
+    def __init__(self, keys: Iterable[Ed25519PrivateKey | Ed25519PublicKey]) -> None:
+        public = (key.public_key() if isinstance(key, Ed25519PrivateKey) else key for key in keys)
+        self._keys = {key_id(key): key for key in public}
 
     @classmethod
     def from_pem(cls, pem: bytes | str) -> "PublicKeys":
-        keys = _read_pem(pem.encode() if isinstance(pem, str) else pem)
-        return cls(key.public_key() if isinstance(key, Ed25519PrivateKey) else key for key in keys)
+        return cls(_read_pem(pem.encode() if isinstance(pem, str) else pem))
 
     @property
     def ids(self) -> list[str]:
@@ -132,9 +132,7 @@ class Keyring:
             raise InvalidError(f"cannot read the signing key {self.path}: {error}") from None
         if not isinstance(keys[0], Ed25519PrivateKey):
             raise InvalidError(f"the signing key {self.path} must start with a private key")
-        self._private = keys[0]
-        self._public = PublicKeys(key.public_key() if isinstance(key, Ed25519PrivateKey) else key for key in keys)
-        self._stamp = stamp
+        self._private, self._public, self._stamp = keys[0], PublicKeys(keys), stamp
 
 
 def _signed_bytes(document: Mapping[str, Any]) -> bytes:

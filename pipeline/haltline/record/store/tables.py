@@ -2,10 +2,11 @@
 
 from collections.abc import AsyncIterator, Collection, Sequence
 from operator import attrgetter
-from typing import Any, cast
+from typing import cast
 
 import orjson
 
+from haltline.model.json_objects import json_object
 from haltline.model.log import RECORD_FIELDS, Record
 from haltline.record.evidence.signing import Document
 from haltline.record.store.database import Connection, Database, Pool, literal
@@ -73,7 +74,10 @@ async def read_range(
 ) -> list[Record]:
     source = f"{_RECORD_COLUMNS} FROM {db.name}.records WHERE {where} AND seq BETWEEN {first} AND {last} ORDER BY seq"
     rows = await db.rows(f"SELECT DISTINCT {source}" if each_version else f"SELECT {source} LIMIT 1 BY seq", pool)
-    return list(map(_record, rows))
+    records = [Record(*row) for row in rows]
+    for record in records:
+        record.stored = cast(str, record.stored).encode()  # ClickHouse returns text
+    return records
 
 
 async def read_all(db: Database, where: str, pool: Pool = "read") -> AsyncIterator[list[Record]]:
@@ -95,15 +99,5 @@ async def read_proofs(db: Database, uids: Collection[str], pool: Pool = "read") 
     )
     proofs: dict[str, dict[str, Document]] = {uid: {} for uid in uids}
     for uid, kind, text in rows:
-        try:
-            document = orjson.loads(text)
-        except orjson.JSONDecodeError:
-            document = None
-        proofs[uid][kind] = (document if isinstance(document, dict) else {}) | {"type": kind}
+        proofs[uid][kind] = (json_object(text) or {}) | {"type": kind}
     return proofs
-
-
-def _record(row: list[Any]) -> Record:
-    record = Record(*row)
-    record.stored = cast(str, record.stored).encode()  # ClickHouse returns text
-    return record

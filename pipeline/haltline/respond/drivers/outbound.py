@@ -3,7 +3,7 @@
 import ssl
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -18,6 +18,7 @@ from standardwebhooks.webhooks import Webhook
 from yarl import URL
 
 from haltline.model.errors import HaltlineError, InvalidError
+from haltline.model.json_objects import json_object
 from haltline.respond.targets import TryLaterError
 from haltline.urls import is_loopback
 
@@ -91,10 +92,9 @@ class Reply:
     def json(self) -> dict[str, Any]:
         """The object in a successful reply. Anything else raises."""
         self.require_ok()
-        with suppress(orjson.JSONDecodeError):
-            if isinstance(value := orjson.loads(self.body), dict):
-                return value
-        raise TryLaterError(f"{self.system} answered {self.status} without a JSON object")
+        if (value := json_object(self.body)) is None:
+            raise TryLaterError(f"{self.system} answered {self.status} without a JSON object")
+        return value
 
     def require_ok(self) -> None:
         if not self.ok:
@@ -108,11 +108,9 @@ class Reply:
 
     def cause(self) -> str:
         """The other side's own account of an error. Only fields meant for that are read: others may hold secrets."""
-        with suppress(orjson.JSONDecodeError):
-            if isinstance(value := orjson.loads(self.body), dict):
-                said = next(filter(None, map(value.get, ("message", "detail", "error", "errors", "text"))), "")
-                return " ".join(("; ".join(map(str, said)) if isinstance(said, list) else str(said)).split())[:300]
-        return ""
+        fields = json_object(self.body) or {}
+        said = next(filter(None, map(fields.get, ("message", "detail", "error", "errors", "text"))), "")
+        return " ".join(("; ".join(map(str, said)) if isinstance(said, list) else str(said)).split())[:300]
 
 
 class Endpoint:

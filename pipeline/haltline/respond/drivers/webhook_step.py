@@ -27,10 +27,8 @@ class WebhookStep:
         incident, url, check = state.incident, job.instruction.url, job.instruction.check
         assert incident and url
         if command.kind == "request":
-            body = {
-                "incident_id": incident.id,
-                **incident.model_dump(include={"session_id", "tenant", "rule", "reason"}),
-            }
+            about = incident.model_dump(include={"session_id", "tenant", "rule", "reason"})
+            body = {"incident_id": incident.id, **about}
             reply = await self._send(state, "POST", url, job.key, orjson.dumps(body))
             reply.require_ok()
             return CallResult(command, "accepted", data={"status": reply.status})

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from pydantic import BaseModel, Field
 
 from haltline.model.findings import Finding
-from haltline.model.notices import Notice
+from haltline.model.notices import IncidentNews, Notice
 from haltline.model.times import SECOND
 from haltline.respond.notify.settings import SlackSettings
 
@@ -68,7 +68,7 @@ class SlackMessages:
             if routed:
                 changed += self._set("incident", notice.incident.id, notice) + self._supersede(notice, "kill")
                 changed += self._move_alerts_to_incident(notice)
-            if self._should_tell_approver(notice):
+            if self._should_tell_approver(notice, notice.incident):
                 changed += self._set("direct", notice.incident.session_state or "", notice)
         elif routed and notice.kind == "page":
             changed += self._page(notice)
@@ -79,12 +79,9 @@ class SlackMessages:
             changed += self._fold(notice, notice.finding)
         return changed
 
-    def _should_tell_approver(self, notice: Notice) -> bool:
-        incident = notice.incident
-        halted = (
-            incident and not incident.shadow and incident.session_state in ("contained", "frozen", "gated", "failed")
-        )
-        return bool(halted and self._settings.slack_tell_approver and "@" in notice.session.approved_by)
+    def _should_tell_approver(self, notice: Notice, incident: IncidentNews) -> bool:
+        halted = not incident.shadow and incident.session_state in ("contained", "frozen", "gated", "failed")
+        return halted and self._settings.slack_tell_approver and "@" in notice.session.approved_by
 
     def _set(self, kind: Kind, subject: str, notice: Notice) -> list[SlackMessage]:
         key = _key(notice, kind, subject)

@@ -1,12 +1,12 @@
 """Splunk's HTTP Event Collector."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 
 import orjson
 
 from haltline.model.errors import InvalidError
+from haltline.model.json_objects import json_object
 from haltline.model.notices import Notice
 from haltline.model.times import SECOND
 from haltline.respond.drivers.outbound import Endpoint, Reply, trusting
@@ -54,7 +54,6 @@ class Splunk(Output):
 
 
 def _bad(reply: Reply) -> bool:
-    with suppress(orjson.JSONDecodeError, KeyError, TypeError):
-        if reply.status == 400:
-            return orjson.loads(reply.body)["code"] in _BAD_DATA
+    if reply.status == 400:
+        return (json_object(reply.body) or {}).get("code") in _BAD_DATA
     return reply.status == 413

@@ -60,8 +60,11 @@ class Rulesets:
             bundle = await asyncio.to_thread(read_bundle, settings.policy, settings.rules)
             if bundle.version == self._tried:
                 return
-            if self._tried is not None and not await self._stays(bundle):
-                return
+            if self._tried is not None:
+                # An editor empties a file before writing it, and an empty policy is a valid one: read twice.
+                await asyncio.sleep(0.2)
+                if (await asyncio.to_thread(read_bundle, settings.policy, settings.rules)).version != bundle.version:
+                    return
             self._tried = bundle.version
             ruleset = await self._compile(bundle)
         except InvalidError as error:
@@ -94,12 +97,6 @@ class Rulesets:
             files = [*filter(None, [settings.policy]), *(path for root in settings.rules for path in root.rglob("*"))]
             owner = max([*files, *settings.rules], key=lambda path: path.stat().st_mtime).owner()
         return f"{owner}@{socket.gethostname()}"
-
-    async def _stays(self, bundle: Bundle) -> bool:
-        """An editor empties a file before writing it, and an empty policy is a valid one: read twice."""
-        await asyncio.sleep(0.2)
-        settings = self._runtime.settings
-        return (await asyncio.to_thread(read_bundle, settings.policy, settings.rules)).version == bundle.version
 
     async def _compile(self, bundle: Bundle) -> Ruleset:
         ruleset = await asyncio.to_thread(Ruleset.compile, bundle)

@@ -10,7 +10,7 @@ from haltline.record.store.database import Connection
 from haltline.record.store.embedded import EmbeddedStore, open_embedded
 from haltline.record.store.relay import serve_reads
 from haltline.record.store.settings import StoreSettings
-from haltline.roles.recorder.proof_exporter import ProofExporter
+from haltline.roles.recorder.proof_exporter import export_proofs
 from haltline.roles.recorder.recording import Recording
 from haltline.roles.recorder.sweeper import Sweeper
 from haltline.runtime.context import Runtime
@@ -55,7 +55,7 @@ async def serve(runtime: Runtime) -> None:
             jobs = [recording.run(), recording.keep_trimmed(), recording.keep_lag_known()]
             jobs.append(Sweeper(recording, registry, incidents, settings).run())
             if settings.checkpoint_file or settings.checkpoint_url:
-                jobs.append(ProofExporter(recording, settings).run())
+                jobs.append(export_proofs(recording, settings))
             tasks += map(runtime.spawn, jobs)
         try:
             await asyncio.Event().wait()

@@ -9,10 +9,11 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 import structlog
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka import ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError
 from prometheus_client import Counter, Gauge
 
@@ -50,21 +51,19 @@ _LONGEST_INSERT_US = 60 * SECOND
 _HASH = re.compile(r"[0-9a-f]{64}")
 
 
+@dataclass
 class Recording:
-    def __init__(
-        self,
-        runtime: Runtime,
-        region: str,
-        db: Connection,
-        ledger: Ledger,
-        keys: Keyring,
-        started: Callable[[str], None],
-    ) -> None:
-        self.runtime, self.region, self.db, self.ledger, self.keys = runtime, region, db, ledger, keys
-        self._started = started
-        self._topic = runtime.topics.name("records", region)
-        self._subject = f"recording {region}"
-        self._consumer: AIOKafkaConsumer = runtime.kafka.member(recorder_group(region), max_partition_fetch_bytes=2**22)
+    runtime: Runtime
+    region: str
+    db: Connection
+    ledger: Ledger
+    keys: Keyring
+    started: Callable[[str], None]
+
+    def __post_init__(self) -> None:
+        self._topic = self.runtime.topics.name("records", self.region)
+        self._subject = f"recording {self.region}"
+        self._consumer = self.runtime.kafka.member(recorder_group(self.region), max_partition_fetch_bytes=2**22)
         self._caught_up = False
         self._polled_at = 0.0
         self._failed: set[str] = set()  # sessions whose records could not be stored, and that were alerted on
@@ -90,7 +89,7 @@ class Recording:
         await self._retry(self._prepare)
         self._consumer.subscribe([self._topic])
         async with self._consumer:
-            self._started(self.region)
+            self.started(self.region)
             while True:
                 assigned = bool(self._consumer.assignment())
                 fetched = await self._poll()
@@ -218,7 +217,7 @@ class Recording:
     def _report_outage(self, error: Exception) -> None:
         self._caught_up = False
         self.runtime.set_degraded(self._subject, f"records wait in Kafka: {error}")
-        self._started(self.region)
+        self.started(self.region)
 
     def _skip(self, count: int = 1) -> None:
         UNREADABLE.labels(self.region).inc(count)

@@ -32,26 +32,20 @@ _FIRST_LOOK_BACK_MS = 15 * 60_000
 async def run_notifier(runtime: Runtime) -> None:
     """Run every configured output until cancelled. It never raises, because this process also kills sessions."""
     async with asyncio.TaskGroup() as tasks:
-        for name in _MAKERS:
+        for name in (Slack.name, Pager.name, Splunk.name):
             tasks.create_task(_serve(runtime, name))
 
 
-def _slack(console: str) -> Output | None:
-    settings = SlackSettings.load()
-    return Slack(settings, console) if settings.slack_token or settings.slack_channel else None
-
-
-def _pager(console: str) -> Output | None:
-    settings = PagerSettings.load()
-    return Pager(settings.pager_url, settings, console) if settings.pager_url else None
-
-
-def _splunk(console: str) -> Output | None:
-    settings = SplunkSettings.load()
-    return Splunk(settings.splunk_url, settings, console) if settings.splunk_url else None
-
-
-_MAKERS = {Slack.name: _slack, Pager.name: _pager, Splunk.name: _splunk}
+def _configured(name: str, console: str) -> Output | None:
+    """The output of this name, if its settings ask for it."""
+    if name == Slack.name:
+        slack = SlackSettings.load()
+        return Slack(slack, console) if slack.slack_token or slack.slack_channel else None
+    if name == Pager.name:
+        pager = PagerSettings.load()
+        return Pager(pager.pager_url, pager, console) if pager.pager_url else None
+    splunk = SplunkSettings.load()
+    return Splunk(splunk.splunk_url, splunk, console) if splunk.splunk_url else None
 
 
 async def _serve(runtime: Runtime, name: str) -> None:
@@ -65,7 +59,7 @@ async def _serve(runtime: Runtime, name: str) -> None:
 
     async for attempt in until_it_works(Exception, _RETRY_SECONDS, not_set_up):
         with attempt:
-            output = _MAKERS[name](runtime.settings.url)
+            output = _configured(name, runtime.settings.url)
     runtime.set_degraded(name, None)
     if output:
         async with AsyncExitStack() as stack:
@@ -84,9 +78,8 @@ class _OutputTable:
     async def read(self) -> dict[str, bytes]:
         table: dict[str, bytes] = {}
         for region in self._regions:
-            table |= await self._runtime.kafka.read_latest(
-                TopicPartition(self._runtime.topics.name("outbox", region), 0)
-            )
+            outbox = TopicPartition(self._runtime.topics.name("outbox", region), 0)
+            table |= await self._runtime.kafka.read_latest(outbox)
         return {key: value for key, value in table.items() if key.split("/")[1] == self._output}
 
     async def write(self, region: str, key: str, value: bytes | None) -> None:

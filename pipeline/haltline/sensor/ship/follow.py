@@ -75,11 +75,8 @@ class Follower:
         return None
 
     def _unsent(self, status: os.stat_result) -> bool:
-        return self.position.offset < status.st_size and self._sent_to != (
-            self.position.inode,
-            self.position.truncations,
-            status.st_size,
-        )
+        end = (self.position.inode, self.position.truncations, status.st_size)
+        return self.position.offset < status.st_size and self._sent_to != end
 
     def _open(self) -> BinaryIO | None:
         """Go back to the position: in the file, in the file under its new name, or in a copy made before truncation."""

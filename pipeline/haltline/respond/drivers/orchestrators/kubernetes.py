@@ -100,10 +100,8 @@ class Kubernetes(Orchestrator):
         owner = await self._owner(target, reference)
         if owner and reference["kind"] == "ReplicaSet" and (above := _controller(owner)):
             reference, owner = above, await self._owner(target, above)
-        name, stop = (
-            f"{reference['kind']} {reference['name']}",
-            _STOPS.get((reference["apiVersion"], reference["kind"])),
-        )
+        name = f"{reference['kind']} {reference['name']}"
+        stop = _STOPS.get((reference["apiVersion"], reference["kind"]))
         if stop is None:
             return f"{name} was left running: haltline does not stop its kind"
         if owner is None:
