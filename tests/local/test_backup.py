@@ -239,7 +239,7 @@ def test_a_key_that_was_not_in_the_folder_is_asked_for(data, tmp_path):
 def test_another_installs_folder_and_forged_proofs_are_refused(data, backup, tmp_path):
     other, proofs = install(tmp_path / "other"), tmp_path / "proofs.jsonl"
     refused("not a data folder of the install", data, backup, old_folder=other)
-    genuine = Keyring.open(Settings(data_dir=data)).sign({"type": "erasure", "uid": "a"})
+    genuine = Keyring.open(Settings(data_dir=data)).sign({"type": "erasure", "uid": "a", "seq": 1})
     for line, cause in ((json.dumps(genuine | {"uid": "b"}), "cannot be trusted"), ("[1", "not a proof")):
         proofs.write_text(f"{json.dumps(genuine)}\n{line}\n")
         refused(f"proofs.jsonl:2.* {cause}", data, backup, proofs=[proofs])
