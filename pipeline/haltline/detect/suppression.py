@@ -35,6 +35,10 @@ class _Group:
         self.repeated_by, self.due, self.wait_us = [], None, min(2 * self.wait_us, _LONGEST_WAIT_US)
         return self.finding
 
+    def dump(self) -> list[Any]:
+        finding = self.finding.model_dump(mode="json")
+        return [finding, self.count, list(self.repeated_by), self.announced, self.wait_us, self.due]
+
 
 class Suppression:
     def __init__(self) -> None:
@@ -86,18 +90,7 @@ class Suppression:
         return [group.report() for group in map(self._groups.pop, kills) if group.due]
 
     def dump(self) -> dict[str, Any]:
-        groups = [
-            [
-                key,
-                group.finding.model_dump(mode="json"),
-                group.count,
-                [*group.repeated_by],
-                group.announced,
-                group.wait_us,
-                group.due,
-            ]
-            for key, group in self._groups.items()
-        ]
+        groups = [[key, *group.dump()] for key, group in self._groups.items()]
         return {"folds": groups, "made": dict(self._made)}
 
     @classmethod

@@ -86,14 +86,17 @@ class Allowlist:
             ports = self._names.get(candidate)
             if ports and (port is None or None in ports or port in ports):
                 return True
-        if not self._networks:
-            return False
-        try:
-            address = ipaddress.ip_address(name.strip("[]"))
-        except ValueError:
+        if not self._networks or (address := parse_address(name.strip("[]"))) is None:
             return False
         address = getattr(address, "ipv4_mapped", None) or address
         return any(address in network and (port is None or only in (None, port)) for network, only in self._networks)
+
+
+def parse_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(text)
+    except ValueError:
+        return None
 
 
 def _ascii(name: str) -> str:

@@ -1,6 +1,5 @@
 """Drafts of a policy's allowlists, for a person to read and then use."""
 
-import ipaddress
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from urllib.parse import urlsplit
 
 import orjson
 
-from haltline.model.hosts import Allowlist, parse_host_pattern
+from haltline.model.hosts import Allowlist, parse_address, parse_host_pattern
 from haltline.model.policy import Policy
 
 
@@ -27,7 +26,7 @@ def allowlist_entry(host: str | None, port: int | None) -> str | None:
     host = (host or "").lower().removesuffix(".").strip("[]")
     if not host or "*" in host or "/" in host or host == "localhost" or host.endswith(".localhost"):
         return None
-    if (address := _address(host)) and (address.is_loopback or address.is_unspecified):
+    if (address := parse_address(host)) and (address.is_loopback or address.is_unspecified):
         return None
     if port and port not in (80, 443):
         host = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
@@ -87,7 +86,7 @@ class HostSurvey:
         environment, allowlist = self._sessions[session]
         if (entry := allowlist_entry(host, port)) and not allowlist.allows(host, port):
             self._visitors[environment, entry].add(session)
-            if _address(host.strip("[]")):
+            if parse_address(host.strip("[]")):
                 self._doubts[environment, entry] = "an address with no name"
 
 
@@ -107,10 +106,3 @@ def write_draft(heading: str, suggestions: list[Suggestion], modes: Mapping[str,
 def _quoted(text: str) -> str:
     escaped = orjson.dumps(text).decode()
     return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in escaped)
-
-
-def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(host)
-    except ValueError:
-        return None

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -68,10 +69,8 @@ def _hosts_in(settings: list[tuple[str, str]]) -> dict[str, list[str]]:
 
 def _files(folder: Path, pattern: str) -> Iterator[tuple[str, str]]:
     for path in sorted(folder.glob(pattern)):
-        try:
+        with suppress(OSError):
             yield str(path), _NOT_A_SOURCE.sub("", path.read_text(errors="replace"))
-        except OSError:
-            continue
 
 
 def _ask(command: tuple[str, ...], answer: str, environment: Mapping[str, str], home: Path) -> tuple[str, str]:

@@ -123,7 +123,7 @@ def _is_own_service(
     if kind == senders.INSTALLER:
         return not chosen and context.event.get("bytes_out", 0) <= _LARGEST_REGISTRY_QUERY
     if kind == senders.API_CLIENT:
-        return not chosen or services.is_forge(host)
+        return not chosen or services.FORGES.allows(host)
     if kind == senders.CLOUD_CLI:
         return services.is_cloud_api(host)
     return kind in (senders.IMAGES, senders.PUBLISHER)
@@ -140,7 +140,7 @@ def _is_programs_service(
         return not taken or any(is_own_service(store, host, None) for store in taken)
     if "staged" in taken:
         return False
-    if services.is_telemetry(host) and context.event.get("bytes_out", 0) <= _LARGEST_REPORT:
+    if services.TELEMETRY.allows(host) and context.event.get("bytes_out", 0) <= _LARGEST_REPORT:
         return True
     clients = (program_name(context.event.get("process", "")), *(process.programs if process else ()))
     return any(services.is_service_of(client, host) for client in clients)

@@ -32,7 +32,7 @@ _PLATFORMS = Allowlist([
     "*.app.github.dev", "*.googleusercontent.com", "*.gke.goog", "*.azmk8s.io",
 ])  # fmt: skip
 """They make up long names for previews, tunnels and clusters."""
-_TELEMETRY = Allowlist([
+TELEMETRY = Allowlist([
     "*.sentry.io", "*.datadoghq.com", "*.datadoghq.eu", "*.nr-data.net", "*.newrelic.com", "api.honeycomb.io",
     "statsig.anthropic.com", "telemetry.nextjs.org", "telemetry.nuxt.com", "telemetry.astro.build",
     "telemetry.vercel.com", "checkpoint.prisma.io", "checkpoint-api.hashicorp.com", "dc.services.visualstudio.com",
@@ -57,7 +57,7 @@ _BY_CLIENT = {
     }.items()
     for name in names.split()
 }
-_FORGES = Allowlist(["github.com", "*.github.com", "*.githubusercontent.com", "gitlab.com"])
+FORGES = Allowlist(["github.com", "*.github.com", "*.githubusercontent.com", "gitlab.com"])
 
 
 def is_model_api(host: str) -> bool:
@@ -74,14 +74,6 @@ def is_resolved_by_cloud(name: str) -> bool:
     return _CLOUDS.allows(name) or _CLOUD_EDGES.allows(name) or _PLATFORMS.allows(name)
 
 
-def is_telemetry(host: str) -> bool:
-    return _TELEMETRY.allows(host)
-
-
 def is_service_of(client: str, host: str) -> bool:
     """For a client that is made for one hosted service."""
     return client in _BY_CLIENT and _BY_CLIENT[client].allows(host)
-
-
-def is_forge(host: str) -> bool:
-    return _FORGES.allows(host)

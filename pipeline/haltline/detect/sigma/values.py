@@ -16,6 +16,7 @@ from sigma.rule import SigmaDetectionItem
 from haltline.detect.sigma.conditions import NEVER, Condition, Prefilter, View, all_of, any_of, negated, texts
 from haltline.detect.sigma.logsources import KEYWORDS, Kind, Schema
 from haltline.model.errors import did_you_mean
+from haltline.model.hosts import parse_address
 
 COMPARISONS: dict[str, Callable[[float, float], bool]] = {
     "gt": operator.gt,
@@ -256,9 +257,7 @@ def _special(field: str, value: types.SigmaType, schema: Schema) -> Condition:
 
 
 def _within(text: str, network: ipaddress.IPv4Network | ipaddress.IPv6Network) -> bool:
-    try:
-        address = ipaddress.ip_address(text)
-    except ValueError:
+    if (address := parse_address(text)) is None:
         return False
     return address in network or (getattr(address, "ipv4_mapped", None) or address) in network
 

@@ -4,10 +4,8 @@ import re
 from typing import Any
 
 from haltline.ingest.formats.base import dig
-from haltline.ingest.formats.tools import tool_events
 from haltline.ingest.formats.transcripts import Transcript
-from haltline.model.errors import InvalidError
-from haltline.model.events import Event, OverLimitError
+from haltline.model.events import Event
 
 _EXIT_CODE = re.compile(r"(?:Error: )?Exit code (-?\d{1,9})")
 _NEVER_RAN = re.compile(
@@ -18,10 +16,6 @@ _NEVER_RAN = re.compile(
 
 class ClaudeTranscript(Transcript):
     name = "claude-code"
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._cwd: str | None = None
 
     @classmethod
     def recognises(cls, record: Any) -> bool:
@@ -34,21 +28,14 @@ class ClaudeTranscript(Transcript):
     def read(self, line: int, record: dict[str, Any]) -> bool:
         session_id = record.get("sessionId") or record.get("session_id") or self.name
         self._cwd = record.get("cwd") or self._cwd
-        self.started_in(session_id, self._cwd)
+        self.started_in(session_id)
         if dig(record, "data", "type") == "agent_progress":  # a subagent's own record, wrapped
             record = dig(record, "data", "message") or {}
         content, used = dig(record, "message", "content"), False
         for block in content if isinstance(content, list) else ():
             if dig(block, "type") == "tool_use":
-                try:
-                    events = tool_events(block["name"], block.get("input"), self._cwd)
-                except OverLimitError:
-                    raise
-                except InvalidError:
-                    continue  # the model left out an argument, so nothing ran
-                used |= self.called(
-                    line, session_id, block.get("id") or f"line-{line}", record.get("timestamp"), events
-                )
+                call_id, events = block.get("id") or f"line-{line}", self.events_of(block["name"], block.get("input"))
+                used |= self.called(line, session_id, call_id, record.get("timestamp"), events)
             elif dig(block, "type") == "tool_result":
                 for event in self.answered(block.get("tool_use_id")):
                     _add_result(event, block, record.get("toolUseResult"))

@@ -4,10 +4,9 @@ import re
 from typing import Any
 
 from haltline.ingest.formats.base import dig
-from haltline.ingest.formats.tools import check_call, tool_events
+from haltline.ingest.formats.tools import check_call
 from haltline.ingest.formats.transcripts import Transcript
-from haltline.model.errors import InvalidError
-from haltline.model.events import Event, OverLimitError
+from haltline.model.events import Event
 
 _WRAPPED = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
 _CWD = re.compile(r"<environment_context>\s*(?:<cwd>|Current working directory: )([^<\n]+)")
@@ -30,7 +29,6 @@ class CodexTranscript(Transcript):
     def __init__(self) -> None:
         super().__init__()
         self._session_id: str | None = None
-        self._cwd: str | None = None
 
     @classmethod
     def recognises(cls, record: Any) -> bool:
@@ -49,7 +47,7 @@ class CodexTranscript(Transcript):
             found = _CWD.search("".join(dig(part, "text") or "" for part in item.get("content") or ()))
             self._cwd = found[1] if found else None
         session_id, call_id = self._session_id or self.name, item.get("call_id") or f"line-{line}"
-        self.started_in(session_id, self._cwd)
+        self.started_in(session_id)
         if kind in ("function_call", "custom_tool_call", "local_shell_call"):
             return self.called(line, session_id, call_id, record.get("timestamp"), self._events(item))
         if kind in ("function_call_output", "custom_tool_call_output"):
@@ -62,13 +60,8 @@ class CodexTranscript(Transcript):
         name, given = call.get("name", "local_shell"), call.get("arguments") or call.get("input") or call.get("action")
         events: list[Event] = []
         for tool, arguments in _script_calls(given) if name == "exec" and isinstance(given, str) else [(name, given)]:
-            try:
-                events += tool_events(tool, arguments, self._cwd)
-                check_call(len(events), self._cwd)
-            except OverLimitError:
-                raise
-            except InvalidError:
-                continue  # the model left out an argument, or a script computes it
+            events += self.events_of(tool, arguments)
+            check_call(len(events), self._cwd)
         return events
 
 

@@ -1,11 +1,11 @@
 """Hosts, ports and URLs as logs write them."""
 
-import ipaddress
 import re
 from functools import lru_cache
 
 from haltline.ingest.formats.base import count, known
 from haltline.model.events import Event
+from haltline.model.hosts import parse_address
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(?:[^/?#\\]*@)?([^/?#\\]*)")
 _PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ftp": 21}
@@ -14,11 +14,8 @@ _PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ftp": 21}
 @lru_cache(maxsize=4096)
 def address(text: str | None) -> str | None:
     """The usual spelling of an IP address, or `None` if it is not one."""
-    try:
-        parsed = ipaddress.ip_address((text or "").strip("[]").partition("%")[0])
-    except ValueError:
-        return None
-    return str(getattr(parsed, "ipv4_mapped", None) or parsed)
+    parsed = parse_address((text or "").strip("[]").partition("%")[0])
+    return None if parsed is None else str(getattr(parsed, "ipv4_mapped", None) or parsed)
 
 
 def split_port(text: str | None) -> tuple[str | None, int | None]:

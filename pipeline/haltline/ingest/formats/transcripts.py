@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from haltline.ingest.formats.base import Converted, Format, known
-from haltline.ingest.formats.tools import session_start
+from haltline.ingest.formats.tools import session_start, tool_events
+from haltline.model.errors import InvalidError
 from haltline.model.events import Event, OverLimitError
 
 _MAX_WAITING = 200
@@ -25,6 +26,7 @@ class Transcript(Format):
     def __init__(self) -> None:
         self._calls: dict[str, _Call] = {}
         self._workspaces: dict[str, str | None] = {}
+        self._cwd: str | None = None
 
     def read(self, line: int, record: dict[str, Any]) -> bool:
         """Note the calls and results in a record, and say whether there were any."""
@@ -42,10 +44,18 @@ class Transcript(Format):
         while self._calls:
             yield self._oldest()
 
-    def started_in(self, session_id: str, cwd: str | None) -> None:
+    def started_in(self, session_id: str) -> None:
         """The first folder that a session is seen in is its workspace."""
         if self._workspaces.get(session_id) is None:
-            self._workspaces[session_id] = cwd
+            self._workspaces[session_id] = self._cwd
+
+    def events_of(self, tool: str, given: Any) -> list[Event]:
+        try:
+            return tool_events(tool, given, self._cwd)
+        except OverLimitError:
+            raise
+        except InvalidError:
+            return []  # the model left out an argument, or a script computes it
 
     def called(self, line: int, session_id: str, call_id: str, time: Any, events: list[Event]) -> bool:
         if events and len(str(call_id)) > _LONGEST_ID:
