@@ -1,0 +1,143 @@
+"""What became of each file in a journal, and whether what has its place now is the session's or later work."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Literal
+
+from haltline.sensor.undo.contents import ABSENT, fingerprint, is_empty_file, status_of
+from haltline.sensor.undo.journal import PENDING, Entry, Journal, ancestors, inode_of, is_under
+from haltline.sensor.undo.store import SessionFolder
+
+Kind = Literal["deleted", "emptied", "rewritten", "replaced", "moved", "edited"]
+"""`edited` is any change inside the workspace that destroyed nothing."""
+
+_FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+_DYING_NS = 100_000_000
+"""How long after a killed runner's last sign of life its command may still have written."""
+
+
+@dataclass(frozen=True, slots=True)
+class Occupant:
+    """What has a path now."""
+
+    status: os.stat_result
+    fingerprint: str
+
+
+@contextmanager
+def parent_of(path: bytes, *, create: bool = False) -> Iterator[tuple[int, bytes]]:
+    """The open folder of `path`, and its last name. No link is followed: the command may have planted it."""
+    *names, last = path.split(b"/")[1:]
+    folder = os.open("/", _FOLDER)
+    try:
+        for name in names:
+            if create and status_of(name, folder) is None:
+                os.mkdir(name, dir_fd=folder)
+            try:
+                inner = os.open(name, _FOLDER, dir_fd=folder)
+            except NotADirectoryError:
+                spelt = name.decode(errors="backslashreplace")
+                raise NotADirectoryError(
+                    errno.ENOTDIR, f"a link or a file has the place of its folder {spelt}"
+                ) from None
+            os.close(folder)
+            folder = inner
+        yield folder, last
+    finally:
+        os.close(folder)
+
+
+def occupant_of(path: bytes) -> Occupant | None:
+    with suppress(OSError), parent_of(path) as (folder, name):
+        if status := status_of(name, folder):
+            return Occupant(status, fingerprint(name, folder))
+    return None
+
+
+class Damage:
+    def __init__(self, folder: SessionFolder, journal: Journal) -> None:
+        self._journal = journal
+        self._workspace = folder.workspace()
+        self._moved_folders = journal.has_moved_folders()
+        self.ended_ns = folder.last_alive_ns() + _DYING_NS
+
+    def destination(self, entry: Entry) -> bytes:
+        """Its origin; or, while a folder above that stays renamed, the same place in that folder."""
+        for folder in ancestors(entry.origin) if self._moved_folders else ():
+            if (above := self._journal.from_origin(folder)) and above.location and self.is_where_left(above):
+                return above.location + entry.origin[len(folder) :]
+        return entry.origin
+
+    def kind(self, entry: Entry) -> Kind | None:
+        """`None` if there is nothing to put back."""
+        path = self.destination(entry)
+        now = occupant_of(path)
+        taken = entry.location != path and self._journal.at(path) is not None
+        if not taken and _is_intact(entry, path, now):
+            return None
+        kind = "replaced" if taken and now and entry.location is None else self._kind(entry, path, now)
+        if not (self._workspace and is_under(entry.origin, self._workspace)):
+            return kind
+        leaves = entry.location and not is_under(entry.location, self._workspace)
+        if kind == "rewritten" or (kind == "moved" and not leaves) or self._is_git_bookkeeping(entry):
+            return "edited"
+        return kind
+
+    def is_the_sessions(self, path: bytes, now: Occupant) -> bool:
+        change = self._journal.change(path)
+        return now.status.st_ctime_ns <= self.ended_ns if change == PENDING else change == now.fingerprint
+
+    def is_where_left(self, entry: Entry) -> bool:
+        """Whether a file that the session moved is still there, and nobody else has changed it."""
+        if not entry.location or not (now := occupant_of(entry.location)):
+            return False
+        if entry.is_folder:
+            return stat.S_ISDIR(now.status.st_mode) and _inode_number(entry) == now.status.st_ino
+        if entry.fingerprint or entry.lost:
+            return self.is_the_sessions(entry.location, now) or now.fingerprint == entry.fingerprint
+        return _inode_number(entry) == now.status.st_ino and entry.mtime == str(now.status.st_mtime_ns)
+
+    def _kind(self, entry: Entry, path: bytes, now: Occupant | None) -> Kind:
+        if entry.location is None and now is None:
+            return "deleted"
+        left = self._journal.change(entry.location or path)
+        if left == PENDING:
+            there = occupant_of(entry.location or path)
+            left = there.fingerprint if there else ABSENT
+        if entry.location is None and left in (None, ABSENT):
+            return "deleted"
+        if left and left != ABSENT and left[0] != stat.filemode(entry.mode)[0]:
+            return "replaced"
+        if left and is_empty_file(left) and not is_empty_file(entry.fingerprint or ""):
+            return "emptied"
+        return "moved" if entry.location not in (None, path) else "rewritten"
+
+    def _is_git_bookkeeping(self, entry: Entry) -> bool:
+        """Git deletes refs when it packs them, and state files when a merge ends. Old ones would mislead it."""
+        repository, found, inner = entry.origin.partition(b"/.git/")
+        if not found or inner.partition(b"/")[0] in (b"objects", b"lfs", b"hooks", b"info", b"config", b"index"):
+            return False
+        head = self._journal.from_origin(repository + b"/.git/HEAD")
+        if head and (head.location is None or is_empty_file(self._journal.change(head.location) or "")):
+            return False
+        return self._journal.from_origin(repository + b"/.git/refs") is None
+
+
+def _is_intact(entry: Entry, path: bytes, now: Occupant | None) -> bool:
+    if not (entry.fingerprint or entry.lost):
+        return entry.location == path
+    if now is None or now.status.st_mode != entry.mode or entry.location not in (None, path):
+        return False
+    if entry.is_folder:
+        return True
+    same = inode_of(now.status) == entry.inode if entry.lost else now.fingerprint == entry.fingerprint
+    return same and str(now.status.st_mtime_ns) == entry.mtime
+
+
+def _inode_number(entry: Entry) -> int:
+    """Without the device, whose number can change at a restart."""
+    return int(entry.inode.partition(":")[2])

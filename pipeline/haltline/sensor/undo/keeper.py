@@ -1,0 +1,177 @@
+"""Keeping a file before the held call that would destroy it may run.
+
+Every call that changes a file is shown to the keeper, replaceable or not, because it must know the session's own
+changes from anybody else's. Each method raises `CannotKeepError` if letting the call run would lose a file.
+"""
+
+import os
+import shlex
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from haltline.model.errors import HaltlineError
+from haltline.sensor.undo.copies import Copies
+from haltline.sensor.undo.damage import Damage
+from haltline.sensor.undo.journal import Journal, inode_of
+from haltline.sensor.undo.store import UndoStore
+from haltline.sensor.undo.tracker import Place, Tracker, path_of
+
+_TICK_SECONDS = 0.02
+
+
+class CannotKeepError(HaltlineError):
+    def __init__(self, place: Place, cause: str) -> None:
+        try:
+            path = path_of(place)
+        except OSError:  # longer than the kernel will spell
+            path = place.name
+        self.path = path.decode(errors="backslashreplace")
+        super().__init__(f"{self.path} cannot be kept for undo: {cause}")
+
+
+@dataclass(frozen=True)
+class Summary:
+    destroyed: int
+    """The files that a plain `undo` brings back."""
+    edits: int
+    lost: int
+    command: str
+
+
+class Keeper:
+    def __init__(self, store: UndoStore, session_id: str, workspace: Path, home: Path) -> None:
+        store.expire()
+        self._store, self._session_id, self._folder = store, session_id, store.new(session_id)
+        self._workspace = None if home.is_relative_to(workspace) else os.fsencode(workspace)
+        self._copies = Copies(store, self._folder)
+        self._lock, self._stack, self._closed = threading.RLock(), ExitStack(), threading.Event()
+        self._above_store = {inode_of(folder.stat()) for folder in store.folder.parents}
+        self._started = self._loss_allowed = False
+        self._unnoted = 0
+        self._tracker: Tracker | None = None
+        with suppress(OSError):  # on a full disk, the first call that needs it tries again
+            self._start()
+
+    def before_create(self, place: Place) -> None:
+        self._apply(place, False, lambda tracker: tracker.create(place))
+
+    def before_write(self, place: Place, *, replaceable: bool, append: bool = False) -> None:
+        self._apply(place, not (replaceable or append), lambda tracker: tracker.write(place, replaceable, append))
+
+    def before_delete(self, place: Place, *, replaceable: bool) -> None:
+        self._apply(place, not replaceable, lambda tracker: tracker.delete(place, replaceable))
+
+    def before_link(self, source: Place, target: Place, *, replaceable: bool) -> None:
+        self._apply(source, not replaceable, lambda tracker: tracker.link(source, target, replaceable))
+
+    def before_rename(
+        self,
+        source: Place,
+        target: Place,
+        *,
+        source_replaceable: bool,
+        target_replaceable: bool,
+        exchange: bool = False,
+    ) -> None:
+        for place in (source, target):
+            if place.status and inode_of(place.status) in self._above_store and not self._loss_allowed:
+                raise CannotKeepError(place, "it holds the kept files themselves")
+        overwrites = target.status is not None and not target_replaceable
+        self._apply(
+            target if overwrites else source,
+            overwrites or not source_replaceable,
+            lambda tracker: tracker.rename(source, target, source_replaceable, target_replaceable, exchange),
+        )
+
+    @contextmanager
+    def allowing_loss(self) -> Iterator[None]:
+        """Within this, a file that cannot be kept is noted as lost instead of raising an error."""
+        with self._lock:
+            self._loss_allowed = True
+            try:
+                yield
+            finally:
+                self._loss_allowed = False
+
+    def close(self) -> None:
+        """Call this once no process of the session is left."""
+        with self._lock:
+            if self._closed.is_set():
+                return
+            self._closed.set()
+            with self._stack, suppress(OSError, sqlite3.Error):
+                if self._started:
+                    self._beat()
+                if self._tracker:
+                    self._tracker.writes.finish()
+
+    def summary(self) -> Summary:
+        destroyed, edits, lost = 0, 0, self._unnoted
+        if self._tracker and self._folder.journal.exists():
+            with suppress(OSError, sqlite3.Error), closing(Journal(self._folder.journal)) as journal:
+                damage = Damage(self._folder, journal)
+                for entry in journal.entries():
+                    kind = damage.kind(entry)
+                    if kind is None or (entry.is_folder and kind != "moved"):
+                        continue
+                    lost += bool(entry.lost)
+                    edits += not entry.lost and kind == "edited"
+                    destroyed += not entry.lost and kind != "edited"
+        return Summary(destroyed, edits, lost, f"haltline undo {shlex.quote(self._session_id)}")
+
+    def _start(self) -> None:
+        self._folder.create(self._session_id, self._workspace)
+        if not self._unnoted:
+            self._folder.complete.touch()
+        self._size_file = os.open(self._folder.size_file, os.O_WRONLY)
+        self._stack.callback(os.close, self._size_file)
+        self._stack.enter_context(self._folder.locked())
+        self._started = True
+
+    def _open_journal(self) -> Tracker:
+        if not self._started:
+            self._start()
+        self._folder.copies.mkdir(exist_ok=True)
+        journal = self._stack.enter_context(closing(Journal(self._folder.journal)))
+        self._tracker = Tracker(journal, self._copies)
+        ticker = threading.Thread(target=self._tick, args=(self._tracker,), daemon=True)
+        ticker.start()
+        self._stack.callback(ticker.join)
+        return self._tracker
+
+    def _tick(self, tracker: Tracker) -> None:
+        while not self._closed.wait(_TICK_SECONDS):
+            with suppress(OSError, sqlite3.Error):
+                self._beat()
+                if self._lock.acquire(blocking=False):
+                    try:
+                        tracker.writes.poll()
+                    finally:
+                        self._lock.release()
+
+    def _beat(self) -> None:
+        os.pwrite(self._size_file, b"%20d" % self._copies.size, 0)
+
+    def _apply(self, place: Place, at_stake: bool, change: Callable[[Tracker], None]) -> None:
+        """One transaction. If the journal itself fails, a call that destroys nothing of the user's still runs."""
+        if not (at_stake or self._tracker):
+            return
+        with self._lock:
+            try:
+                tracker = self._tracker or self._open_journal()
+                tracker.loss_allowed, tracker.at_stake = self._loss_allowed, at_stake
+                tracker.writes.poll_latest()
+                with tracker.journal.transaction():
+                    change(tracker)
+            except (OSError, sqlite3.Error) as error:
+                if not (at_stake or (self._tracker and self._tracker.at_stake)):
+                    return
+                if not self._loss_allowed:
+                    raise CannotKeepError(place, getattr(error, "strerror", None) or str(error)) from None
+                self._unnoted += 1
+                with suppress(OSError):
+                    self._folder.complete.unlink()

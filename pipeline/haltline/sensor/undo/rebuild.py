@@ -1,0 +1,69 @@
+"""Making a file again from its entry: contents, owner, mode, extended attributes and times."""
+
+import errno
+import os
+import secrets
+import stat
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import orjson
+
+from haltline.sensor.undo.contents import copy_contents, status_of, version_of
+from haltline.sensor.undo.damage import parent_of
+from haltline.sensor.undo.journal import Entry, inode_of
+
+
+def make_file(
+    entry: Entry, copies: Path, folder: int, name: bytes, replacing: os.stat_result | None, link_to: bytes | None
+) -> None:
+    """`replacing` is what was found to be the session's, and `link_to` another name of the file that is back."""
+    if entry.copy and replacing and replacing.st_nlink > 1 and entry.links > 1 and inode_of(replacing) == entry.inode:
+        _fill(copies / entry.copy, folder, name, os.O_TRUNC)  # in place, so that its other names get it back too
+        set_metadata(entry, folder, name)
+        return
+    draft = b".haltline-%s" % secrets.token_hex(8).encode()
+    try:
+        if link_to:
+            with parent_of(link_to) as (first_folder, first):
+                os.link(first, draft, src_dir_fd=first_folder, dst_dir_fd=folder, follow_symlinks=False)
+        elif entry.copy:
+            _fill(copies / entry.copy, folder, draft, os.O_CREAT | os.O_EXCL)
+        elif entry.target:
+            os.symlink(entry.target, draft, dir_fd=folder)
+        else:
+            os.mkfifo(draft, 0o600, dir_fd=folder)
+        set_metadata(entry, folder, draft)
+        if version_of(status_of(name, folder)) != version_of(replacing):
+            raise OSError(errno.EBUSY, "it changed while it was being restored")
+        os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft, dir_fd=folder)
+
+
+def set_metadata(entry: Entry, folder: int, name: bytes) -> None:
+    file = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+    try:
+        mode = stat.S_IMODE(entry.mode)
+        try:
+            os.chown(name, entry.uid, entry.gid, dir_fd=folder, follow_symlinks=False)
+        except OSError:  # only root can give a file away, and it must not run as whoever has it instead
+            mode &= ~(stat.S_ISUID | stat.S_ISGID)
+        if not stat.S_ISLNK(os.fstat(file).st_mode):
+            path = f"/proc/self/fd/{file}"
+            for attribute, value in orjson.loads(entry.attributes or b"[]"):
+                with suppress(PermissionError):
+                    os.setxattr(path, bytes.fromhex(attribute), bytes.fromhex(value))
+            os.chmod(path, mode)
+        os.utime(name, ns=(int(entry.atime), int(entry.mtime)), dir_fd=folder, follow_symlinks=False)
+    finally:
+        os.close(file)
+
+
+def _fill(copy: Path, folder: int, name: bytes, flags: int) -> None:
+    with ExitStack() as stack:
+        source = stack.enter_context(copy.open("rb")).fileno()
+        target = os.open(name, os.O_WRONLY | os.O_NOFOLLOW | flags, 0o600, dir_fd=folder)
+        stack.callback(os.close, target)
+        copy_contents(source, target)

@@ -1,0 +1,185 @@
+"""What each call that changes a file means for the journal.
+
+The user's files are followed through every rename, and copied just before the first call that would destroy them.
+"""
+
+import os
+import stat
+from dataclasses import replace
+from typing import Protocol
+
+from haltline.sensor.undo.contents import fingerprint, status_of
+from haltline.sensor.undo.copies import Copies
+from haltline.sensor.undo.journal import PENDING, Entry, Journal, ancestors, inode_of
+from haltline.sensor.undo.writes import PendingWrites
+
+_NOT_STORED = (b"/proc/", b"/sys/")
+_SWAP = b"swap"
+"""Not a path, so it can be the third name in an exchange."""
+
+
+class Place(Protocol):
+    """A name in an open folder, and the status of the file that has it."""
+
+    folder: int
+    name: bytes
+    status: os.stat_result | None
+
+
+def path_of(place: Place) -> bytes:
+    return os.readlink(b"/proc/self/fd/%d" % place.folder).rstrip(b"/") + b"/" + place.name
+
+
+class Tracker:
+    def __init__(self, journal: Journal, copies: Copies) -> None:
+        self.journal, self.writes = journal, PendingWrites(journal)
+        self.loss_allowed = False
+        self.at_stake = False
+        """Set when the call in hand turns out to destroy a file of the user's."""
+        self._copies = copies
+        self._moved_folders = False
+
+    def create(self, place: Place) -> None:
+        self._expect_if_tracked(path_of(place))
+
+    def write(self, place: Place, replaceable: bool, append: bool) -> None:
+        """An append destroys nothing, so it matters only to a file that is followed already."""
+        assert place.status
+        path = path_of(place)
+        if path.startswith(_NOT_STORED) or (append and not (self.journal.change(path) or self.journal.at(path))):
+            return
+        if self._keep(place, path, replaceable) or self.journal.change(path):
+            self.writes.expect(path)
+        if place.status.st_nlink > 1:
+            self._keep_other_names(place, path)
+
+    def delete(self, place: Place, replaceable: bool) -> None:
+        if entry := self._keep(place, path_of(place), replaceable):
+            self.journal.put(replace(entry, location=None))
+
+    def link(self, source: Place, target: Place, replaceable: bool) -> None:
+        """The new name may look replaceable, and a write through it would still change the user's file."""
+        if (entry := self._follow(source, path_of(source), replaceable)) and entry.links == 1:
+            self.journal.put(replace(entry, links=2))
+        self.create(target)
+
+    def rename(
+        self, source: Place, target: Place, source_replaceable: bool, target_replaceable: bool, exchange: bool
+    ) -> None:
+        assert source.status
+        if target.status and os.path.samestat(source.status, target.status):  # the call does nothing
+            return
+        old, new = path_of(source), path_of(target)
+        if os.path.dirname(old) != os.path.dirname(new) and _mount(source.folder) != _mount(target.folder):  # it fails
+            return
+        moved = self._follow(source, old, source_replaceable)
+        if exchange:
+            swapped = self._follow(target, new, target_replaceable)
+            for names in ((new, _SWAP), (old, new), (_SWAP, old)):
+                self.journal.move(*names)
+            self._arrive(target, old, swapped)
+        else:
+            replaced = self._keep(target, new, target_replaceable) if target.status else None
+            if replaced and (moved or replaced.is_folder):  # otherwise it lives on, rewritten
+                self.journal.put(replace(replaced, location=None))
+            self.journal.move(old, new)
+        self._arrive(source, new, moved)
+
+    def _arrive(self, place: Place, path: bytes, entry: Entry | None) -> None:
+        assert place.status
+        if entry is None:
+            if self._expect_if_tracked(path) and stat.S_ISDIR(place.status.st_mode):
+                self._note_contents(place, path)
+        elif entry.is_folder:
+            self._moved_folders = True
+        elif self.journal.change(path) == PENDING:
+            self.writes.expect(path)
+
+    def _note_contents(self, place: Place, path: bytes) -> None:
+        """The session puts a folder of its own where the user's files were, so what that holds is its own too."""
+        for above, folders, files, folder in os.fwalk(place.name, dir_fd=place.folder):
+            for name in folders + files:
+                inner = path + above[len(place.name) :] + b"/" + name
+                if self.journal.at(inner):
+                    folders[:] = (other for other in folders if other != name)
+                elif not self.journal.change(inner):
+                    self.journal.note_change(inner, fingerprint(name, folder))
+
+    def _expect_if_tracked(self, path: bytes) -> bool:
+        """What the session makes matters only where a file of the user's was, or in a folder that it has moved."""
+        journal = self.journal
+        if tracked := journal.has_any([path, *ancestors(path)] if self._moved_folders else [path]) or journal.change(
+            path
+        ):
+            self.writes.expect(path)
+        return bool(tracked)
+
+    def _origin(self, path: bytes) -> bytes:
+        """Where `path` was before the session moved a folder above it."""
+        for folder in ancestors(path) if self._moved_folders else ():
+            if entry := self.journal.at(folder):
+                return entry.origin + path[len(folder) :]
+        return path
+
+    def _follow(self, place: Place, path: bytes, replaceable: bool) -> Entry | None:
+        """The entry of the file at `path`, made if need be. `None` if losing that file would be no loss."""
+        assert place.status
+        entry, change = self.journal.at(path), self.journal.change(path)
+        if entry and not (entry.fingerprint or entry.lost):
+            return entry
+        if change and change in (PENDING, fingerprint(place.name, place.folder)):
+            return entry
+        origin = entry.origin if entry else self._origin(path)
+        if stat.S_ISSOCK(place.status.st_mode) or (replaceable and not (entry or change) and origin == path):
+            return None
+        if entry:  # somebody else has written it since the session did, so this is the version to bring back
+            self.journal.put(replace(entry, location=None))
+        entry = Entry.of(origin, path, place.status)
+        self.journal.put(entry)
+        self.journal.note_folder_time(os.path.dirname(origin), os.fstat(place.folder).st_mtime_ns)
+        return entry
+
+    def _keep(self, place: Place, path: bytes, replaceable: bool) -> Entry | None:
+        entry = self._follow(place, path, replaceable)
+        return entry and self._save(entry, place)
+
+    def _keep_other_names(self, place: Place, path: bytes) -> None:
+        assert place.status
+        for entry in self.journal.hard_links(inode_of(place.status)):
+            status = status_of(entry.location) if entry.location and entry.location != path else None
+            if entry.location and status and os.path.samestat(status, place.status):
+                self._save(entry, place)
+                self.writes.expect(entry.location)
+
+    def _save(self, entry: Entry, place: Place) -> Entry:
+        assert place.status and entry.location
+        if entry.fingerprint or entry.lost:
+            return entry
+        self.at_stake = True
+        saved = self._saved_link(place) or Entry.of(entry.origin, entry.location, place.status)
+        saved = replace(saved, id=entry.id, origin=entry.origin, location=entry.location)
+        try:
+            if not saved.fingerprint:
+                self._copies.save(saved, place.folder, place.name)
+        except OSError as error:
+            if not self.loss_allowed:
+                raise
+            saved.lost = error.strerror
+        self.journal.put(saved)
+        return saved
+
+    def _saved_link(self, place: Place) -> Entry | None:
+        """The same file, if it was kept under another name and only the session has changed it since."""
+        assert place.status
+        if links := [entry for entry in self.journal.hard_links(inode_of(place.status)) if entry.copy]:
+            now = fingerprint(place.name, place.folder)
+            for entry in links:
+                intact = now == entry.fingerprint and entry.mtime == str(place.status.st_mtime_ns)
+                if intact or self.journal.change(entry.location or entry.origin) in (PENDING, now):
+                    return entry
+        return None
+
+
+def _mount(folder: int) -> bytes:
+    with open(f"/proc/self/fdinfo/{folder}", "rb", buffering=0) as info:
+        return info.read(256).partition(b"mnt_id:")[2].split()[0]
