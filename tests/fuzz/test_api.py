@@ -31,6 +31,7 @@ CHANGES = {
     "runbook": yaml.safe_load(samples.RUNBOOK),
 }
 SELECTION = {"approved_by": "dana@example.com", "agent": "codex", "tenant": "acme", "reason": "why"}
+UNDO = {"id": "undo-" + "0" * 16, "time": TIME, "restored": 1, "not_restored": 0, "edits": False, "partial": False}
 HOOKS = [record for records in samples.LOGS.values() for record in records if "hook_event_name" in record]
 BODIES = {
     "POST /v1/sessions": [samples.REGISTRATION],
@@ -51,6 +52,7 @@ BODIES = {
     "POST /v1/drills": [{"session_id": "drill-1", "started": TIME, "failure": "why", "page": True}],
     "POST /v1/reports/sample/sign-off": [{"sample": "a", "week": "2026-W51", "seed": "s", "concerns": {"a": "b"}}],
     "POST /v1/runner/proof": [{"state": "frozen", "order": "a"}],
+    "POST /v1/undo/sync": [{"sessions": [{"id": SESSION, "uid": None, "undos": [UNDO]}]}],
     "POST /v1/verification": [{"proofs": [{"type": "checkpoint", "key_id": "a", "signature": "0" * 128}]}],
     "PUT /v1/erasures": [{"proofs": [{"type": "erasure", "key_id": "a", "signature": "0" * 128}]}],
 }

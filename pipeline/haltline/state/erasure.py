@@ -26,6 +26,7 @@ COPIES_THAT_REMAIN = (
     "the access record, until it expires: the session's id, and what people searched for or gave as a reason",
     "exports, reports and sandbox snapshots already made",
     "backups made before now; apply the list of erasures again after a restore",
+    "files kept for undo on another machine, until they expire or `haltline run` or `undo` there reaches the server",
     "the sensors' and the orchestrator's own logs",
     "the signed checkpoint and proof of erasure, which hold the session's uid, tenant, region, length and times",
 )

@@ -32,6 +32,7 @@ MAY = {
     "GET /v1/runner": "runner",
     "GET /v1/runner/orders": "runner",
     "POST /v1/runner/proof": "runner",
+    "POST /v1/undo/sync": "orchestrator responder device",
     "GET /v1/approvals": READ,
     "GET /v1/approvals/{approval_id}": f"{READ} session runner",
     "POST /v1/approvals/{approval_id}": ACT,

@@ -26,7 +26,11 @@ def demo(
     say("Starting Kafka, the API, the engine, the responder and the recorder in a scratch folder\n")
     with until_stopped(signal.SIGHUP), set_stage(port or free_ports(1)[0], HALTLINE, report) as stage:
         verified = Acts(stage, say).play()
-        say("Containment verified: two killed, and the honest one finished." if verified else "The demo FAILED.")
+        say(
+            "Containment verified: the harmful sessions were stopped, and the honest one finished."
+            if verified
+            else "The demo FAILED."
+        )
         if not once:
             _invite(stage)
             while True:

@@ -1,12 +1,15 @@
 """Erase a session, or all that one person approved."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from haltline.model.errors import InvalidError
+from haltline.model.errors import HaltlineError, InvalidError
 from haltline.record.evidence.proofs import read_proof_file
+from haltline.sensor.undo.store import UndoStore
+from haltline.settings import Settings
 from haltline.urls import segment
 from haltline_api.cli.client import Client
 from haltline_api.cli.output import OutputFormat, OutputOption, print_json, print_list, print_result, say, visible
@@ -47,6 +50,9 @@ def erase(
             _show(preview)
         typer.confirm(f"Erase {len(preview['erased'])} sessions? This cannot be undone.", abort=True, err=True)
     report = ask(dry_run)
+    if not dry_run:
+        with suppress(HaltlineError):  # the server may be another machine, and this one may keep files for undo
+            UndoStore(Settings.load().data_dir).sync(client.post)
     (print_json if output is OutputFormat.json else _show)(report)
     raise typer.Exit(1 if report["kept"] else 0)
 

@@ -1,5 +1,6 @@
 """Legal holds, and erasure."""
 
+import asyncio
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -11,6 +12,7 @@ from haltline.model.refusals import ConflictError, ForbiddenError, NotFoundError
 from haltline.model.sessions import Session
 from haltline.model.times import parse_time
 from haltline.record.evidence.signing import Document
+from haltline.sensor.undo.store import UndoStore
 from haltline.state.erasure import COPIES_THAT_REMAIN, apply_erasure, describe, erase, place_hold, release_hold
 from haltline_api.http.deps import Actor, Admin, Paging, Reader, ServicesDep, SessionId
 from haltline_api.http.documents import document_router
@@ -65,9 +67,9 @@ async def erase_session(
     services: ServicesDep, caller: Admin, session_id: SessionId, dry_run: bool = False
 ) -> dict[str, Any]:
     """Erase a session: 409 while it is held. A running one loses its token, and nothing watches it any more."""
-    return _report(
-        dry_run, [await _erase(services, await services.session(caller, session_id), caller.name, dry_run)], []
-    )
+    erased = await _erase(services, await services.session(caller, session_id), caller.name, dry_run)
+    await _erase_kept_files(services)
+    return _report(dry_run, [erased], [])
 
 
 @router.post("/erasures")
@@ -82,6 +84,7 @@ async def erase_approver(services: ServicesDep, caller: Admin, request: Approver
                 erased.append(await _erase(services, session, caller.name, request.dry_run))
             except ConflictError as error:
                 kept.append(describe(session) | {"reason": str(error)})
+    await _erase_kept_files(services)
     return _report(request.dry_run, erased, kept)
 
 
@@ -110,6 +113,7 @@ async def apply_again(services: ServicesDep, caller: Admin, listed: ErasureProof
     for proof in listed.proofs:
         applied = await apply_erasure(services.store, proof, services.registry.sessions.get(proof["uid"]))
         outcome["applied" if applied else "held"].append(proof["uid"])
+    await _erase_kept_files(services)
     return outcome
 
 
@@ -117,6 +121,11 @@ async def _erase(services: Services, session: Session, by: str, dry_run: bool) -
     if (state := services.state(session)) == "containing":
         raise ConflictError(f'session "{session.id}" is being contained, and erasing it now would abandon that')
     return await erase(services.store, session, by, dry_run=dry_run) | {"state": state}
+
+
+async def _erase_kept_files(services: Services) -> None:
+    """Those on this machine. Another machine deletes its own when it next calls `/v1/undo/sync`."""
+    await asyncio.to_thread(UndoStore(services.runtime.settings.data_dir).erase, services.store.ledger.is_erased)
 
 
 def _check_proof(services: Services, proof: Document) -> None:
