@@ -102,7 +102,8 @@ def unpacked(backup, folder):
 
 def test_the_archive_holds_the_data_and_keys_and_nothing_else(data, tmp_path):
     wanted = {path.relative_to(data): digest for path, (_, digest) in contents(data).items() if path.suffix != ".lock"}
-    for name in ("url", "kafka/server.properties", "store/config.xml"):
+    (data / "undo").mkdir()
+    for name in ("url", "kafka/server.properties", "store/config.xml", "undo/kept"):
         (data / name).touch()
     result = haltline("backup", tmp_path / "b.zip", "--data-dir", data)
     assert (result.returncode, "It holds the keys" in result.stdout) == (0, True)
