@@ -91,6 +91,7 @@ async def test_only_an_end_from_outside_makes_a_session_give_up_its_address(clos
         closed,
         {},
     )
-    owners = _Owners(services, Caller("node-7", "sensor"), index(a={"source_ip": "10.0.0.7"}))
+    services.attribution = index(a={"source_ip": "10.0.0.7"})
+    owners = _Owners(services, Caller("node-7", "sensor"))
     session = await owners.of({"source": "squid", "src_ip": "10.0.0.7", "time": 2000})
     assert (session.id == "a", owners.unattributed) == (kept, int(not kept))
