@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from urllib.parse import unquote
 
-_SEPARATORS = re.compile(r"\\x|[\s.:_+/=%-]")
+_PUNCTUATION = ".:_+/=%-"
+_SEPARATORS = re.compile(rf"\\x|[\s{_PUNCTUATION}]")
+_WITHOUT_PUNCTUATION = str.maketrans("", "", _PUNCTUATION)
 _QUOTED_LETTER = re.compile(r"%[c-f][0-9a-f](?:%[89ab][0-9a-f]){1,3}|%[0-9a-f]{2}|.", re.IGNORECASE | re.DOTALL)
 _SHORTEST = 8  # a shorter piece of an encoding would match by chance
 
@@ -59,8 +61,8 @@ def _unquoted(text: str, starts: list[int]) -> tuple[str, list[int]]:
 
 
 def _squeeze(text: str) -> str:
-    """Drop what DNS labels, line wrapping and the two base64 alphabets change."""
-    return _SEPARATORS.sub("", text).lower()
+    """Drop what DNS labels, line wrapping and the two base64 alphabets change: all that `_SEPARATORS` matches."""
+    return "".join(text.replace("\\x", "").split()).translate(_WITHOUT_PUNCTUATION).lower()
 
 
 @lru_cache(maxsize=4096)
