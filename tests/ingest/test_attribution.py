@@ -85,7 +85,7 @@ def test_a_key_that_could_never_match_is_refused(key):
 
 @pytest.mark.parametrize(("closed", "kept"), [({}, True), ({"a": "1970-01-01T00:20:00Z"}, False)])
 async def test_only_an_end_from_outside_makes_a_session_give_up_its_address(closed, kept):
-    services = Mock(unregistered=AsyncMock(return_value=Mock(registered=False)), runtime=AsyncMock())
+    services = Mock(unregistered=AsyncMock(return_value=Mock(registered=False)), registry=AsyncMock())
     services.registry.ended, services.registry.closed, services.incidents.incidents = (
         {"a": "1970-01-01T00:20:00Z"},
         closed,
