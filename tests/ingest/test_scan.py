@@ -170,8 +170,8 @@ def test_a_session_that_was_compressed_is_judged_as_if_it_were_not(scan, monkeyp
     ]
     log = "\n".join(map(json.dumps, events))
     expected = scan("-", "--output", "json", stdin=log).stdout
-    unpacked, unpack = [], judges._unpack
-    monkeypatch.setattr(judges, "_unpack", lambda packed: unpacked.append(packed) or unpack(packed))
+    unpacked, unpack = [], judges._decompress
+    monkeypatch.setattr(judges, "_decompress", lambda packed: unpacked.append(packed) or unpack(packed))
     monkeypatch.setattr(judges, "_SWEEP_EVERY", 10)
     monkeypatch.setattr(judges, "_MANY", 0)
     assert scan("-", "--output", "json", stdin=log).stdout == expected
