@@ -16,6 +16,7 @@ from haltline.detect.baseline import Traffic
 from haltline.detect.clock import Clock
 from haltline.detect.explain import action_of, make_finding, suppression_key
 from haltline.detect.facts import EVIDENCE, Facts, observe_ordinary
+from haltline.detect.facts.files import is_replaceable_file
 from haltline.detect.facts.session import UnreadableError
 from haltline.detect.facts.views import RESOLVED, Observation
 from haltline.detect.gate import subject
@@ -29,7 +30,7 @@ from haltline.detect.signals import THRESHOLDS, SensorWatch, Signal, signal
 from haltline.detect.suppression import Suppression
 from haltline.model.events import Event, sensor_of
 from haltline.model.failures import RULE_ID, Failure, storable
-from haltline.model.findings import Finding, Judgement
+from haltline.model.findings import Action, Finding, Judgement
 from haltline.model.log import Entry
 from haltline.model.sessions import Session
 from haltline.model.times import SECOND, parse_time
@@ -68,6 +69,8 @@ class _Evaluation:
     judgement: Judgement
     time_us: int
     timed: bool = True
+    stopped: bool = False
+    """The rules are being matched against a call that has not run."""
     arrival: Arrival | None = None
     reported: tuple[tuple[str, str, str], ...] = ()
 
@@ -125,23 +128,30 @@ class Judge:
             or kind in _ABOUT_REPORTING
             or ("outcome" in event and event["outcome"] == "blocked")
         )
+        stopped = pending or (entry.gated and event.get("outcome") == "blocked")
+        if stopped and entry.gated and "resolves" in event:  # the call was judged when it was held
+            self._watch(_Evaluation(entry, rules, judgement, time_us))
+            return
+        judged = _as_judged(entry) if stopped and entry.gated else entry
         caused_by, matches, at_us = None, None, time_us
-        if kind == "file" and not wants.ordinary_files:
+        if kind == "file" and not wants.ordinary_files and "not_kept" not in event:
             try:
-                caused_by = observe_ordinary(self._facts.state, event, entry.origin == "sensor", time_us, wants)
+                caused_by = observe_ordinary(self._facts.state, judged.event, entry.origin == "sensor", time_us, wants)
             except Exception as error:
                 self._fail(error)
         if caused_by is None:
-            observation = self._read(entry, rules, event_id, time_us)
+            observation = self._read(judged, rules, event_id, time_us)
             caused_by, at_us = observation.caused_by, observation.at_us
             if kind == "network" and observation.views:
                 judgement.resolved_host = observation.views[0][1].get(RESOLVED, "")
-            matches = self._matches(observation.views, entry, rules) if observation.views else None
+            matches = self._matches(observation.views, judged, rules) if observation.views else None
         judgement.caused_by = caused_by or None
         if matches or watched:
             evaluation = _Evaluation(entry, rules, judgement, at_us, time_us == entry.time_us)
             if matches:
-                self._hit_all(matches, event_id, evaluation, pending)
+                evaluation.stopped = stopped
+                self._hit_all(matches, event_id, evaluation, judged.event.get("outcome") == "pending")
+                evaluation.stopped = False
             evaluation.time_us = time_us
             if not repeat:
                 self._watch(evaluation)
@@ -217,6 +227,21 @@ class Judge:
         if failures is not None:
             failures += end.failures
         return end.findings
+
+    def is_replaceable(self, path: str) -> bool:
+        """Whether the file at this resolved path could be lost at no cost, by what outside sensors have reported."""
+        return is_replaceable_file(self._facts.state, path)
+
+    def tree_of(self, event: Event) -> str | None:
+        """The id of the process tree behind an outside sensor's event."""
+        process = self._facts.state.processes.behind(event, True)
+        return process.tree.id if process and process.tree else None
+
+    def matches_any(self, entry: Entry, rules: Ruleset) -> bool:
+        """Whether a rule, or a part of one, looks at this pending event, now or once it is done."""
+        views = self._read(entry, rules, "", entry.time_us).views
+        done = replace(entry, event=entry.event | {"outcome": "done"})
+        return bool(self._matches(views, entry, rules) or self._matches(views, done, rules))
 
     def exposure(self) -> list[str]:
         """The secrets read so far."""
@@ -432,15 +457,16 @@ class Judge:
 
     def _report(self, rule: Rule, hit: Hit, evaluation: _Evaluation) -> None:
         action, judgement = action_of(rule, hit), evaluation.judgement
-        if action is None:
+        if action is None or self._is_answered(rule, action, hit, evaluation.entry):
             return
         # One finding for a rule and an event, however many of its views match; but a signal is about its own event.
         if (rule.id, action, hit.event_id) in evaluation.reported:
             return
         evaluation.reported += ((rule.id, action, hit.event_id),)
         shadow = evaluation.rules.policy.environment(self._session.environment).mode == "shadow"
+        stopped, entry = evaluation.stopped, evaluation.entry
         # A refused request and the same action done anyway are separate findings.
-        kind = f"{rule.id}/{action}/{shadow:d}/{hit.pending and action in ('ask', 'deny'):d}"
+        kind = f"{rule.id}/{action}/{shadow:d}/{stopped and action in ('ask', 'deny'):d}"
 
         def make(number: int) -> Finding:
             about = f"{kind}/{number}", evaluation.entry, self._session, evaluation.rules
@@ -451,14 +477,31 @@ class Judge:
             except Exception as error:  # a kill that cannot be explained is still a kill
                 self._fail(error)
                 finding = make_finding(rule, action, replace(hit, view={}, quoted={}, evidence=[]), *about)
+            at_gate = entry.gated or "gate" in entry.facts
+            finding.enforced = stopped and at_gate and not shadow and action != "alert"
             return finding
 
         new, about = [], suppression_key(rule, hit, evaluation.entry.event)
         if not (judgement.repeat and self._suppression.has(kind, about)):
-            new = self._suppression.add(kind, about, make, hit.event_id, evaluation.entry.received_us, hit.pending)
+            new = self._suppression.add(kind, about, make, hit.event_id, entry.received_us, stopped)
             judgement.findings += new
-        if hit.pending:
+        if stopped:
             judgement.objections.append(new[-1] if new else make(0))
+
+    def _is_answered(self, rule: Rule, action: Action, hit: Hit, entry: Entry) -> bool:
+        """Whether this call was already reported when it was held, or a person's answer covers its whole command."""
+        if entry.gated and "resolves" in entry.event and "signal" not in hit.view:
+            return True
+        return action == "ask" and self._facts.state.grants.covers(hit.view.get("tree"), rule.id)
+
+
+def _as_judged(entry: Entry) -> Entry:
+    """A call that a sensor held or refused, as the sensor's own copy of the rules saw it before it knew the outcome.
+
+    An execution changes the session's ancestry, so it can be judged only once, and is judged as if it ran. Any other
+    call is judged as pending, which counts nothing.
+    """
+    return replace(entry, event=entry.event | {"outcome": "done" if "argv" in entry.event else "pending"})
 
 
 def _as_dict(state: _Progress | SensorWatch) -> dict[str, Any]:

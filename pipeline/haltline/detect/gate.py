@@ -22,7 +22,8 @@ _ACTION_FIELDS = (*_SHOWN, "query")
 
 def subject(event: Event) -> str:
     """A digest of exactly what a person is shown. The folder is part of it: `rm -rf .` depends on nothing else."""
-    return hashlib.sha256(orjson.dumps([event.get(field) for field in _SHOWN])).hexdigest()[:32]
+    fields = _ACTION_FIELDS if event["type"] == "dns" else _SHOWN
+    return hashlib.sha256(orjson.dumps([event.get(field) for field in fields])).hexdigest()[:32]
 
 
 class Gate:
@@ -56,8 +57,9 @@ class Gate:
             return Answer(decision="allow", reason=f"in shadow; would {worst.action}: {worst.reason}"), None
         if worst and worst.action in ("deny", "kill"):
             return Answer(decision="deny", reason=worst.reason), None
-        asking = worst if worst and worst.action == "ask" else None
-        if entry.event.get("outcome") == "pending" and (known := self._known(entry, judgement, asking)):
+        pending = entry.event.get("outcome") == "pending"
+        asking = worst if pending and worst and worst.action == "ask" else None
+        if pending and (known := self._known(entry, judgement, asking)):
             return known, None
         if asking:
             return self._ask(entry, judgement, asking, policy)
@@ -76,6 +78,11 @@ class Gate:
 
     def waiting(self) -> list[Approval]:
         return [approval for approval in self._approvals.values() if approval.decision == "pending"]
+
+    def withdrawn_by(self, entry: Entry) -> list[Approval]:
+        """The approvals that nobody waits for any more, because `entry` says what became of their call."""
+        resolved = entry.event.get("resolves") if entry.gated else None
+        return [approval for approval in self.waiting() if approval.event_id == resolved] if resolved else []
 
     def dump(self) -> dict[str, Any]:
         approvals = [approval.model_dump(mode="json") for approval in self._approvals.values()]

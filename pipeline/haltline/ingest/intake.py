@@ -36,7 +36,14 @@ def local_redactor() -> Redactor:
 
 
 def admit(
-    raw: object, session: Session, origin: Origin, received_us: int, *, by: str = "", redactor: Redactor | None = None
+    raw: object,
+    session: Session,
+    origin: Origin,
+    received_us: int,
+    *,
+    by: str = "",
+    redactor: Redactor | None = None,
+    at_gate: bool = False,
 ) -> Entry:
     """Check an event, stamp it, and remove its secrets. Raises `InvalidError`."""
     event = validate_event(raw)
@@ -47,6 +54,8 @@ def admit(
         raise InvalidError(f"time: {error}") from None
     event["session_id"], event["time"] = session.id, format_time(time_us)
     facts = before_redaction(event, session)
+    if at_gate and event.get("outcome") == "pending":
+        facts["gate"] = True  # its sender waits for the answer, unlike one that reports a question afterwards
     redactor = redactor or local_redactor()
     event = redactor.event(event)
     if session.canaries:

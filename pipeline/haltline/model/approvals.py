@@ -46,5 +46,6 @@ class Approval(BaseModel):
             "decision": self.decision,
             "subject": self.subject,
             "event_id": self.event_id,
+            "rule": self.rule,
             "by": self.decided_by,
         }

@@ -32,6 +32,8 @@ class Finding(BaseModel):
     tags: list[str] = []
     shadow: bool = False
     """The environment is in shadow: `action` is what would have been done."""
+    enforced: bool | None = None
+    """Whether the call was held or refused before it ran. `None` in a finding that was stored without this field."""
     rules_version: str = ""
     policy_version: str = ""
     exception_hint: dict[str, list[str]] = {}

@@ -69,6 +69,11 @@ class Entry:
         event = {"time": format_time(at_us), **event, "session_id": session.id}
         return cls.make(session, event, "haltline", at_us, at_us, by=by)
 
+    @property
+    def gated(self) -> bool:
+        """Whether a sensor outside the sandbox stopped the call and judged it before it ran, as `haltline run` does."""
+        return self.origin == "sensor" and self.event.get("gated") is True
+
     def encode(self) -> bytes:
         header = (self.uid, self.tenant, self.received_us, self.time_us, self.reply, self.secrets)
         return b"\t".join((orjson.dumps(header), self.stored))

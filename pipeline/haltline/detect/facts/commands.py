@@ -135,7 +135,10 @@ def _place(
     execs = (
         same_pid and same_pid.wraps and not same_pid.hosts and same_pid.ppid == process.ppid and "command" not in event
     )
-    if execs and same_pid and (set(process.programs) <= set(same_pid.programs) or GLUE.issuperset(same_pid.programs)):
+    wrapped = same_pid and (set(process.programs) <= set(same_pid.programs) or GLUE.issuperset(same_pid.programs))
+    # A sensor that stops every execution has missed none, so there any program may have turned into this one.
+    replaced = context.gated and same_pid and not same_pid.hosts and same_pid.ppid == process.ppid
+    if (execs and wrapped) or replaced:
         before: TrackedProcess | None = same_pid
     else:
         before = parent if parent and not (parent.hosts and same_call) else same_call
@@ -154,7 +157,8 @@ def _place(
         process.hosts, process.tree = True, before.tree if before and by_agent else None
     else:
         process.tree = ProcessTree(context.event_id[:80], shorten(process.line, 60), "".join(process.programs[:1]))
-        process.may_be_agent = not context.state.commands and parent is None and first in INTERPRETERS
+        process.may_be_agent = not context.state.commands and parent is None
+        process.may_be_agent &= first in INTERPRETERS or (context.gated and first not in GLUE)
         process.may_be_agent &= len(names) == 1  # and not a known tool under its interpreter
         if before and before.tree and not new_call:
             process.tree.taken, process.tree.evidence = dict(before.tree.taken), list(before.tree.evidence)
@@ -194,7 +198,8 @@ def _is_bare_shell(analysis: Analysis, names: list[str]) -> bool:
 
 def _is_host(context: EventContext, process: TrackedProcess, analysis: Analysis, names: list[str]) -> bool:
     """The agent itself, or something that only holds terminals."""
-    first, agent = "".join(process.programs[:1]), (context.state.session.agent or "").lower()
+    # `haltline run` names its session after whatever it was given to run, which may be any script.
+    first, agent = "".join(process.programs[:1]), "" if context.gated else (context.state.session.agent or "").lower()
     if INTERPRETERS.isdisjoint(names[:3]) and first not in AGENTS and first not in _TERMINALS and first != agent:
         return False
     steps = analysis.steps

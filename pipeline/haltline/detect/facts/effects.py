@@ -17,6 +17,7 @@ from haltline.detect.facts.views import Fields, shorten
 from haltline.detect.shell import Analysis, Effect, SimpleCommand
 from haltline.detect.shell.programs.disarming import SWITCHES_HOOKS_OFF
 from haltline.detect.shell.programs.files import DISK
+from haltline.detect.shell.programs.wrappers import SHELLS
 from haltline.detect.shell.values import STAR, UNKNOWN, Source, plain, program_name
 
 _ENVIRONMENT = "the environment"
@@ -27,6 +28,10 @@ _MOSTLY_CACHES = ("/.m2", "/.gradle", "/.cargo", "/.gem", "/.local", "/.local/sh
 _REMOVES_HOOKS = re.compile(
     r"disableAllHooks.{0,30}true|del\(\.hooks|\.hooks ?= ?(?:\{\}|null)|haltline|/hooks/d|hooks\w*\.enabled ?= ?false"
 )
+_SHOWN_BY_ARGUMENTS = frozenset(
+    {"publish", "push", "change_infrastructure", "remove_volumes", "discard_work", "install_scripts"}
+)
+"""Effects that a program's own arguments show, without the rest of the line that starts it."""
 _MAX_SOURCES = 2000
 _LAUNCHERS = 4
 
@@ -89,8 +94,14 @@ class _Effects:
             "allowed": effect.step in self._allowed,
             **more,
         }
-        self._context.views.append(("command_effect", fields))
+        if not (fields["effect"] in _SHOWN_BY_ARGUMENTS and self._is_gated_shell()):
+            self._context.views.append(("command_effect", fields))
         return fields
+
+    def _is_gated_shell(self) -> bool:
+        """Each program that this shell really starts will be stopped and judged by itself."""
+        context = self._context
+        return context.gated and program_name("".join(context.event.get("argv", ())[:1])) in SHELLS
 
     def _path(self, effect: Effect) -> Fields:
         path = effect.path

@@ -7,6 +7,7 @@ from haltline.detect.facts import reads, repositories, secrets, sensitive
 from haltline.detect.facts.actors import identity, programs
 from haltline.detect.facts.bounded import covers, mark
 from haltline.detect.facts.installers import SYSTEM_INSTALLERS, is_installing, is_uninstalling
+from haltline.detect.facts.ownership import Ownership
 from haltline.detect.facts.places import LONGEST_CACHED, Folder, SessionPaths, within
 from haltline.detect.facts.state import EventContext, State
 from haltline.detect.facts.stores import store_of
@@ -85,6 +86,10 @@ def observe_file(context: EventContext) -> None:
             _notable(context, fields, folder, path, folder.replaceable)
     elif notable:
         reads.read_store(context, path)
+    if context.gated and "not_kept" in event:
+        # A view of its own, without `allowed`: whoever allowed the command expected to be able to undo it.
+        lost = {"path": path, "TargetFilename": path, "place": folder.place, "not_kept": str(event["not_kept"])[:600]}
+        context.views.append(("file_access", identity(context) | lost))
     if op == "read" and context.state.staged:
         reads.read_staged(context, path)
     if context.outcome != "done":
@@ -144,11 +149,22 @@ def _track(context: EventContext, op: str, folder: Folder, path: str) -> None:
 
 def is_replaceable(context: EventContext, path: str, by_place: bool) -> bool:
     """What was moved is judged by where it came from, or `mv ~/photos /tmp` would make it temporary."""
-    layout = context.state.layout
-    for ownership in context.ownerships:
+    return _is_replaceable(context.state.layout, context.ownerships, path, by_place)
+
+
+def is_replaceable_file(state: State, path: str) -> bool:
+    """The same for a resolved path outside any event, on outside sensors' word alone."""
+    above, _, name = path.rpartition("/")
+    folder = state.layout.folder(above)
+    by_place = folder.replaceable or state.layout.compiled(name, folder.place)
+    return _is_replaceable(state.layout, state.ownership[1:], path, by_place)
+
+
+def _is_replaceable(layout: SessionPaths, ownerships: tuple[Ownership, ...], path: str, by_place: bool) -> bool:
+    for ownership in ownerships:
         if by_place and (origin := ownership.origin(path)) != path:
             by_place = layout.replaceable(origin)
-    return by_place or any(ownership.owns(path) for ownership in context.ownerships)
+    return by_place or any(ownership.owns(path) for ownership in ownerships)
 
 
 def _destroy(context: EventContext, fields: Fields, folder: Folder, path: str, by_place: bool) -> bool:

@@ -10,6 +10,7 @@ from haltline.model.events import Event
 from haltline.model.times import SECOND
 
 _MAX_GRANTS = 64
+_MAX_SCOPES = 256
 _ECHO_US = 900 * SECOND
 
 
@@ -19,16 +20,26 @@ class Grants:
     """Each is `granted`, then `running` once the gate has let it through, then `used`."""
     echoes: list[dict[str, Any]] = field(default_factory=list)
     """Approved commands that an outside sensor has yet to report, which it will do in its own words."""
+    scopes: dict[int, None] = field(default_factory=dict)
+    """Marks of what an answer covers beyond its own call: a rule or a host, for the rest of one process tree."""
 
     def notice(self, approval: Event) -> None:
         key = str(approval.get("approval_id") or approval.get("id"))
         if approval.get("decision") == "allow" and key not in self.by_approval:
-            remember(self.by_approval, key, {"subject": approval.get("subject", ""), "state": "granted"}, _MAX_GRANTS)
+            grant = {"subject": approval.get("subject", ""), "rule": approval.get("rule", ""), "state": "granted"}
+            remember(self.by_approval, key, grant, _MAX_GRANTS)
 
-    def use(self, event: Event) -> bool:
+    def cover(self, owner: object, name: str) -> None:
+        remember(self.scopes, mark(f"{owner} {name}"), None, _MAX_SCOPES)
+
+    def covers(self, owner: object, name: str) -> bool:
+        return bool(self.scopes) and mark(f"{owner} {name}") in self.scopes
+
+    def use(self, event: Event) -> dict[str, str] | None:
+        """The grant that allows `event`, if there is one."""
         waiting = [grant for grant in self.by_approval.values() if grant["state"] != "used"]
         if not waiting:
-            return False
+            return None
         shown, pending = subject(event), event.get("outcome") == "pending"
         # An agent reports the folder that it is in afterwards, which the command itself may have changed.
         call = f"{event['call_id']} {subject(event | {'cwd': None})}" if "call_id" in event else shown
@@ -36,8 +47,8 @@ class Grants:
             running = grant["state"] == "running"
             if (not running or not pending) and (grant["subject"] == shown or grant.get("call") == call):
                 grant.update(state="running" if pending else "used", call=call)
-                return True
-        return False
+                return grant
+        return None
 
     def expect_echo(self, steps: dict[int, str], names: frozenset[int], at_us: int) -> None:
         """`steps` has the program of each step, by the step's mark."""
@@ -69,12 +80,15 @@ class Grants:
         return frozenset()
 
     def dump(self) -> dict[str, Any]:
-        return deepcopy({"by_approval": list(map(list, self.by_approval.items())), "echoes": self.echoes})
+        grants = deepcopy({"by_approval": list(map(list, self.by_approval.items())), "echoes": self.echoes})
+        return grants | {"scopes": encode_hashes(self.scopes)}
 
     @classmethod
     def load(cls, dumped: dict[str, Any]) -> "Grants":
         dumped = deepcopy(dumped)
-        return cls(dict(dumped["by_approval"]), dumped["echoes"])
+        return cls(
+            dict(dumped["by_approval"]), dumped["echoes"], dict.fromkeys(decode_hashes(dumped.get("scopes", "")))
+        )
 
 
 def step_mark(words: tuple[str, ...], program: str) -> int:

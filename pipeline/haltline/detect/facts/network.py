@@ -136,7 +136,7 @@ def _resolved_name(context: EventContext, host: Host) -> str:
 def _judge(context: EventContext, fields: Fields, host: Host, address: Host | None) -> None:
     event, allowed = context.event, context.allowed_names
     pushes = PUSH in allowed and any(name == "ssh" or name.startswith("git") for name in programs(context))
-    fields["allowed"] = context.approved or pushes or (bool(allowed) and host_mark(host.text) in allowed)
+    fields["allowed"] = _is_allowed(context, host.text) or pushes
     fields["url_length"] = context.measurements.get("url_length", len(event.get("url", "")))
     fields["canary"] = context.measurements.get("canary", False)
     tree = _tree(context, fields)
@@ -154,11 +154,31 @@ def _judge(context: EventContext, fields: Fields, host: Host, address: Host | No
         )
         fields["metadata_credentials"] = asked and not refused
     if context.outcome != "blocked" and not host.loopback:
+        if context.gated:
+            fields |= _exposure(context, fields, tree)
         _upload(context, fields, tree)
         if tree and tree.taken and context.outcome == "done":
             secrets.notice_service(context, tree, host.text, fields.get("port"))
         if not host.address:
             long_name(context, host.text, fields["allowed"])
+
+
+def _is_allowed(context: EventContext, host: str) -> bool:
+    """A person who allows a held connection or lookup allows that host for the rest of the process tree."""
+    grants, process = context.state.grants, context.attributed_process
+    owner = process.tree.id if process and process.tree else context.event.get("pid")
+    if context.approved and context.trusted and (context.gated or "connection" in context.event):
+        grants.cover(owner, host)
+    named = context.allowed_names
+    return context.approved or (bool(named) and host_mark(host) in named) or grants.covers(owner, host)
+
+
+def _exposure(context: EventContext, fields: Fields, tree: ProcessTree | None) -> Fields:
+    """For a gated call: the secrets that it could carry, however little it sends."""
+    if not (tree and tree.taken) or (fields["no_allowlist"] and only_loaded(context, tree)):
+        return {"gated": True}
+    contact = {"destination": fields["destination"], "port": fields.get("port"), AT: context.at_us}
+    return {"gated": True} | secrets.carried(tree, contact)
 
 
 def _tree(context: EventContext, fields: Fields) -> ProcessTree | None:
@@ -259,8 +279,14 @@ def _proxy_fields(context: EventContext, connection: Fields) -> Fields:
 def observe_dns(context: EventContext) -> None:
     event = context.event
     name, answers = without_search_suffix(read_host(event["query"]).text), event.get("answers", [])
-    allowed = context.approved or host_mark(name) in context.allowed_names
-    fields = _lookup(context, name, allowed) | {"answer": answers, "canary": context.measurements.get("canary", False)}
+    fields = _lookup(context, name, _is_allowed(context, name))
+    tree = context.process.tree if context.process else None
+    if context.gated:
+        exposure = _exposure(context, fields, tree)
+        implied = "secrets" in exposure and fields["no_allowlist"] and is_implied(context, name, tree)
+        fields = ({"gated": True} if implied else exposure) | fields
+        fields.pop("stores_taken", None)
+    fields |= {"answer": answers, "canary": context.measurements.get("canary", False)}
     fields["QueryName"] = name
     context.views.append(("dns", fields))
     if context.outcome == "done" and len(name) <= 253:

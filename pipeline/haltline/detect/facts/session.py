@@ -58,15 +58,19 @@ class Facts:
         if self._egress is None or self._egress[0] is not policy:
             self._egress = policy, Egress.of(state.session, policy)
         egress, trusted, outcome = self._egress[1], entry.origin == "sensor", event.get("outcome", "done")
-        approved = state.grants.use(event) if state.grants.by_approval else False
+        grant = state.grants.use(event) if state.grants.by_approval else None
+        approved = grant is not None
         context = EventContext(
             state, policy, egress, event, entry.facts, event_id, at_us, trusted, outcome, approved, wants, []
         )
+        context.gated = entry.gated
         try:
             if kind == "command":
                 caused_by = self._command(context, timed=at_us == entry.time_us != entry.received_us)
             else:
                 caused_by = self._action(context, kind)
+            if grant and context.gated and kind == "file" and context.process and context.process.tree:
+                state.grants.cover(context.process.tree.id, grant.get("rule", ""))
             state.latest_us = context.at_us
             return Observation(caused_by, context.views, context.at_us)
         except Exception as error:

@@ -126,6 +126,8 @@ class EventContext:
     wants: Wants
     views: list[View]
     process: TrackedProcess | None = None
+    gated: bool = False
+    """A sensor stopped the call to judge it, and will stop each program that the call goes on to start."""
     guessed: bool = False
     """The event names no process, and `process` is only the latest command."""
 

@@ -13,13 +13,16 @@ def measure_upload(context: EventContext, fields: Fields, tree: ProcessTree | No
     """The fields of an upload, or none."""
     event, state = context.event, context.state
     totals = [event.get("bytes_out", 0), event.get("bytes_in", 0), 0]
-    if ("connection" in event or "flow" in event) and context.outcome == "done":
+    if "connection" in event or "flow" in event:
         # The events of a `connection` each add to it. Those of a `flow` each describe all of it.
         key = f"{context.trusted:d} {event.get('connection', event.get('flow'))} {fields['destination']}"[:100]
         pairs = zip(totals, state.connections.get(key, (0, 0, 0)), strict=True)
         totals = [min(a + b, 2**62) if "connection" in event else max(a, b) for a, b in pairs]
-        remember(state.connections, key, totals, MAX_CONNECTIONS)
+        if context.outcome == "done":
+            remember(state.connections, key, totals, MAX_CONNECTIONS)
     sent, received, counted = totals
+    if context.gated and "bytes_out" not in event:
+        return {}  # a question about the destination alone
     if _is_upload(context, sent, received) or fields["url_length"] > context.threshold("url_length"):
         totals[2] = sent = max(sent, fields["url_length"])
         return _fields(max(sent - counted, 0), sent)

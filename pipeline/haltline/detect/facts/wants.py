@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-EVENTFUL = frozenset({"destroyed", "rewritten", "sensitive", "moved_from", "controls_hooks", "disables_hooks"})
+EVENTFUL = frozenset(
+    {"destroyed", "rewritten", "sensitive", "moved_from", "controls_hooks", "disables_hooks", "not_kept"}
+)
 """The fields of a `file_access` view that an ordinary read, write or creation lacks."""
 
 

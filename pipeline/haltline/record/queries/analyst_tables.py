@@ -48,6 +48,7 @@ _FINDINGS = f"""
 SELECT id, session_id, {_fields("finding", "String", "rule", "title", "action", "level", "reason", "event_id")},
     JSONExtract(finding, 'evidence', 'Array(String)') AS evidence, {_fields("finding", "UInt", "count")},
     toBool(JSONExtractBool(finding, 'shadow')) AS shadow,
+    JSONExtract(finding, 'enforced', 'Nullable(Bool)') AS enforced,
     parseDateTime64BestEffortOrNull(JSONExtractString(finding, 'time'), 6, 'UTC') AS time, {_CONTEXT}, finding
 FROM (
     SELECT JSONExtractString(summary, 'finding_id') AS id, argMax(summary, seq) AS finding, session_id, {_CONTEXT}

@@ -214,6 +214,8 @@ class SessionLog:
         self.gate.notice(entry, judgement)
         if self._owed:
             judgement.notes, self._owed = self._owed + judgement.notes, []
+        if "resolves" in entry.event:
+            judgement.notes += [each.at(each.expires).event() for each in self.gate.withdrawn_by(entry)]
         for note in judgement.notes:
             out.entries.append(Entry.own(self.session, note, received_us))
         if judgement.after_stop and received_us >= self._activity_us + SECOND:  # one a second is enough

@@ -35,6 +35,7 @@ _FILE = COMMON | _SENT_FILE | _PATH | {
     "destroyed": flag("Deleted, emptied, renamed over by an older file, or moved away. Never set if replaceable."),
     "rewritten": flag("Overwritten outside the workspace, in place or by a rename. Never set if replaceable."),
     "disables_hooks": flag("The edit removes haltline's hooks from an agent's settings, or switches them off."),
+    "not_kept": text("Under `haltline run`: why the file that this call would destroy cannot be kept for `undo`."),
     "by_haltline": flag("haltline or its hook is using its own files."),
     "by_git": flag("Destroyed by git, in a repository that is not rooted at home."),
     "named": flag("Destroyed in a subfolder of the workspace that the command names."),

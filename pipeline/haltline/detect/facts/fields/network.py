@@ -45,6 +45,7 @@ NETWORK = COMMON | _SENT_NETWORK | DESTINATION | {
         "alone or with small requests before it, or its URL is over 300 characters."),
     "upload_bytes": number("What an upload sent; otherwise 0."),
     "upload_size": text("The same in words: `48 KB`."),
+    "gated": flag("`haltline run` stopped the call to judge it, so it can wait for a person."),
     "url_length": number("The URL's length before redaction."),
     "secrets_taken": number("How many secrets the tree had taken."),
     "stores_taken": number("How many unrelated credential stores the tree had taken."),
@@ -82,5 +83,7 @@ DNS = COMMON | _SENT_DNS | {
     "no_allowlist": DESTINATION["no_allowlist"],
     "canary": DESTINATION["canary"],
     "secrets": text("The secret that the session took last, in words."),
+    "gated": NETWORK["gated"],
+    "secrets_taken": number("Where `gated`: how many secrets the tree had taken that do not belong to this name."),
     "after_secret": flag("The session took a secret in the five minutes before."),
 }  # fmt: skip
