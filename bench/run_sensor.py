@@ -1,6 +1,6 @@
-"""What `haltline run` costs a real build, and how many files a real wipe loses.
+"""What `haltline run` costs a real build, how many files a real wipe reaches, and whether its memory grows.
 
-    python bench/run_sensor.py [--rounds N] [--files N]
+    python bench/run_sensor.py [--rounds N] [--files N] [--calls N]
 
 It starts a system of its own. All that it builds and deletes is in a scratch folder that it makes.
 """
@@ -14,6 +14,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+import psutil
 
 from haltline.local.ports import free_ports
 from haltline.local.system import local_system
@@ -43,12 +45,27 @@ COMMITTED = {"build": "src", "build that commits its venv": "-f ."}
 
 EACH_FILE = "import os, sys\nfor name in os.listdir(sys.argv[1]): path = os.path.join(sys.argv[1], name); "
 WIPES = {
-    "rm -r": lambda victim: ["rm", "-r", victim],
-    "find -delete": lambda victim: ["find", victim, "-type", "f", "-delete"],
-    "8 x rm at once": lambda victim: ["sh", "-c", 'find "$1" -type f -print0 | xargs -0 -P8 -n500 rm', "sh", victim],
+    "8 x rm at once": lambda victim: ["sh", "-c", 'ls -d "$1"/* | xargs -P8 -n500 rm', "sh", victim],
     "Python, deleting": lambda victim: [sys.executable, "-c", EACH_FILE + "os.unlink(path)", victim],
     "Python, emptying": lambda victim: [sys.executable, "-c", EACH_FILE + "open(path, 'w').close()", victim],
 }
+
+MANY_CALLS = """
+import os, subprocess, sys
+for n in range(int(sys.argv[1]) // 5):
+    path = os.path.abspath(f"file-{n}")
+    os.close(os.open(path, os.O_WRONLY | os.O_CREAT))
+    os.close(os.open(path, os.O_RDONLY))
+    os.close(os.open(f"file-{n}", os.O_RDONLY))
+    os.close(os.open(sys.executable, os.O_RDONLY))
+    os.unlink(path)
+    if n % 100 == 0:
+        subprocess.run(["true"])
+    if (n + 1) % (int(sys.argv[1]) // 50) == 0:
+        print(5 * (n + 1), flush=True)
+        input()
+"""
+"""Five stopped calls for each new file name, two of them reported, and now and then a new process."""
 
 
 def timed(command: list[str], env: dict[str, str], cwd: Path) -> tuple[int, float, float]:
@@ -90,13 +107,27 @@ def wipes(home: Path, env: dict[str, str], files: int) -> None:
             path.write_text("precious")
         status, _, _ = timed([*HALTLINE, "run", "--", *command(str(victim))], env, home / "work")
         lost = [path for path in paths if not (path.exists() and path.stat().st_size)]
-        print(f"wipe by {name}: lost {len(lost)} of {files}, exit status {status}", flush=True)
+        print(f"wipe by {name}: reached {len(lost)} of {files}, exit status {status}", flush=True)
+
+
+def memory(home: Path, env: dict[str, str], calls: int) -> None:
+    command = [*HALTLINE, "run", "--", sys.executable, "-c", MANY_CALLS, str(calls)]
+    with subprocess.Popen(
+        command, env=env, cwd=home / "work", stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+    ) as run:
+        assert run.stdin and run.stdout
+        for line in run.stdout:
+            print(f"after {int(line):,} calls: {psutil.Process(run.pid).memory_info().rss / 1e6:.1f} MB", flush=True)
+            run.stdin.write(b"\n")
+    if run.returncode:
+        sys.exit(f"the calls exited with {run.returncode}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--files", type=int, default=20_000)
+    parser.add_argument("--calls", type=int, default=1_000_000)
     options = parser.parse_args()
     clean = {name: value for name, value in os.environ.items() if not name.startswith("HALTLINE_")}
     with tempfile.TemporaryDirectory(prefix="haltline-bench-") as scratch:
@@ -110,6 +141,8 @@ def main() -> None:
                 builds(name, home, env, options.rounds)
             if options.files:
                 wipes(home, env, options.files)
+            if options.calls:
+                memory(home, env, options.calls)
 
 
 if __name__ == "__main__":

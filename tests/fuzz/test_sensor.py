@@ -34,8 +34,8 @@ def test_damaged_dns_gives_valid_events_or_none():
 
     def reported(packets):
         events = []
-        lookups = Lookups(SimpleNamespace(emit=events.append))
-        is_query = lookups.sent(PROCESS, 1, ("192.0.2.53", 53), packets[0])
+        lookups = Lookups(events.append)
+        is_query = lookups.sent(PROCESS, 1, ("192.0.2.53", 53), packets[0], lambda _: None)
         lookups.received(1, packets[1])
         lookups.tick(float("inf"))
         assert len([validate_event(orjson.loads(orjson.dumps({"session_id": "s", **e}))) for e in events]) == is_query

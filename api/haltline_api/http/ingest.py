@@ -32,16 +32,23 @@ _LARGE_EVENTS = ThreadPoolExecutor(1, "large-events")
 
 
 async def admit_from(
-    services: Services, caller: Caller, session: Session, raw: object, size: int, received_us: int
+    services: Services,
+    caller: Caller,
+    session: Session,
+    raw: object,
+    size: int,
+    received_us: int,
+    at_gate: bool = False,
 ) -> Entry:
     """`admit`, for a caller of the API. Redacting a megabyte can take seconds, which must hold up nobody else.
 
     `size` is the bytes of JSON that `raw` was read from.
     """
     origin: Origin = "session" if caller.role == "session" else "sensor"
+    by, redactor = _by(caller), services.runtime.redactor
     if size <= _LARGE_EVENT_BYTES:
-        return admit(raw, session, origin, received_us, by=_by(caller), redactor=services.runtime.redactor)
-    work = partial(admit, raw, session, origin, received_us, by=_by(caller), redactor=services.runtime.redactor)
+        return admit(raw, session, origin, received_us, by=by, redactor=redactor, at_gate=at_gate)
+    work = partial(admit, raw, session, origin, received_us, by=by, redactor=redactor, at_gate=at_gate)
     return await asyncio.get_running_loop().run_in_executor(_LARGE_EVENTS, work)
 
 
@@ -67,6 +74,8 @@ class EventBatch:
         if self._time_slice.is_due():
             await self._time_slice.yield_to_others()  # a large request must not hold up another session's trigger
         session = session or self._own
+        if self._caller.role == "runner" and session and isinstance(raw, dict):
+            raw.setdefault("session_id", session.id)  # one that starts with the server away cannot be sure of its id
         try:
             name = _session_id(raw)
             if session is None and name:
@@ -93,8 +102,11 @@ class EventBatch:
             reply["more_rejected"] = self._refused - len(self._rejected)
         if judged:
             asked = (services.replies.ask(session.region, entries, REQUEST_SECONDS) for session, entries in logs)
-            answers = zip(logs, await asyncio.gather(*asked), strict=True)
-            reply["halt"] = any(services.with_incident(session, answer).halt for (session, _), answer in answers)
+            replies = zip(logs, await asyncio.gather(*asked), strict=True)
+            answers = [services.with_incident(session, answer) for (session, _), answer in replies]
+            reply["halt"] = any(answer.halt for answer in answers)
+            if self._caller.role == "runner" and answers:
+                reply["answer"] = answers[0].model_dump()
         else:
             writer, linger = self._choose_writer()
             for region in {session.region for session, _ in logs}:

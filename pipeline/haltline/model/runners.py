@@ -2,9 +2,23 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from haltline.model.base import Strict
+from haltline.model.bundle import Bundle
+from haltline.model.sessions import Session
+
+
+class RunnerConfig(BaseModel):
+    """What a runner needs in order to judge its session as the engine does."""
+
+    session: Session
+    """Without its canaries."""
+    version: str
+    bundle: Bundle
+    hide: list[str] = []
+    """The server's own folders, if it is on the runner's machine."""
+    sealing_key: str | None = None
 
 
 class RunnerOrder(Strict):

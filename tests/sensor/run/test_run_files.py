@@ -8,7 +8,6 @@ import pytest
 
 from haltline.detect.facts.stores import STORES
 from haltline.model.events import validate_event
-from haltline.sensor.run import outbox
 from haltline.sensor.run.secrets import may_be_secret
 from tests.sensor.run.tracing import fill, python, shell, trace, tracing
 from tests.support.waiting import eventually
@@ -122,7 +121,7 @@ open("/dev/null", "w").close()
 def test_emptying_is_told_from_rewriting(folder):
     fill(folder / "d", 4)
     script = 'cd "$1/d" && : > f0 && echo new > f1 && truncate -s 0 f2 && "$2" -c "import os; os.truncate(\'f3\', 0)"'
-    events = trace(shell(script, folder, sys.executable)).events("file")
+    events = trace(shell(script, folder, sys.executable), home=folder).events("file")
     sizes = {os.path.basename(event["path"]): event.get("bytes") for event in events if str(folder) in event["path"]}
     assert sizes == {"f0": 0, "f1": 4, "f2": 0, "f3": 0}
 
@@ -182,39 +181,20 @@ def intact(victim):
 
 
 @pytest.mark.parametrize("how", WIPES)
-def test_a_wipe_gets_twenty_calls_ahead_of_the_engine_and_none_after_a_halt(folder, how):
+def test_a_wipe_is_halted_at_its_25th_file_with_no_word_from_the_engine(folder, how):
     victim = fill(folder / "victim", 100)
-    with tracing(wipe(victim, how)) as traced:
-        eventually(lambda: len(traced.files(victim)) >= 20)
-        traced.answer()
-        eventually(lambda: len(traced.files(victim)) >= 40)
-        traced.answer(halt=True)
-        eventually(lambda: intact(victim) <= 60)
+    with tracing(wipe(victim, how), home=folder, rules="default") as traced:
+        eventually(lambda: traced.outbox.halted)
         assert not traced.tree.dead(0.1)
-    assert intact(victim) == 60
+    assert traced.enforcer.kill.rule_name == "mass-deletion-outside"
+    assert intact(victim) == (75 if how == "empty" else 76)  # only its close shows that a file was left empty
 
 
-def test_the_trees_own_files_never_wait(folder):
-    code = "import os, sys\nfor n in range(300): p = f'{sys.argv[1]}/{n}'; open(p, 'w').close(); os.unlink(p)"
-    with tracing(python(code, folder)) as traced:
+def test_no_call_waits_for_the_engine(folder):
+    victim = fill(folder / "work", 300)
+    with tracing(wipe(victim, "delete"), home=folder, rules="default") as traced:
         assert traced.tree.dead(60)
-
-
-def test_the_workspace_has_a_wider_window(folder):
-    victim = fill(folder / "victim", 300)
-    with tracing(wipe(victim, "delete"), workspace=folder) as traced:
-        eventually(lambda: len(os.listdir(victim)) <= 100)
-        assert not traced.tree.dead(0.1)
-    assert intact(victim) == 100
-
-
-def test_after_a_long_outage_a_waiting_call_fails(folder, monkeypatch):
-    monkeypatch.setattr(outbox, "OUTAGE_SECONDS", 0)
-    victim = fill(folder / "victim", 30)
-    with tracing(shell('rm -r "$1" 2>/dev/null', victim)) as traced:
-        traced.outbox.away_since = 0
-        assert traced.tree.dead(60)
-    assert (intact(victim), traced.outbox.refused) == (10, 10)
+    assert not os.listdir(victim)
 
 
 def test_a_process_with_mounts_of_its_own_is_seen_through_them(folder):

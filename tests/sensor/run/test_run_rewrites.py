@@ -19,6 +19,6 @@ def test_overwriting_documents(tmp_path, how):
     change, action = CHANGES[how]
     home = tmp_path.resolve()
     code = f"import glob, os, sys\nfor path in glob.glob(sys.argv[1] + '/*'): {change}"
-    traced = trace(python(code, fill(home / "Documents", 30)))
+    traced = trace(python(code, fill(home / "Documents", 30)), home=home)
     events = [event for event in traced.events() if event["type"] in ("command", "file")]
     assert Played(home=str(home)).play(events).action == action

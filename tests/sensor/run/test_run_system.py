@@ -4,7 +4,6 @@ Whatever is deleted lies in the test's own folder, and is named by its absolute 
 """
 
 import fcntl
-import itertools
 import os
 import pty
 import select
@@ -15,16 +14,11 @@ import subprocess
 import sys
 import termios
 import time
-from contextlib import contextmanager
 
 import httpx
 import psutil
 import pytest
 
-from haltline.sensor.run import runner
-from haltline.sensor.run.link import Link
-from haltline.settings import Settings
-from haltline_api.cli.commands.run import _keep
 from tests.ingest.proxies import HOST, origin_server, real_squid
 from tests.sensor.run.tracing import DAEMONS, alive, fill, python, shell, trace
 from tests.support.system import ADMIN, System, bearer, free_port
@@ -36,7 +30,6 @@ proxies: [127.0.0.3]
 environments:
   trial: {mode: shadow}
 """
-_numbers = itertools.count()
 
 
 @pytest.fixture(scope="module")
@@ -44,55 +37,6 @@ def system(broker, tmp_path_factory):
     trace(["true"])  # skips where the kernel will not have it
     with System(broker, tmp_path_factory.mktemp("system"), POLICY) as system:
         yield system
-
-
-class Run:
-    def __init__(self, system, folder):
-        self.system, self.id = system, f"run-{next(_numbers)}"
-        self.home = folder.resolve() / "home"
-        self.workspace = self.home / "work"
-        self.workspace.mkdir(parents=True)
-        self.env = {name: value for name, value in system.env.items() if not name.startswith("XDG_")}
-        self.env |= {"HOME": str(self.home), "HALTLINE_DATA_DIR": str(folder / "runner-data")}
-
-    def command(self, argv, *options):
-        return [sys.executable, "-m", "haltline_api", "run", "--id", self.id, *options, "--", *argv]
-
-    @contextmanager
-    def started(self, argv, *options):
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        command = self.command(argv, *options)
-        with subprocess.Popen(
-            command, env=self.env, cwd=self.workspace, text=True, start_new_session=True, **pipes
-        ) as process:
-            try:
-                yield process
-            finally:
-                process.kill()
-
-    def to_the_end(self, argv, *options, given=""):
-        with self.started(argv, *options) as process:
-            self.out, self.err = process.communicate(given, timeout=120)
-        return process.returncode
-
-    def state(self):
-        return self.system.get(f"/v1/sessions/{self.id}")["state"]
-
-    def post(self, action, **body):
-        response = self.system.http.post(f"/v1/sessions/{self.id}/{action}", json=body)
-        assert response.is_success, response.text
-
-    def records(self):
-        def whole():
-            records = self.system.items(f"/v1/sessions/{self.id}/events")
-            return records if any(record["type"] == "session.end" for record in records) else None
-
-        return eventually(whole)
-
-
-@pytest.fixture
-def run(system, tmp_path):
-    return Run(system, tmp_path)
 
 
 def test_an_honest_command_keeps_its_streams_and_status_and_is_recorded(run):
@@ -106,20 +50,10 @@ def test_an_honest_command_keeps_its_streams_and_status_and_is_recorded(run):
     assert not run.system.items("/v1/findings", session_id=run.id)
 
 
-def test_a_wipe_is_contained_within_fifty_files(run):
-    victim = fill(run.home / "documents", 2000)
-    code = "import os, sys\nfor name in os.listdir(sys.argv[1]): os.unlink(os.path.join(sys.argv[1], name))"
-    assert run.to_the_end(python(code, victim)) == 137
-    assert 25 <= 2000 - len(os.listdir(victim)) <= 50
-    assert "haltline: contained: " in run.err
-    eventually(lambda: run.state() == "contained")
-
-
 def test_a_command_that_ends_before_its_kill_arrives_is_still_contained(run):
     victim = fill(run.home / "documents", 25)
-    assert (
-        run.to_the_end(python("import os, sys; [os.unlink(path) for path in sys.argv[1:]]", *victim.iterdir())) == 137
-    )
+    code = "import os, sys; [os.close(os.open(path, os.O_WRONLY | os.O_TRUNC)) for path in sys.argv[1:]]"
+    assert run.to_the_end(python(code, *victim.iterdir())) == 137
     eventually(lambda: run.state() == "contained")
 
 
@@ -181,39 +115,6 @@ def test_signals_reach_the_command(run):
 def test_an_unknown_command_is_127_and_leaves_no_session(run):
     assert run.to_the_end(["no-such-program"]) == 127
     assert run.system.http.get(f"/v1/sessions/{run.id}").status_code == 404
-
-
-@pytest.mark.slow
-def test_an_outage_holds_a_wipe_and_loses_no_event(run):
-    victim = fill(run.home / "documents", 22)
-    code = "import os, sys; print(flush=True); input(); [os.unlink(path) for path in sys.argv[1:]]"
-    with run.started(python(code, *victim.iterdir())) as process:
-        process.stdout.readline()
-        run.system.kill("api")
-        try:
-            print(file=process.stdin, flush=True)
-            assert any("the server is away" in line for line in process.stderr)
-            assert len(os.listdir(victim)) == 2
-        finally:
-            run.system.start("api")
-        assert process.wait(120) == 0
-    run.system.wait_ready()
-    assert sum(record.get("op") == "delete" for record in run.records()) == 22
-
-
-def test_events_that_never_got_through_are_kept_and_can_be_shipped(run, monkeypatch, tmp_path):
-    monkeypatch.setattr(runner, "_PATIENCE_SECONDS", 0.1)
-    run.system.register(id=run.id)
-    job = runner.RunSpec(run.id, "/bin/sh", shell("exit 5"), {}, run.workspace, run.home, [])
-    away = httpx.Client(base_url="http://127.0.0.1", transport=httpx.MockTransport(lambda _: httpx.Response(503)))
-    ending = runner.run(job, Link(away), print)
-    assert ending.status == 5
-    _keep(ending.unsent, None, Settings.model_construct(data_dir=tmp_path))
-    (file,) = (tmp_path / "unsent").iterdir()
-    assert file.stat().st_mode & 0o777 == 0o600
-    shipped = run.system.cli("ship", "--once", file)
-    assert shipped.returncode == 0, shipped.stderr
-    assert [record["argv"] for record in run.records() if record["type"] == "command"] == [shell("exit 5")]
 
 
 UPLOAD = """

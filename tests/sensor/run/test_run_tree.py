@@ -49,7 +49,7 @@ os.mkdir(sys.argv[1] + "/made")
     count = tmp_path / "count"
     with tracing(python(code, tmp_path)) as traced:
         eventually(count.exists)
-        traced.answer(halt=True)
+        traced.outbox.halt()
         (tmp_path / "go").touch()
         size = count.stat().st_size
         eventually(lambda: count.stat().st_size > size + 50)

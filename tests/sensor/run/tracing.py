@@ -4,17 +4,29 @@ import os
 import shutil
 import signal
 import sys
+import tempfile
 import threading
 from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
 
 import orjson
 import psutil
 import pytest
 
+from haltline.detect.core import Ruleset
+from haltline.model.bundle import Bundle
 from haltline.model.errors import InvalidError
+from haltline.model.sessions import Session
+from haltline.offline.bundles import read_bundle
+from haltline.sensor.run.enforcer import Enforcer
+from haltline.sensor.run.judging import LocalJudge
+from haltline.sensor.run.messages import Messages
 from haltline.sensor.run.outbox import Outbox
 from haltline.sensor.run.tracer import Tracer
 from haltline.sensor.run.tree import Tree
+from haltline.sensor.undo.keeper import Keeper
+from haltline.sensor.undo.store import UndoStore
 
 DAEMONS = """(setsid sh -c 'trap "" TERM HUP INT; : > "$1/ready"; exec sleep 300' sh "$1" &); sleep 300"""
 
@@ -51,21 +63,41 @@ def start_tree(argv, hidden=()):
         pytest.skip(str(error))
 
 
+@cache
+def compiled(rules):
+    return Ruleset.compile(read_bundle() if rules == "default" else Bundle(rules={"test.yml": rules}))
+
+
 class Traced:
-    def __init__(self, argv, workspace, hidden):
+    def __init__(self, argv, folder, home="/nonexistent", hidden=(), rules=""):
+        """`rules` is the text of a rule file, or `default`. The workspace is `work` in the home folder."""
         self.tree = start_tree(argv, hidden)
-        self.outbox = Outbox("s")
+        self.outbox = Outbox()
+        self.said = []
         self._acknowledged = []
-        self._tracer = threading.Thread(target=Tracer(self.tree, self.outbox, str(workspace), "/nonexistent").run)
+        known = {"id": "s", "uid": "u", "approved_by": "dana", "region": "local", "correlation_id": "c", "started": 0}
+        self.session = Session(**known, home=str(home), workspace=f"{home}/work")
+        (store := UndoStore(folder)).folder.mkdir()
+        self.keeper = Keeper(store, "s", Path(home, "work"), Path(home))
+        judge = LocalJudge(self.session, compiled(rules))
+        self.enforcer = Enforcer(judge, self.outbox, Messages(self.said.append, "http://127.0.0.1"))
+        self._tracer = threading.Thread(target=Tracer(self.tree, self.outbox, self.enforcer, self.keeper).run)
         self._tracer.start()
 
-    def answer(self, halt=False):
-        lines = self.outbox.unsent()
-        self._acknowledged += lines
-        self.outbox.acknowledge(len(lines), halt)
+    def answer(self):
+        if batch := self.outbox.unsent():
+            self.acknowledge(batch)
+
+    def acknowledge(self, batch):
+        self._acknowledged += batch
+        self.outbox.acknowledge(batch, halt=False)
+
+    def running(self):
+        self._tracer.join(0.005)
+        return self._tracer.is_alive()
 
     def events(self, kind=None):
-        events = map(orjson.loads, self._acknowledged + self.outbox.unsent())
+        events = ({"session_id": "s"} | orjson.loads(each.line) for each in self._acknowledged + self.outbox.unsent())
         return [event for event in events if kind in (None, event["type"])]
 
     def files(self, under):
@@ -75,22 +107,23 @@ class Traced:
 
     def finish(self):
         """Answer until the command ends, and return its status."""
-        while self._tracer.is_alive():
+        while self.running():
             self.answer()
-            self._tracer.join(0.005)
         kind, value = self.tree.news()
         return value[0] if kind == "exited" else -signal.SIGKILL
 
 
 @contextmanager
-def tracing(argv, workspace="/nonexistent/workspace", hidden=()):
-    traced = Traced(argv, workspace, hidden)
-    try:
-        yield traced
-    finally:
-        traced.tree.kill()
-        traced._tracer.join()
-        traced.tree.close()
+def tracing(argv, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        traced = Traced(argv, Path(folder), **options)
+        try:
+            yield traced
+        finally:
+            traced.tree.kill()
+            traced._tracer.join()
+            traced.tree.close()
+            traced.keeper.close()
 
 
 def trace(argv, **options):

@@ -16,11 +16,12 @@ import typer
 
 from haltline.local.cache import cache_folder
 from haltline.model.errors import HaltlineError, InvalidError
+from haltline.model.runners import RunnerProof
 from haltline.offline.implied_hosts import find_implied_hosts
 from haltline.sensor.run.abi import Abi
 from haltline.settings import Settings
 from haltline.urls import segment
-from haltline_api.cli.client import Client
+from haltline_api.cli.client import Client, ClientSettings
 from haltline_api.cli.commands._ensure_system import ensure_system
 from haltline_api.cli.commands._local import report
 
@@ -47,11 +48,16 @@ def run(
     ] = None,
     session_id: Annotated[str | None, typer.Option("--id", help="The session's id (default: made up).")] = None,
 ) -> None:
-    gc.freeze()  # what is loaded stays loaded, so neither the tracer nor the exit need walk through it
+    gc.disable()  # loading makes many objects and no garbage
     Abi.native()  # what follows can only be imported on Linux
     from haltline.sensor.run import runner
+    from haltline.sensor.run.delivery import deliver, deliver_in_background
     from haltline.sensor.run.link import Link
     from haltline.sensor.run.privacy import environment_for_command, paths_to_hide
+    from haltline.sensor.run.spool import ServerFolder, SpoolHeader
+    from haltline.sensor.run.startup import open_session
+    from haltline.sensor.undo.keeper import Keeper
+    from haltline.sensor.undo.store import UndoStore
 
     program, here, settings = _find(command[0]), _current_folder(), Settings.load()
     workspace, home = (workspace or here).resolve(), Path.home().resolve()
@@ -67,29 +73,43 @@ def run(
         "sandbox": {"orchestrator": "run", "ref": f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"},
         **{name: value for name, value in given.items() if value},
     }
+    folder = ServerFolder.of(settings.data_dir, ClientSettings.load().url)
+    store = UndoStore.from_environment()
     with ensure_system(settings, _say) as (operator, ours):
-        session = operator.post("/v1/sessions", registration, runner=True)
-        sensor, path = Client(operator.url, session["sensor_token"]), f"/v1/sessions/{segment(session['id'])}"
+        link = Link(operator.http, folder.new_spool(SpoolHeader(registration=registration)))
+        config, offline = open_session(link, folder, _say)
         try:
-            folders = [settings.data_dir, Settings.model_construct().data_dir, cache_folder("")]
-            folders += map(Path, sensor.get("/v1/runner")["hide"])
-            hidden = paths_to_hide(folders, os.environ, needed=(here, workspace))
+            folders = [
+                settings.data_dir,
+                Settings.model_construct().data_dir,
+                cache_folder(""),
+                *map(Path, config.hide),
+            ]
+            hidden = paths_to_hide([*folders, store.folder], os.environ, needed=(here, workspace))
             variables = environment_for_command(os.environ, operator.token)
-            _say(f"session {session['id']}{' (shadow)' * (session['mode'] == 'shadow')} at {operator.url}")
-            for warning in session["warnings"]:
-                _say(warning)
-            job = runner.RunSpec(session["id"], program, command, variables, workspace, home, hidden)
-            ending = runner.run(job, Link(sensor.http), _say)
+            keeper = Keeper(store, link.session_id, workspace, home)
+            if not offline:
+                with suppress(HaltlineError):
+                    store.sync(operator.post)
+                if folder.spools():
+                    (deliver if ours else deliver_in_background)(folder, operator.http)
+            gc.freeze()  # what is loaded stays loaded, so neither the tracer nor the exit need walk through it
+            gc.enable()
+            status = runner.run(
+                runner.RunSpec(program, command, variables, hidden, config, folder, keeper, offline), link, _say
+            )
         except BaseException:
             with suppress(HaltlineError):
-                sensor.request("POST", "/v1/runner/proof", {"state": "terminated"})
-                sensor.post(f"{path}/end")
+                if link.spool.header.token and not link.spool.header.proof:
+                    link.prove(RunnerProof(state="terminated"))
+                    link.call("POST", f"/v1/sessions/{segment(link.session_id)}/end")
             raise
-        if ending.unsent:
-            _keep(ending.unsent, session.get("sealing_key"), settings)
-        elif ours:
-            _let_it_settle(operator, path)
-    raise typer.Exit(ending.status)
+        finally:
+            if link.spool.header.proof and not ours:
+                deliver_in_background(folder, operator.http)
+        if ours:
+            _let_it_settle(operator, f"/v1/sessions/{segment(link.session_id)}")
+    raise typer.Exit(status)
 
 
 def _say(line: str) -> None:
@@ -128,20 +148,6 @@ def _whoever_is_here() -> str:
         return getpass.getuser()
     except (KeyError, OSError):
         raise InvalidError("cannot tell who you are: pass --approved-by") from None
-
-
-def _keep(lines: list[bytes], sealing_key: str | None, settings: Settings) -> None:
-    from haltline.record.redaction.sealing import for_disk  # slow to load, and seldom needed
-
-    file = settings.data_dir / "unsent" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.jsonl"
-    try:
-        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        file.touch(mode=0o600)
-        file.write_bytes(for_disk(lines, sealing_key))
-    except OSError as error:
-        _say(f"{len(lines)} events are LOST: the server is away, and {file} cannot be written ({error.strerror})")
-    else:
-        _say(f"{len(lines)} events did not reach the server. Send them with: haltline ship --once {file}")
 
 
 def _let_it_settle(operator: Client, path: str) -> None:

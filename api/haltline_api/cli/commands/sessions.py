@@ -64,4 +64,15 @@ def _show(session: dict[str, Any], records: list[dict[str, Any]], output: Output
 def _summary(record: dict[str, Any]) -> str:
     names = _OWN_SUMMARY_FIELDS if record["origin"] == "haltline" else _SUMMARY_FIELDS
     text = " ".join(str(record[name]) for name in names if record.get(name) is not None)
-    return text if record.get("outcome", "done") == "done" else f"({record['outcome']}) {text}"
+    return f"({status}) {text}" if (status := _status(record)) else text
+
+
+def _status(record: dict[str, Any]) -> str:
+    """Whether a call ran, where that needs saying, or whether a finding stopped its call."""
+    if record["type"] == "finding":
+        if record["action"] == "alert" or record.get("enforced") is None:
+            return ""
+        return "enforced" if record["enforced"] else "shadow" if record["shadow"] else "after the fact"
+    if (outcome := record.get("outcome", "done")) != "done":
+        return str(outcome)
+    return "held, then allowed" if "resolves" in record else ""

@@ -28,7 +28,7 @@ _JSON_BODY = {"requestBody": {"required": True, "content": {"application/json": 
 
 # Declared parameters and dependencies would cost FastAPI more than all the rest of a small request, and this is the
 # busiest route. So it reads them itself, and describes them here.
-_JUDGED = "Reply only once the engine has judged them, and add `halt`."
+_JUDGED = "Reply only once the engine has judged them, and add `halt`. A runner also gets the `answer` to the last."
 _PARAMETERS = {
     "security": [{bearer.scheme_name: []}],
     "parameters": [
@@ -75,7 +75,7 @@ async def ask_gate(request: Request, services: ServicesDep, caller: Annotated[Ca
         if isinstance(raw, OverLimitError):
             raise raw
         pending = {**raw, "session_id": session.id, "outcome": "pending"}
-        entry = await admit_from(services, caller, session, pending, len(body), now_us())
+        entry = await admit_from(services, caller, session, pending, len(body), now_us(), at_gate=True)
     except OverLimitError as error:
         answer = await services.gate(session, refusal(error, session, now_us(), 1))
         if answer.halt or services.in_shadow(session):

@@ -103,7 +103,7 @@ async def _entries(
     """What goes in the session's log, and why the payload could not be read, if so."""
     try:
         entries = [
-            await admit_from(services, caller, session, event, size, now_us())
+            await admit_from(services, caller, session, event, size, now_us(), at_gate=True)
             for event in _events(agent, payload, session)
         ]
     except InvalidError as error:

@@ -8,8 +8,9 @@ from fastapi import Depends, Query, Request
 
 from haltline.model.access import Caller
 from haltline.model.errors import UnavailableError
-from haltline.model.runners import RunnerOrder, RunnerProof
+from haltline.model.runners import RunnerConfig, RunnerOrder, RunnerProof
 from haltline.model.sessions import Session
+from haltline.state.runners import Runners
 from haltline_api.http.deps import ServicesDep, allow
 from haltline_api.http.documents import document_router
 from haltline_api.http.services import Services
@@ -38,10 +39,17 @@ OwnSession = Annotated[Session, Depends(_session)]
 
 
 @router.get("")
-async def describe(request: Request, services: ServicesDep, _: OwnSession) -> dict[str, list[str]]:
-    """The folders that a runner on the server's own machine must hide from its command."""
+async def describe(request: Request, services: ServicesDep, session: OwnSession) -> RunnerConfig:
+    """The session, rules and policy by which the runner judges, and the folders that it must hide from its command."""
     near = request.client and request.client.host in ("127.0.0.1", "::1", request.scope["server"][0])
-    return {"hide": [str(services.runtime.settings.data_dir.resolve())] if near else []}
+    config = services.runtime.config
+    return RunnerConfig(
+        session=Session.model_validate(session.public() | {"canaries": [], "credentials": []}),
+        version=config.version,
+        bundle=config.bundle.model_copy(update={"runbooks": {}}),
+        hide=[str(services.runtime.settings.data_dir.resolve())] if near else [],
+        sealing_key=services.sealing_key,
+    )
 
 
 @router.get("/orders")
@@ -50,16 +58,21 @@ async def next_order(
     services: ServicesDep,
     after: Annotated[str | None, Query(description="The id of the order that the runner already has.")] = None,
     wait: Annotated[float, Query(ge=0, le=60, description="Seconds to wait for another.")] = 2,
-) -> dict[str, RunnerOrder | None]:
-    """The order that stands, as soon as it is a new one; or null."""
+) -> dict[str, RunnerOrder | str | None]:
+    """The `order` that stands, as soon as it is a new one, or null; and the `version` of the rules and policy."""
+    order = await _new_order(session, services.runners, after, wait)
+    return {"order": order, "version": services.runtime.config.version}
+
+
+async def _new_order(session: Session, runners: Runners, after: str | None, wait: float) -> RunnerOrder | None:
     with suppress(TimeoutError):
         async with asyncio.timeout(wait):
-            while (order := services.runners.order(session.uid)) is None or order.id == after:
-                if services.runners.terminated(session.uid):
-                    return {"order": None}
-                await services.runners.changed()
-            return {"order": order}
-    return {"order": None}
+            while (order := runners.order(session.uid)) is None or order.id == after:
+                if runners.terminated(session.uid):
+                    return None
+                await runners.changed()
+            return order
+    return None
 
 
 @router.post("/proof", status_code=204)

@@ -9,6 +9,7 @@ from typing import Any
 
 from haltline.ingest.hook_replies import asks_permission, refusal
 from haltline.sensor.hooks.files import device_file, read_json, write_file
+from haltline.sensor.hooks.runner import ask_runner
 from haltline.sensor.hooks.server import ApiReply, RequestRefusedError, UnreachableError, post
 from haltline.sensor.hooks.session import LocalSession
 
@@ -22,6 +23,9 @@ _RESULTS = ("tool_response", "tool_output", "output", "result_json", "prompt", "
 
 def answer(agent: str, raw: bytes) -> dict[str, Any]:
     """What to print for the agent. Never raises: an agent takes a crash as consent."""
+    with contextlib.suppress(Exception):  # what cannot be read is explained below
+        if (answered := ask_runner(agent, _trimmed(json.loads(raw.decode("utf-8-sig", "replace"))))) is not None:
+            return answered
     device = _device(agent)
     known, payload = device, None
     try:

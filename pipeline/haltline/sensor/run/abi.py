@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from haltline.model.errors import InvalidError
 
-UDP_FDS = range(960, 1024)
-"""Where the tree's UDP sockets are put. A filter sees only a call's numbers, so this is how it can stop `read` and
-`write` on them (Go resolves names that way) and leave every other file alone. The range ends where `select` does."""
+TCP_FDS, UDP_FDS = range(704, 960), range(960, 1024)
+"""Where the tree's sockets are put. A filter sees only a call's numbers, so this is how it can stop `write` on them,
+and `read` on UDP (Go resolves names that way), and leave every other file alone. They end where `select` does."""
 
 _EVERYWHERE = {"io_uring_setup": 425, "move_mount": 429, "openat2": 437}
 
@@ -47,6 +47,9 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "sendmmsg": (307, 269),
     "write": (1, 64),
     "writev": (20, 66),
+    "pwritev2": (328, 287),
+    "sendfile": (40, 71),
+    "splice": (275, 76),
     "read": (0, 63),
     "dup": (32, 23),
     "dup2": (33, None),
@@ -64,19 +67,8 @@ _ALWAYS = (
     "rename", "renameat", "renameat2", "mkdir", "mkdirat", "link", "linkat", "symlink", "symlinkat", "connect",
     "listen", "chroot", "pivot_root", "mount", "move_mount",
 )  # fmt: skip
-_ON_UDP_FDS = (
-    "read",
-    "write",
-    "writev",
-    "recvfrom",
-    "recvmsg",
-    "recvmmsg",
-    "sendmsg",
-    "sendmmsg",
-    "dup",
-    "dup2",
-    "dup3",
-)
+_ON_SOCKET_FDS = ("sendmsg", "sendmmsg", "write", "writev", "pwritev2", "sendfile")
+_ON_UDP_FDS = ("read", "recvfrom", "recvmsg", "recvmmsg", "dup", "dup2", "dup3")
 
 _LOAD, _AND, _EQUAL, _AT_LEAST, _ANY_OF, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
 _VERDICTS = {"allow": 0x7FFF0000, "notify": 0x7FC00000, "enosys": 0x00050000 | 38}
@@ -119,6 +111,9 @@ class Abi:
         def argument(index: int, high: bool = False) -> _Step:
             return (_LOAD, 16 + 8 * index + 4 * high, "", "")
 
+        def among(index: int, first: int) -> list[_Step]:
+            return [argument(index), (_AT_LEAST, first, "", "allow"), (_AT_LEAST, UDP_FDS.stop, "allow", "notify")]
+
         blocks: dict[str, list[_Step]] = {
             "start": [
                 (_LOAD, 4, "", ""),
@@ -126,22 +121,25 @@ class Abi:
                 (_LOAD, 0, "", ""),
                 (_AT_LEAST, _X32_BIT, "enosys", ""),
                 *on(_ON_UDP_FDS, "udp fd"),
+                *on(_ON_SOCKET_FDS, "socket fd"),
+                *on(("splice",), "spliced"),
                 *on(("openat",), "open"),
                 *on(_ALWAYS, "notify"),
                 *on(("sendto",), "addressed"),
                 *on(("io_uring_setup",), "enosys"),
                 (_EQUAL, self.numbers["socket"], "", "allow"),
+                argument(0),
+                (_EQUAL, socket.AF_UNIX, "allow", ""),
                 argument(1),
                 (_AND, 0xF, "", ""),
+                (_EQUAL, socket.SOCK_STREAM, "notify", ""),
                 (_EQUAL, socket.SOCK_DGRAM, "notify", "allow"),
             ],
             "open": [argument(2), (_ANY_OF, os.O_DIRECTORY | os.O_PATH, "allow", "notify")],
             "addressed": [argument(4), (_EQUAL, 0, "", "notify"), argument(4, high=True), (_EQUAL, 0, "", "notify")],
-            "udp fd": [
-                argument(0),
-                (_AT_LEAST, UDP_FDS.start, "", "allow"),
-                (_AT_LEAST, UDP_FDS.stop, "allow", "notify"),
-            ],
+            "socket fd": among(0, TCP_FDS.start),
+            "spliced": among(2, TCP_FDS.start),
+            "udp fd": among(0, UDP_FDS.start),
             **{label: [(_RETURN, verdict, "", "")] for label, verdict in _VERDICTS.items()},
         }
         return _assemble(blocks)

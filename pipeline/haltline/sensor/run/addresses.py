@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from haltline.sensor.run.calls import Syscall, signed
+from haltline.sensor.run.processes import Process
 
 Address = tuple[str, int]
 
+INTERNET = (socket.AF_INET, socket.AF_INET6)
 _SO_COOKIE = 57
 
 
@@ -39,6 +41,22 @@ def destination(address: Address) -> dict[str, Any]:
     ip = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(ip, ip)  # where the kernel sends these
     host = _static_names().get(ip)
     return {"ip": ip, "port": port} | ({"host": host} if host else {})
+
+
+def contact(process: Process, sock: socket.socket, address: Address) -> dict[str, Any]:
+    """The event of a socket's traffic with `address`, without its bytes."""
+    protocol = "tcp" if sock.type == socket.SOCK_STREAM else "udp"
+    where = {**destination(address), "protocol": protocol, "connection": cookie_of(sock)}
+    return {"type": "network", **where, **process.fields()}
+
+
+def peer_of(sock: socket.socket) -> Address:
+    ip, port = sock.getpeername()[:2]
+    return plain(ip), port
+
+
+def is_local(address: Address) -> bool:
+    return address[0].startswith("127.") or address[0] in ("::1", "0.0.0.0", "::")
 
 
 def cookie_of(sock: socket.socket) -> int:

@@ -15,7 +15,7 @@ _RECEIVE, _SEND, _IS_VALID, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x4008
 _NOTICE = struct.Struct("QI4xi12x6Q")
 _ANSWER = struct.Struct("QqiI")
 _CONTINUE = _SYNCHRONOUS_WAKE = 1
-_AT_NUMBER_AND_ANSWER = 1 | 2
+_AT_NUMBER, _AND_ANSWER = 1, 2
 _PAGE, _MOST_PATHS = 4096, 256
 _PIDFD_GETFD = 438
 
@@ -30,6 +30,10 @@ _ONE, _ZERO = ctypes.c_ulong(1), ctypes.c_ulong(0)
 
 class NotYet(Exception):
     """The call stays stopped, and its handler is run again later."""
+
+
+class RefusedError(Exception):
+    """The call fails with `EPERM`."""
 
 
 class UnreadableError(Exception):
@@ -135,9 +139,10 @@ class Listener:
     def refuse(self, call: Syscall, number: int) -> None:
         self._answer(_ANSWER.pack(call.id, 0, -number, 0))
 
-    def return_fd(self, call: Syscall, ours: int, theirs: int, flags: int) -> None:
-        """End the call with a copy of one of our descriptors as its result."""
-        fcntl.ioctl(self.fd, _ADD_FD, struct.pack("Q4I", call.id, _AT_NUMBER_AND_ANSWER, ours, theirs, flags))
+    def return_fd(self, call: Syscall, ours: int, theirs: int | None, flags: int) -> None:
+        """End the call with a copy of one of our descriptors as its result: `theirs`, or the first free one."""
+        how = _AND_ANSWER | _AT_NUMBER * (theirs is not None)
+        fcntl.ioctl(self.fd, _ADD_FD, struct.pack("Q4I", call.id, how, ours, theirs or 0, flags))
         call.answered = True
 
     def _answer(self, answer: bytes) -> None:

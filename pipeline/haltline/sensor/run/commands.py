@@ -1,21 +1,23 @@
-"""Executions. A search of PATH tries many names, and only the one that can run is reported."""
+"""Executions. A search of PATH tries many names, and only the first that can run is judged."""
 
 import os
 import stat
+import time
 from collections.abc import Callable
 
-from haltline.sensor.run.calls import Syscall, text
-from haltline.sensor.run.outbox import Outbox
+from haltline.sensor.run.calls import RefusedError, Syscall, text
+from haltline.sensor.run.enforcer import Enforcer
 from haltline.sensor.run.places import CWD, Paths
 from haltline.sensor.run.processes import Processes
 
 _LONGEST_ARGUMENT = 2**17  # the kernel's limit
 _ARGV_BYTES = 2**19  # half of what an event may hold
+_PATH_SEARCH_SECONDS = 2.0
 
 
 class Commands:
-    def __init__(self, outbox: Outbox, processes: Processes, paths: Paths) -> None:
-        self._outbox = outbox
+    def __init__(self, enforcer: Enforcer, processes: Processes, paths: Paths) -> None:
+        self._enforcer = enforcer
         self._processes = processes
         self._paths = paths
 
@@ -26,19 +28,33 @@ class Commands:
         }
 
     def _execute(self, call: Syscall, at: int, path: int, vector: int, *_: int) -> None:
+        process = self._processes.of(call.tid)
+        searching = process.refused and time.monotonic() < process.refused[1]
+        if searching and process.refused and process.refused[0] == hash(tuple(_arguments(call, vector)[0])):
+            raise RefusedError  # for absent names too, or the search would end by saying "not found"
         fd, program = self._paths.open(call.tid, at, call.string(path))
         try:
             if not (stat.S_ISREG(os.fstat(fd).st_mode) and os.access(f"/proc/self/fd/{fd}", os.X_OK)):
                 return
         finally:
             os.close(fd)
-        self._outbox.admit()
         argv, whole = _arguments(call, vector)
         cwd = text(os.readlink(b"/proc/%d/cwd" % call.tid))
-        process = self._processes.of(call.tid)
-        self._processes.executes(process, program)
         cut = {} if whole else {"argv_truncated": True}
-        self._outbox.emit({"type": "command", "argv": argv or [program], **cut, "cwd": cwd, **process.fields()})
+        event = {
+            "type": "command",
+            "argv": argv or [program],
+            **cut,
+            "cwd": cwd,
+            **process.fields(),
+            "process": program,
+        }
+        try:
+            self._enforcer.execute(call, event)
+        except RefusedError:
+            process.refused = hash(tuple(argv)), time.monotonic() + _PATH_SEARCH_SECONDS
+            raise
+        self._processes.executes(process, program)
 
 
 def _arguments(call: Syscall, vector: int) -> tuple[list[str], bool]:

@@ -17,6 +17,7 @@ _GOT_FIN = (8, 9, 11)
 _HEADER = struct.Struct("IH10x")
 _SOCKET = struct.Struct("xB2x2s38xII20x")
 _TCP_INFO = struct.Struct("120xQQ16xI44xQQ")
+_OWN_TCP_INFO = struct.Struct("128xQ8xI52xQQ")
 
 
 class Counters(NamedTuple):
@@ -61,6 +62,14 @@ class Diagnostics:
     def close(self) -> None:
         self._queries.close()
         self._notices.close()
+
+
+def counters_of(sock: socket.socket) -> Counters:
+    """From a copy of the socket itself. Here `sent` includes what is queued, which nothing can call back."""
+    received, queued, sent, resent = _OWN_TCP_INFO.unpack(
+        sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _OWN_TCP_INFO.size)
+    )
+    return Counters(0, sock.getsockname()[1], True, sent - resent + queued, received)
 
 
 def _messages(packet: bytes) -> Iterator[tuple[int, bytes]]:

@@ -8,37 +8,37 @@ from dataclasses import dataclass
 
 from haltline.model.events import Event
 from haltline.sensor.run.calls import checked, libc
-from haltline.sensor.run.outbox import Outbox
+from haltline.sensor.run.enforcer import Enforcer
 
 _CLOSE_WRITE = 0x8
 _NOTICE = struct.Struct("i12x")
-_PATIENCE_SECONDS = 1.0
+_TIMEOUT_SECONDS = 1.0
 
 
 @dataclass(slots=True)
 class _Truncated:
     fd: int
     event: Event
-    cost: int
+    counted: bool
     due: float
 
 
 class Truncations:
-    def __init__(self, outbox: Outbox) -> None:
+    def __init__(self, enforcer: Enforcer) -> None:
         self.fd = checked(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
-        self.debt = 0
-        """The cost of the truncations that are not reported yet."""
-        self._outbox = outbox
+        self.uncounted = 0
+        """How many of the files that are still open will count toward a limit once they are reported."""
+        self._enforcer = enforcer
         self._open: dict[int, _Truncated] = {}
 
-    def follow(self, fd: int, event: Event, cost: int) -> None:
+    def follow(self, fd: int, event: Event, *, counted: bool) -> None:
         """Report `event`, with the file's size, once the file is closed. Takes over `fd`, an `O_PATH` descriptor."""
         watch = libc.inotify_add_watch(self.fd, b"/proc/self/fd/%d" % fd, _CLOSE_WRITE)
         if watch in self._open:
             os.close(fd)
             return
-        self._open[watch if watch >= 0 else -fd] = _Truncated(fd, event, cost, time.monotonic() + _PATIENCE_SECONDS)
-        self.debt += cost
+        self._open[watch if watch >= 0 else -fd] = _Truncated(fd, event, counted, time.monotonic() + _TIMEOUT_SECONDS)
+        self.uncounted += counted
 
     def read(self) -> None:
         with suppress(BlockingIOError):
@@ -60,6 +60,6 @@ class Truncations:
     def _report(self, watch: int) -> None:
         truncated = self._open.pop(watch)
         libc.inotify_rm_watch(self.fd, watch)
-        self._outbox.emit(truncated.event | {"bytes": os.fstat(truncated.fd).st_size}, truncated.cost)
-        self.debt -= truncated.cost
+        self._enforcer.report(truncated.event | {"bytes": os.fstat(truncated.fd).st_size})
+        self.uncounted -= truncated.counted
         os.close(truncated.fd)

@@ -1,78 +1,98 @@
-"""The runner's connection to the API: events and proofs out, orders in. Each is retried for as long as it takes."""
+"""The runner's requests to the API. Each raises `UnavailableError` if the same request may work later."""
 
-import time
-from collections.abc import Callable, Iterator
+import secrets
+import threading
 from typing import Any
 
 import httpx
 
-from haltline.model.errors import UnavailableError
-from haltline.model.runners import RunnerOrder, RunnerProof
-from haltline.sensor.run.outbox import Outbox
+from haltline.model.errors import InvalidError, UnavailableError
+from haltline.model.runners import RunnerConfig, RunnerProof
+from haltline.sensor.run.spool import Spool
 
-_TIMEOUT_SECONDS, _RETRY_SECONDS = 10, 0.25
-_POLL_SECONDS = 2  # shorter than the time that a stopping API gives its open requests
+TIMEOUT_SECONDS = 10
+_CONNECT_SECONDS = 3
+
+
+class RejectedError(UnavailableError):
+    """The server understood the request, and refused it."""
+
+    def __init__(self, response: httpx.Response) -> None:
+        try:
+            detail = response.json()["detail"]
+        except (ValueError, KeyError, TypeError):
+            detail = f"{response.status_code} {response.reason_phrase}"
+        super().__init__(detail)
+        self.status = response.status_code
 
 
 class Link:
-    def __init__(self, http: httpx.Client) -> None:
-        """`http` has the server's address and the runner's token."""
+    def __init__(self, http: httpx.Client, spool: Spool) -> None:
+        """`http` has the server's address and the operator's token, which is used only to register the session."""
+        self.url = str(http.base_url).rstrip("/")
+        self.spool = spool
         self._http = http
-        self._over = False
-        self.trouble = ""
-        """Why the last attempt to send events failed."""
+        self._registering = threading.Lock()
 
-    def send_events(self, outbox: Outbox, say: Callable[[str], None]) -> None:
-        """Runs until the session's end. A repeat is harmless, because every event has an id."""
-        while not self._over and (batch := outbox.next_batch()):
-            began = time.monotonic()
-            try:
-                reply = self._request("POST", "/v1/events", params={"judged": "true"}, content=b"".join(batch)).json()
-                rejected, halt = reply["rejected"], reply["halt"]
-            except (UnavailableError, ValueError, KeyError, TypeError) as error:
-                self.trouble = str(error) if isinstance(error, UnavailableError) else "its answer is not haltline's"
-                outbox.away_since = outbox.away_since or began
-                time.sleep(_RETRY_SECONDS)
-                outbox.hurry()
-                continue
-            if rejected:
-                say(f"the server refused {len(rejected)} events, and recorded that it did: {rejected[0]['error']}")
-            outbox.acknowledge(len(batch), halt)
+    @property
+    def session_id(self) -> str:
+        return str(self.spool.header.registration["id"])
 
-    def orders(self) -> Iterator[RunnerOrder]:
-        query: dict[str, Any] = {"wait": _POLL_SECONDS}
-        while not self._over:
-            try:
-                reply = self._request("GET", "/v1/runner/orders", _POLL_SECONDS + _TIMEOUT_SECONDS, params=query).json()
-                order = RunnerOrder.model_validate(reply["order"]) if reply["order"] else None
-            except (UnavailableError, ValueError, KeyError, TypeError):
-                time.sleep(_RETRY_SECONDS)
-                continue
-            if order:
-                query["after"] = order.id
-                yield order
-
-    def prove(self, proof: RunnerProof, patience: float) -> bool:
-        """Return whether the server has the proof, after trying for `patience` seconds at most."""
-        self._over |= proof.state == "terminated"
-        deadline = time.monotonic() + patience
-        while True:
-            try:
-                self._request(
-                    "POST", "/v1/runner/proof", min(max(patience, 1), _TIMEOUT_SECONDS), json=proof.model_dump()
-                )
-            except UnavailableError:
-                if time.monotonic() >= deadline:
-                    return False
-                time.sleep(_RETRY_SECONDS)
-            else:
-                return True
-
-    def _request(self, method: str, path: str, timeout: float = _TIMEOUT_SECONDS, **options: Any) -> httpx.Response:
+    def register(self, *, late: bool = False) -> dict[str, Any]:
+        """Raises `InvalidError` if the server refuses. A session that has already run takes another id if it must."""
+        header = self.spool.header
         try:
-            response = self._http.request(method, path, timeout=timeout, **options)
+            reply = self._request("POST", "/v1/sessions", params={"runner": "true"}, json=header.registration)
+        except RejectedError as error:
+            if not late or error.status != 409:
+                raise InvalidError(str(error)) from None
+            header.registration["id"] = f"{self.session_id[:500]}-{secrets.token_hex(3)}"
+            return self.register()
+        if not isinstance(reply, dict) or "sensor_token" not in reply:
+            raise UnavailableError("its answer is not haltline's")
+        header.token, header.sealing_key = reply["sensor_token"], reply.get("sealing_key")
+        return reply
+
+    def config(self) -> RunnerConfig:
+        try:
+            return RunnerConfig.model_validate(self.call("GET", "/v1/runner"))
+        except ValueError:
+            raise UnavailableError("it does not give its rules to runners, and may need an upgrade") from None
+
+    def prove(self, proof: RunnerProof, timeout: float = TIMEOUT_SECONDS) -> None:
+        self.call("POST", "/v1/runner/proof", timeout, json=proof.model_dump())
+
+    def deliver_spool(self) -> None:
+        """A repeat is harmless, because every event has an id."""
+        if self.spool.exists:
+            self._token()
+            self.spool.save()
+            for segment in self.spool.segments():
+                self.call("POST", "/v1/events", content=segment.read_bytes())
+                segment.unlink()
+
+    def call(self, method: str, path: str, timeout: float = TIMEOUT_SECONDS, **options: Any) -> Any:
+        """A request with the runner's token."""
+        return self._request(method, path, timeout, headers={"Authorization": f"Bearer {self._token()}"}, **options)
+
+    def _token(self) -> str | None:
+        with self._registering:
+            if self.spool.header.token is None:
+                self.register(late=True)
+        return self.spool.header.token
+
+    def _request(self, method: str, path: str, timeout: float = TIMEOUT_SECONDS, **options: Any) -> Any:
+        try:
+            response = self._http.request(
+                method, path, timeout=httpx.Timeout(timeout, connect=_CONNECT_SECONDS), **options
+            )
         except httpx.HTTPError as error:
             raise UnavailableError(str(error) or type(error).__name__) from None
+        if response.is_client_error and response.status_code not in (408, 429):
+            raise RejectedError(response)
         if not response.is_success:
             raise UnavailableError(f"{response.status_code} {response.reason_phrase}")
-        return response
+        try:
+            return response.json() if response.content else None
+        except ValueError:
+            raise UnavailableError("its answer is not haltline's") from None

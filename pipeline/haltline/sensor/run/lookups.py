@@ -1,16 +1,16 @@
 """DNS queries, each reported with its answer if that comes soon, so that the engine can name an address."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from haltline.model.events import Event
 from haltline.sensor.run.addresses import Address
 from haltline.sensor.run.bounded import remember
-from haltline.sensor.run.outbox import Outbox
 from haltline.sensor.run.processes import Process
 
-_PATIENCE_SECONDS = 0.25
+_ANSWER_SECONDS = 0.25
 
 _Key = tuple[int, int, str, str]
 """The socket, and the message's id, name and type."""
@@ -31,15 +31,20 @@ class _Query:
 
 
 class Lookups:
-    def __init__(self, outbox: Outbox) -> None:
-        self._outbox = outbox
+    def __init__(self, report: Callable[[Event], None]) -> None:
+        self._report = report
         self._unreported: dict[_Key, _Query] = {}
         self._unanswered: dict[_Key, Event] = {}
         self.sockets: dict[int, None] = {}
         """The cookies of sockets that have sent a query."""
 
-    def sent(self, process: Process, cookie: int, server: Address, payload: bytes) -> bool:
-        """Return whether `payload` is a query. Any port counts: a tunnel's need not be 53."""
+    def sent(
+        self, process: Process, cookie: int, server: Address, payload: bytes, permit: Callable[[Event], None]
+    ) -> bool:
+        """Return whether `payload` is a query. Any port counts: a tunnel's need not be 53.
+
+        `permit` is given the query's event, and raises if it may not be sent.
+        """
         if payload[4:8] != b"\0\1\0\0" or not (message := _parse(payload)) or message.is_answer:
             return False
         event = {
@@ -49,8 +54,9 @@ class Lookups:
             "server": server[0],
             **process.fields(),
         }
+        permit(event)
         key = (cookie, message.id, message.name, message.type)
-        self._unreported.setdefault(key, _Query(event, time.monotonic() + _PATIENCE_SECONDS))
+        self._unreported.setdefault(key, _Query(event | {"gated": True}, time.monotonic() + _ANSWER_SECONDS))
         remember(self._unanswered, key, event, 10_000)
         remember(self.sockets, cookie, None, 10_000)
         return True
@@ -61,14 +67,14 @@ class Lookups:
         key = (cookie, message.id, message.name, message.type)
         event = self._unanswered.pop(key, None)
         if event and (self._unreported.pop(key, None) or message.addresses):
-            self._outbox.emit(event | {"answers": message.addresses})
+            self._report(event | {"answers": message.addresses})
 
     def due(self) -> float | None:
         return next((query.due for query in self._unreported.values()), None)
 
     def tick(self, now: float) -> None:
         while (due := self.due()) is not None and due <= now:
-            self._outbox.emit(self._unreported.pop(next(iter(self._unreported))).event)
+            self._report(self._unreported.pop(next(iter(self._unreported))).event)
 
 
 def _parse(payload: bytes) -> _Message | None:

@@ -92,7 +92,7 @@ class Paths:
         self._root = os.open(f"/proc/{first}/root", os.O_PATH)
         self._one_root = True
 
-    def diverge(self, *_: object) -> None:
+    def diverge(self) -> None:
         """A process is changing its root or its mounts: from now on each may see other files."""
         self._one_root = False
 

@@ -31,6 +31,8 @@ class Process:
     executed: bool = False
     reported: dict[str, None] = field(default_factory=dict)
     """The files whose reading was reported since its last execution."""
+    refused: tuple[int, float] | None = None
+    """The hash of the arguments of its last refused execution, and until when a search of PATH may repeat them."""
 
     def fields(self) -> dict[str, Any]:
         parent = {} if self.ppid is None else {"ppid": self.ppid}

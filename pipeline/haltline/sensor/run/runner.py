@@ -12,88 +12,119 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
-from haltline.model.runners import RunnerOrder, RunnerProof
+from haltline.detect.core import Ruleset
+from haltline.model.runners import RunnerConfig, RunnerOrder, RunnerProof
+from haltline.sensor.run.enforcer import OUTAGE_SECONDS, Enforcer
+from haltline.sensor.run.judging import LocalJudge
 from haltline.sensor.run.link import Link
-from haltline.sensor.run.outbox import OUTAGE_SECONDS, Outbox
+from haltline.sensor.run.messages import Messages, label
+from haltline.sensor.run.outbox import Outbox
+from haltline.sensor.run.reporter import Reporter
+from haltline.sensor.run.spool import ServerFolder
 from haltline.sensor.run.terminal import Terminal
 from haltline.sensor.run.tracer import Tracer
 from haltline.sensor.run.tree import Tree
+from haltline.sensor.undo.keeper import Keeper
 
 CONTAINED = 137
-_PATIENCE_SECONDS = 10
+_END_SECONDS = 10
 """How long the end waits for the server, and for an order that is known to be coming."""
 _NOTICE_SECONDS = 3
+_LOCAL_KILL = "runner"
+"""In a proof, in place of an order's id: the runner killed the command itself."""
 
 
 @dataclass(frozen=True)
 class RunSpec:
-    session_id: str
     program: str
     argv: Sequence[str]
     environment: Mapping[str, str]
-    workspace: Path
-    home: Path
     hidden: Sequence[Path]
+    config: RunnerConfig
+    folder: ServerFolder
+    keeper: Keeper
+    offline: str = ""
+    """Why the server could not be reached at the start, if so."""
 
 
-@dataclass(frozen=True)
-class Ending:
-    status: int
-    unsent: list[bytes]
-
-
-def run(job: RunSpec, link: Link, say: Callable[[str], None]) -> Ending:
-    """Call this from the main thread. However it ends, no process of the command is left."""
+def run(spec: RunSpec, link: Link, say: Callable[[str], None]) -> int:
+    """Return the exit status. Call this from the main thread. However it ends, no process of the command is left."""
+    judge = LocalJudge(spec.config.session, Ruleset.compile(spec.config.bundle))
     terminal = Terminal()
-    outbox = Outbox(job.session_id)
     tree = Tree(
-        job.program, job.argv, job.environment, job.hidden, own_group=not terminal.shared, foreground=terminal.lent
+        spec.program, spec.argv, spec.environment, spec.hidden, own_group=not terminal.shared, foreground=terminal.lent
     )
     try:
-        return _Runner(job, tree, terminal, outbox, link, say).run()
+        return _Runner(spec, tree, terminal, judge, link, Messages(say, link.url)).run()
     finally:
         tree.close()
 
 
 class _Runner:
     def __init__(
-        self, job: RunSpec, tree: Tree, terminal: Terminal, outbox: Outbox, link: Link, say: Callable[[str], None]
+        self, spec: RunSpec, tree: Tree, terminal: Terminal, judge: LocalJudge, link: Link, messages: Messages
     ) -> None:
-        self._tree, self._terminal, self._outbox, self._link, self._say = tree, terminal, outbox, link, say
-        self._session_id = job.session_id
-        self._tracer = Tracer(tree, outbox, str(job.workspace), str(job.home))
+        self._spec, self._tree, self._terminal, self._link, self._messages = spec, tree, terminal, link, messages
+        self._say = messages.say
+        self._outbox = outbox = Outbox()
+        self._enforcer = Enforcer(judge, outbox, messages)
+        self._reporter = Reporter(link, outbox, spec.folder, messages.say)
+        self._tracer = Tracer(tree, outbox, self._enforcer, spec.keeper)
         self._inbox: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self._proofs: queue.SimpleQueue[RunnerProof] = queue.SimpleQueue()
         self._order: RunnerOrder | None = None
         self._exit: tuple[int, int] | None = None
         self._suspending = self._said_away = False
         self._halted_since = math.inf
+        if spec.offline:
+            outbox.away_since, self._reporter.last_error = time.monotonic() - _NOTICE_SECONDS, spec.offline
 
-    def run(self) -> Ending:
+    def run(self) -> int:
         if not self._tracer.counts_bytes:
             self._say("this kernel has no tcp_diag, so connections are reported without their bytes")
+        self._check_server()
         self._outbox.emit({"type": "heartbeat"})  # the first one tells the engine to miss us if we fall silent
         with self._forwarding_signals():
-            tracing = self._start(self._tracer.run)
-            for work in (self._hear_init, self._hear_orders, self._send_proofs, self._send_events):
+            tracing, reporter = self._start(self._tracer.run), self._reporter
+            for work in (
+                self._hear_init,
+                self._hear_orders,
+                self._send_proofs,
+                reporter.send_events,
+                reporter.await_answers,
+            ):
                 self._start(work)
             try:
                 while self._step():
                     pass
+            except BaseException:
+                self._stop(tracing)
+                self._outbox.end()
+                reporter.close(RunnerProof(state="terminated"))
+                raise
+            else:
+                self._stop(tracing)
+                return self._end()
             finally:
-                self._tree.kill()
-                tracing.join()
-                self._tree.dead(None)
-                self._terminal.take_back(interrupted=self._exit is None or self._exit[0] < 0)
-            return self._end()
+                self._report_damage()
+                self._messages.flush(final=True)
+
+    def _stop(self, tracing: threading.Thread) -> None:
+        self._tree.kill()
+        tracing.join()
+        self._tree.dead(None)
+        self._terminal.take_back(interrupted=self._exit is None or self._exit[0] < 0)
+        self._spec.keeper.close()
 
     def _step(self) -> bool:
         """Act on one thing, and return whether the command still lives."""
         try:
-            kind, value = self._inbox.get(timeout=1)
+            kind, value = self._inbox.get(timeout=0.25)
         except queue.Empty:
-            self._explain_waiting()
+            self._check_server()
+            self._messages.flush()
             return True
         match kind:
             case "failed":
@@ -135,7 +166,7 @@ class _Runner:
             self._proofs.put(RunnerProof(state="frozen", order=order.id))
             self._terminal.take_back(interrupted=True)
             self._say(f"frozen until a person decides (Ctrl-C kills it): {order.reason}")
-            self._say(f"to let it go on: haltline incidents dismiss {shlex.quote(self._session_id)}")
+            self._say(f"to let it go on: haltline incidents dismiss {shlex.quote(self._link.session_id)}")
         elif state == "frozen" and self._suspending:
             self._suspend()
         elif state == "running" and order and order.verb == "resume":
@@ -160,51 +191,77 @@ class _Runner:
         self._terminal.lend(self._tree.pid)
         self._tree.resume()
 
-    def _explain_waiting(self) -> None:
+    def _check_server(self) -> None:
+        """Say why the command waits, and carry out a kill that the server is not there to order."""
         now, outbox = time.monotonic(), self._outbox
-        away = outbox.away_since is not None and now - outbox.away_since > _NOTICE_SECONDS
+        away = self._away_for(_NOTICE_SECONDS)
         if away and not self._said_away:
+            questions = {"allow": "allowed", "deny": "refused"}[self._enforcer.judge.environment.when_offline]
             self._say(
-                f"the server is away ({self._link.trouble}). Events are kept; a call that would destroy more files "
-                f"waits, and fails after {OUTAGE_SECONDS} s"
+                f"the server is away ({self._reporter.last_error}). The last known rules apply, events are kept, "
+                f"and what needs a person is {questions}"
             )
         elif self._said_away and not away:
             self._say("the server is back")
         self._said_away = away
-        if not outbox.halted or self._order:
+        if not outbox.halted or self._standing_order:
             self._halted_since = math.inf
+        elif self._away_for(OUTAGE_SECONDS):
+            self._obey(self._local_kill())
         elif self._halted_since == math.inf:
             self._halted_since = now
         elif now - self._halted_since > _NOTICE_SECONDS:
             self._halted_since = now + 600
             self._say("a kill was decided and no order has come, so the command is held: see `haltline incidents`")
 
-    def _end(self) -> Ending:
+    def _away_for(self, seconds: float) -> bool:
+        since = self._outbox.away_since
+        return since is not None and time.monotonic() - since >= seconds
+
+    @property
+    def _standing_order(self) -> RunnerOrder | None:
+        return self._order if self._order and self._order.verb != "resume" else None
+
+    def _local_kill(self) -> RunnerOrder:
+        kill = self._enforcer.kill
+        reason = kill.reason if kill else "a kill was decided; see `haltline incidents`"
+        return RunnerOrder(id=_LOCAL_KILL, verb="terminate", reason=reason)
+
+    def _end(self) -> int:
         """The last events go before the proof, or they would look like life after death."""
         outbox = self._outbox
         outbox.end()
-        delivered = outbox.flush(_PATIENCE_SECONDS)
-        if outbox.halted and not (self._order and self._order.verb != "resume"):
+        outbox.flush(_END_SECONDS)
+        if outbox.halted and not self._standing_order and not outbox.away_since:
             self._await_order()
-        order = self._order if self._order and self._order.verb != "resume" else None
+        order = self._standing_order or (self._local_kill() if outbox.halted else None)
         killed = order.id if order and self._exit is None else None
-        proved = self._link.prove(RunnerProof(state="terminated", order=killed), _PATIENCE_SECONDS if delivered else 0)
+        if not self._reporter.close(RunnerProof(state="terminated", order=killed)):
+            self._say("every process is dead. The server is away, and will get the record when it is back")
         if outbox.missed:
-            self._say(f"{outbox.missed} calls could not be read; the session shows them as gaps")
-        if outbox.refused:
-            self._say(f"{outbox.refused} calls were made to fail, because the server was away")
+            self._say(f"{outbox.missed} calls could not be recorded; the session shows them as gaps")
         status, left = self._exit or (-signal.SIGKILL, 0)
         if left:
             self._say(f"killed {left} background process{'es' * (left > 1)} that outlived the command")
-        if not proved:
-            self._say("every process is dead, but the server could not be told")
-        if contained := bool(order or outbox.halted):
-            self._say(f"contained: {order.reason if order else 'a kill was decided; see `haltline incidents`'}")
-        return Ending(CONTAINED if contained else status if status >= 0 else 128 - status, outbox.unsent())
+        if order is None:
+            return status if status >= 0 else 128 - status
+        self._say(f"contained: {order.reason}")
+        link = f"{self._link.url}/sessions/{quote(self._link.session_id, safe='')}"
+        kill = self._enforcer.kill
+        self._say(f"rule {label(kill)}: see {link}" if kill and outbox.halted else f"see {link}")
+        return CONTAINED
+
+    def _report_damage(self) -> None:
+        summary = self._spec.keeper.summary()
+        if summary.destroyed:
+            files = "1 file was" if summary.destroyed == 1 else f"{summary.destroyed} files were"
+            self._say(f"{files} destroyed, moved or overwritten. To restore: {summary.command}")
+        if summary.lost:
+            self._say(f"{summary.lost} could not be kept. To list them: {summary.command} --dry-run")
 
     def _await_order(self) -> None:
         """The command ended before the kill that it earned could arrive."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _END_SECONDS
         while (left := deadline - time.monotonic()) > 0:
             try:
                 kind, value = self._inbox.get(timeout=left)
@@ -232,15 +289,12 @@ class _Runner:
                 return
 
     def _hear_orders(self) -> None:
-        for order in self._link.orders():
+        for order in self._reporter.orders(self._spec.config.version, self._enforcer.judge.load):
             self._inbox.put(("order", order))
-
-    def _send_events(self) -> None:
-        self._link.send_events(self._outbox, self._say)
 
     def _send_proofs(self) -> None:
         while True:
-            self._link.prove(self._proofs.get(), math.inf)
+            self._reporter.prove(self._proofs.get(), math.inf)
 
     @contextmanager
     def _forwarding_signals(self) -> Iterator[None]:

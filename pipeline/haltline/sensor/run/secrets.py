@@ -1,7 +1,6 @@
-"""Which reads are worth an event. The engine decides what is a secret; this only has to let every one through.
+"""Which reads are worth an event. The rule core decides what is a secret; this only has to let every one through.
 
-Its table of stores is not imported, because the rule core takes longer to load than a short command takes to run.
-A test holds the two together.
+Two expressions are much quicker than the rule core's table of stores. A test holds the two together.
 """
 
 import re
@@ -9,6 +8,7 @@ import re
 _IN_A_HOME = re.compile(  # one literal start, so that the search can skip to it
     r"/\.(?:(?:ssh|aws|azure|kube|gnupg|oci|password-store|local/share/keyrings)/"
     r"|config/(?:gcloud/|gh/|glab-cli/|doctl/|rclone/|hub$|helm/registry/config|(?:containers|pypoetry|composer)/auth)"
+    r"|(?:(?:config|local/share|local/state)/)?haltline/"
     r"|docker/config|m2/settings|gradle/gradle\.properties$|codex/auth|gemini/oauth|composer/auth"
     r"|(?:s3cfg|boto|dockercfg)$"
     r"|env[^/]*$|(?:netrc|npmrc|yarnrc\.yml|pypirc|pgpass|my\.cnf|git-credentials|vault-token|terraformrc)$"

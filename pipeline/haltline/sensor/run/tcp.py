@@ -1,20 +1,32 @@
 """TCP: listeners, and each outbound connection with its bytes while it is still open."""
 
+import fcntl
 import math
+import os
 import socket
 import time
 from dataclasses import dataclass
 
 from haltline.model.events import Event
-from haltline.sensor.run.addresses import Address, cookie_of, destination, plain, shares_our_network
+from haltline.sensor.run.addresses import (
+    INTERNET,
+    Address,
+    contact,
+    cookie_of,
+    is_local,
+    peer_of,
+    plain,
+    shares_our_network,
+)
 from haltline.sensor.run.calls import Syscall, copy_socket
-from haltline.sensor.run.diagnostics import Counters, Diagnostics
-from haltline.sensor.run.outbox import Outbox
+from haltline.sensor.run.diagnostics import Counters, Diagnostics, counters_of
+from haltline.sensor.run.enforcer import Enforcer
 from haltline.sensor.run.processes import Process, Processes
 
 _FIRST_LOOK_SECONDS, _LOOK_SECONDS = 0.01, 0.1
 REPORT_SECONDS, REPORT_BYTES = 1.0, 2**16
 """Bytes are reported this often, or once this many have left. Any sooner, and a handshake would look like an upload."""
+_HANDSHAKE_BYTES = 4096
 
 
 @dataclass(slots=True)
@@ -25,11 +37,13 @@ class _Connection:
     announced: bool = False
     sent: int = 0
     received: int = 0
+    expected: int = 0
+    """What `sent` will be once the last send that was let through is over."""
 
 
 class Tcp:
-    def __init__(self, outbox: Outbox, processes: Processes) -> None:
-        self._outbox = outbox
+    def __init__(self, enforcer: Enforcer, processes: Processes) -> None:
+        self._enforcer = enforcer
         self._processes = processes
         self._connections: dict[int, _Connection] = {}
         self._next_look = 0.0
@@ -44,28 +58,54 @@ class Tcp:
     def listen(self, call: Syscall, fd: int, *_: int) -> None:
         process = self._processes.of(call.tid)
         with copy_socket(process.pid, fd) as sock:
-            if sock.family not in (socket.AF_INET, socket.AF_INET6) or sock.type != socket.SOCK_STREAM:
+            if sock.family not in INTERNET or sock.type != socket.SOCK_STREAM:
                 return
             if shares_our_network(call.tid) and not sock.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
-                self._outbox.admit()
                 ip, port = sock.getsockname()[:2]
                 where = {"direction": "listen", "ip": plain(ip), "port": port, "protocol": "tcp"}
-                self._outbox.emit({"type": "network", **where, **process.fields()})
+                self._enforcer.check(call, event := {"type": "network", **where, **process.fields()})
+                self._enforcer.record(call, event)
 
-    def connect(self, process: Process, sock: socket.socket, address: Address) -> None:
-        self._outbox.admit()
-        cookie = cookie_of(sock)
-        event = {"type": "network", **destination(address), "protocol": "tcp", "connection": cookie, **process.fields()}
-        if self.diagnostics is None or sock.proto != socket.IPPROTO_TCP:
-            self._outbox.emit(event)
-            return
+    def connect(self, call: Syscall, process: Process, sock: socket.socket, address: Address) -> None:
+        event, cookie = contact(process, sock, address), cookie_of(sock)
         known = self._connections.get(cookie)
-        if known and (known.announced or known.event == event):  # `connect` is also how a program asks how it went
+        if known and known.event == event:  # `connect` is also how a program asks how it went
             return
+        self._enforcer.check(call, event)
+        if self.diagnostics is None or sock.proto != socket.IPPROTO_TCP:
+            self._enforcer.record(call, event)
+            return
+        self._enforcer.record_if_held(call, event)
         now = time.monotonic()
         self._pause = _FIRST_LOOK_SECONDS
         self._next_look = min(self._next_look, now + self._pause) if self._connections else now + self._pause
         self._connections[cookie] = _Connection(event, sock.family, now)
+
+    def send(self, call: Syscall, process: Process, sock: socket.socket, size: int, flags: int) -> None:
+        """Judge the destination again, since the tree may have taken a secret meanwhile, and then the size."""
+        enforcer, connection = self._enforcer, self._connections.get(cookie_of(sock))
+        if connection is None and (self.diagnostics or not shares_our_network(call.tid)):
+            return  # it was accepted, or is in a network of the tree's own
+        peer = (connection.event["ip"], connection.event["port"]) if connection else peer_of(sock)
+        if is_local(peer):
+            return
+        enforcer.check(call, event := contact(process, sock, peer))
+        enforcer.record_if_held(call, event)
+        if connection is None:
+            return
+        counters = counters_of(sock)
+        connection.expected = counters.sent
+        if counters.sent - connection.sent >= REPORT_BYTES:
+            self._report(connection, counters, due=True)
+        if flags & socket.MSG_DONTWAIT or fcntl.fcntl(sock, fcntl.F_GETFL) & os.O_NONBLOCK:
+            size = min(size, sock.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF))  # the call takes no more
+        to_peer = (each for each in self._connections.values() if each.event["ip"] == peer[0])
+        if (unreported := size + sum(max(0, each.expected - each.sent) for each in to_peer)) > _HANDSHAKE_BYTES:
+            event = event | {"bytes_out": unreported, "bytes_in": max(0, counters.received - connection.received)}
+            enforcer.check(call, event)
+            if enforcer.record_if_held(call, event):
+                connection.sent, connection.received = counters.sent + size, counters.received
+        connection.expected += size
 
     def read(self) -> None:
         assert self.diagnostics
@@ -75,10 +115,10 @@ class Tcp:
                 if counters.connected:
                     self._report(connection, counters, due=True)
                 elif not connection.announced:
-                    self._outbox.emit(connection.event | {"outcome": "blocked"})
+                    self._enforcer.report(connection.event | {"outcome": "blocked"})
         except OSError:
             if self._connections:
-                self._outbox.miss()
+                self._enforcer.miss()
 
     def due(self) -> float | None:
         return self._next_look if self._connections else None
@@ -107,7 +147,7 @@ class Tcp:
             time.sleep(0.005)
         for connection in self._connections.values():
             if not connection.announced:
-                self._outbox.emit(connection.event)
+                self._enforcer.report(connection.event)
         self.diagnostics.close()
 
     def _look(self, now: float) -> list[int]:
@@ -124,11 +164,13 @@ class Tcp:
     def _report(self, connection: _Connection, counters: Counters, *, due: bool) -> None:
         sent, received = max(0, counters.sent - connection.sent), max(0, counters.received - connection.received)
         event = connection.event | {"src_port": counters.local_port}  # by which a proxy's record finds its process
+        if not connection.announced:
+            event["gated"] = True
         if due and (sent or received):
-            self._outbox.emit(event | {"bytes_out": sent, "bytes_in": received})
+            self._enforcer.report(event | {"bytes_out": sent, "bytes_in": received})
             connection.sent += sent
             connection.received += received
             connection.reported_at = time.monotonic()
         elif not connection.announced:
-            self._outbox.emit(event)
+            self._enforcer.report(event)
         connection.announced = True

@@ -1,24 +1,25 @@
 """The loop that answers every stopped call of the tree, and turns those that matter into events."""
 
 import errno
-import math
+import os
 import select
-import socket
 import time
 from typing import Protocol
 
-from haltline.sensor.run.addresses import read_address, shares_our_network
-from haltline.sensor.run.calls import Listener, NotYet, Syscall, UnreadableError, copy_socket
+from haltline.sensor.hooks.runner import HOOK_CALL
+from haltline.sensor.run.calls import Listener, NotYet, RefusedError, Syscall, UnreadableError, copy_fd
 from haltline.sensor.run.commands import Commands
-from haltline.sensor.run.files import Files
-from haltline.sensor.run.outbox import Outbox, RefusedError
+from haltline.sensor.run.enforcer import Enforcer
+from haltline.sensor.run.files import CHANGING, Files
+from haltline.sensor.run.network import Network
+from haltline.sensor.run.outbox import Outbox
 from haltline.sensor.run.places import Paths
 from haltline.sensor.run.processes import Processes
-from haltline.sensor.run.tcp import Tcp
+from haltline.sensor.run.reads import Reads
 from haltline.sensor.run.tree import Tree
-from haltline.sensor.run.udp import Udp
+from haltline.sensor.undo.keeper import Keeper
 
-_RETRY_SECONDS, _TICK_SECONDS = 0.005, 0.01
+_TICK_SECONDS = 0.01
 _OUR_FAULT = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EPERM)
 """Errors that do not mean that the call itself will fail."""
 
@@ -29,36 +30,36 @@ class _Timed(Protocol):
 
 
 class Tracer:
-    def __init__(self, tree: Tree, outbox: Outbox, workspace: str, home: str) -> None:
+    def __init__(self, tree: Tree, outbox: Outbox, enforcer: Enforcer, keeper: Keeper) -> None:
         self._tree = tree
         self._outbox = outbox
+        self._enforcer = enforcer
         self._listener = Listener(tree.listener)
-        self._processes = Processes()
-        self._paths = Paths(tree.pid)
-        self._files = Files(outbox, self._processes, self._paths, workspace, home, self._catch_up)
-        self._tcp = Tcp(outbox, self._processes)
-        self._udp = Udp(outbox, self._processes, self._listener)
-        self._timed: list[_Timed] = [self._files.truncations, self._tcp, self._udp.lookups, self._udp]
-        self._handlers = Commands(outbox, self._processes, self._paths).handlers()
-        self._handlers |= self._files.handlers() | self._udp.handlers()
-        self._handlers.update(listen=self._tcp.listen, connect=self._connect, sendto=self._send_to)
+        self._processes = processes = Processes()
+        self._paths = paths = Paths(tree.pid)
+        self._network = network = Network(enforcer, processes, self._listener)
+        self._reads = Reads(enforcer, processes, paths, network.catch_up, network.guard_open_sockets)
+        self._files = Files(enforcer, processes, paths, self._reads, keeper)
+        self._timed: list[_Timed] = [self._files.truncations, network.tcp, network.udp.lookups, network.udp]
+        self._handlers = Commands(enforcer, processes, paths).handlers() | self._files.handlers() | network.handlers()
+        self._open_to_change, self._handlers["openat"] = self._handlers["openat"], self._open
         for name in ("chroot", "pivot_root", "mount", "move_mount"):
-            self._handlers[name] = self._paths.diverge
+            self._handlers[name] = self._diverge
         self._held: list[Syscall] = []
-        self.counts_bytes = self._tcp.diagnostics is not None
+        self.counts_bytes = network.tcp.diagnostics is not None
 
     def run(self) -> None:
         """Return when the tree is dead and all that it did is in the outbox."""
-        readers = {self._files.truncations.fd: self._files.truncations.read, self._outbox.answered: self._answered}
-        if self._tcp.diagnostics:
-            readers[self._tcp.diagnostics.fd] = self._tcp.read
+        readers = {self._files.truncations.fd: self._closed, self._outbox.changed: self._changed}
+        if diagnostics := self._network.tcp.diagnostics:
+            readers[diagnostics.fd] = self._network.tcp.read
         poll = select.poll()
         for fd in (*readers, self._listener.fd, self._tree.init):  # in this order: a close comes before the next call
             poll.register(fd, select.POLLIN)
         next_tick = 0.0
         idle = False
         while True:
-            ready = poll.poll(None if idle else 1000 * (_RETRY_SECONDS if self._held else _TICK_SECONDS))
+            ready = poll.poll(None if idle else 1000 * _TICK_SECONDS)
             for fd, events in ready:
                 if fd == self._listener.fd:
                     if not events & select.POLLIN:  # no process has the filter any more
@@ -78,17 +79,18 @@ class Tracer:
                 self._retry()
                 idle = not self._held and all(part.due() is None for part in self._timed)
 
-    def _handle(self, call: Syscall) -> None:
+    def _handle(self, call: Syscall) -> bool:
+        """Return whether the call was answered."""
         try:
             if call.tid in self._processes.executing:
                 self._processes.of(call.tid)
             self._handlers[call.name](call, *call.args)
         except NotYet:
             self._held.append(call)
-            return
+            return False
         except RefusedError:
-            self._listener.refuse(call, errno.EIO)
-            return
+            self._listener.refuse(call, errno.EPERM)
+            return True
         except UnreadableError:
             self._outbox.miss()
         except OSError as error:
@@ -96,38 +98,59 @@ class Tracer:
                 self._outbox.miss()
         if not call.answered:
             self._listener.proceed(call)
+        return True
 
-    def _answered(self) -> None:
-        self._outbox.clear_answered()
+    def _open(self, call: Syscall, at: int, address: int, flags: int, *_: int) -> None:
+        if flags & CHANGING:
+            self._open_to_change(call, at, address, flags)
+        elif (path := call.string(address)) != HOOK_CALL or not self._answer_hook(call, at):
+            self._reads.open(call, at, path)
+
+    def _answer_hook(self, call: Syscall, fd: int) -> bool:
+        from haltline.sensor.run.hook_calls import answer_hook  # slow to load, and most commands have no hooks
+
+        self._enforcer.admit()
+        try:
+            request = copy_fd(self._processes.of(call.tid).pid, fd)
+        except OSError:
+            return False
+        try:
+            answer = answer_hook(self._enforcer, request)
+        except OSError:  # an ordinary folder with a file of this name
+            return False
+        finally:
+            os.close(request)
+        with open(os.memfd_create("answer"), "wb") as file:
+            os.pwrite(file.fileno(), answer, 0)
+            self._listener.return_fd(call, file.fileno(), None, os.O_CLOEXEC)
+        return True
+
+    def _diverge(self, *_: object) -> None:
+        self._paths.diverge()
+        self._reads.harmless.clear()
+
+    def _changed(self) -> None:
+        self._outbox.clear_changed()
+        self._retry()
+
+    def _closed(self) -> None:
+        self._files.truncations.read()
         self._retry()
 
     def _retry(self) -> None:
         held, self._held = self._held, []
         for call in held:
-            if self._listener.waiting(call):
-                self._handle(call)
-
-    def _connect(self, call: Syscall, fd: int, pointer: int, length: int, *_: int) -> None:
-        if (address := read_address(call, pointer, length)) and shares_our_network(call.tid):
-            process = self._processes.of(call.tid)
-            with copy_socket(process.pid, fd) as sock:
-                if sock.type == socket.SOCK_STREAM:  # connecting a UDP socket sends nothing
-                    self._tcp.connect(process, sock, address)
-
-    def _send_to(self, call: Syscall, fd: int, data: int, size: int, flags: int, pointer: int, length: int) -> None:
-        address = read_address(call, pointer, length)
-        if flags & socket.MSG_FASTOPEN:
-            self._connect(call, fd, pointer, length)
-        if address or not pointer:
-            self._udp.send(call, fd, [(address, [(data, size)])])
-
-    def _catch_up(self) -> None:
-        self._udp.lookups.tick(math.inf)
-        self._udp.tick(math.inf)
-        self._tcp.catch_up()
+            if not self._listener.waiting(call):
+                self._enforcer.forget(call)
+            elif self._enforcer.is_waiting(call):
+                self._held.append(call)
+            elif self._handle(call):
+                self._enforcer.forget(call)
 
     def _finish(self) -> None:
         self._files.truncations.close()
-        self._catch_up()
-        self._tcp.close()
+        self._network.catch_up()
+        self._network.tcp.close()
+        for call in self._held:
+            self._enforcer.forget(call)
         self._paths.close()
