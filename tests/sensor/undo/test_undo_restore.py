@@ -315,6 +315,34 @@ def test_a_killed_runner_leaves_enough_to_tell_its_changes_from_later_work(tmp_p
     assert mine.read_text() == "mine"
 
 
+AS_A_USER = """
+import pathlib, sys
+from haltline.sensor.undo.keeper import CannotKeepError
+from tests.sensor.undo.keeping import Session, put, snapshot
+session = Session(pathlib.Path(sys.argv[1]))
+file = put(session.docs / "read-only" / "file", mode=0o444)
+file.parent.chmod(0o555)
+before = snapshot(session.home)
+file.parent.chmod(0o755)
+session.delete(file)
+file.parent.chmod(0o555)
+try:
+    session.delete(put(session.workspace / "unreadable", mode=0o200))
+except CannotKeepError as error:
+    print(error)
+    (session.workspace / "unreadable").unlink()
+print(session.undo(dry_run=True) == session.undo(), snapshot(session.home) == before)
+"""
+
+
+def test_without_root_a_read_only_folder_is_filled_and_an_unreadable_file_is_asked_about(tmp_path):
+    user = ["unshare", "--user", "--map-user=1000", "--map-group=1000"] if os.geteuid() == 0 else []
+    if subprocess.run([*user, "true"], capture_output=True).returncode:
+        pytest.skip("root cannot become another user in a namespace here")
+    done = subprocess.run([*user, sys.executable, "-c", AS_A_USER, tmp_path], capture_output=True, text=True)
+    assert done.stdout.endswith("unreadable cannot be kept for undo: Permission denied\nTrue True\n"), done.stderr
+
+
 def act_at_random(session, chance):
     roots = [session.docs, session.workspace, session.tmp]
     paths = [root / name for root in roots for name in sorted(snapshot(root))]

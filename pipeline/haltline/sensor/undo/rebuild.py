@@ -4,7 +4,8 @@ import errno
 import os
 import secrets
 import stat
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import orjson
@@ -40,6 +41,21 @@ def make_file(
     finally:
         with suppress(FileNotFoundError):
             os.unlink(draft, dir_fd=folder)
+
+
+def can_write(folder: int) -> bool:
+    return os.access(".", os.W_OK, dir_fd=folder) or os.fstat(folder).st_uid == os.geteuid()
+
+
+@contextmanager
+def writable(folder: int) -> Iterator[None]:
+    """A read-only folder of the user's own is opened up meanwhile, as the session must have done to change it."""
+    with ExitStack() as stack:
+        if not os.access(".", os.W_OK, dir_fd=folder):
+            path, mode = f"/proc/self/fd/{folder}", stat.S_IMODE(os.fstat(folder).st_mode)
+            os.chmod(path, mode | stat.S_IWUSR)
+            stack.callback(os.chmod, path, mode)
+        yield
 
 
 def set_metadata(entry: Entry, folder: int, name: bytes) -> None:

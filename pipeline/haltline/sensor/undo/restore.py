@@ -132,7 +132,7 @@ class _Restorer:
         if self._dry_run:
             self._rehearse(entry, path, now, other)
             return None
-        with parent_of(path, create=True) as (folder, name):
+        with parent_of(path, create=True) as (folder, name), rebuild.writable(folder):
             self._note_folder(folder, path, entry)
             aside = self._make_way(entry, folder, path, now, other, moving=bool(source))
             if source:
@@ -180,7 +180,7 @@ class _Restorer:
         if not self._cleared.isdisjoint(ancestors(path)):
             return
         with suppress(FileNotFoundError), parent_of(path) as (folder, _):
-            if not os.access(".", os.W_OK, dir_fd=folder):
+            if not rebuild.can_write(folder):
                 raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         if entry.is_folder and now and not stat.S_ISDIR(now.status.st_mode):
             self._cleared.add(path)
