@@ -6,7 +6,7 @@ level: medium
 tags: [attack.impact, attack.t1485]
 logsource: {product: haltline, category: file_access}
 detection:
-  lost: {not_kept|exists: true}
+  lost: {not_kept|re: '.'}  # `exists` cannot be indexed, and would have every file event matched
   condition: lost
 haltline:
   action: ask

@@ -9,7 +9,7 @@ import pytest
 from haltline.detect.facts.stores import STORES
 from haltline.model.events import validate_event
 from haltline.sensor.run.secrets import may_be_secret
-from tests.sensor.run.tracing import fill, python, shell, trace, tracing
+from tests.sensor.run.tracing import compiled, fill, python, shell, trace, tracing
 from tests.support.waiting import eventually
 
 
@@ -188,6 +188,11 @@ def test_a_wipe_is_halted_at_its_25th_file_with_no_word_from_the_engine(folder, 
         assert not traced.tree.dead(0.1)
     assert traced.enforcer.kill.rule_name == "mass-deletion-outside"
     assert intact(victim) == (75 if how == "empty" else 76)  # only its close shows that a file was left empty
+
+
+def test_the_default_rules_ask_for_no_ordinary_read():
+    """If one did, the runner would judge every read of a build."""
+    assert not compiled("default").wants.ordinary_files
 
 
 def test_no_call_waits_for_the_engine(folder):
