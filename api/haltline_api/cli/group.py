@@ -1,6 +1,7 @@
 """The group of all commands. It imports only the one that is called, so that each starts quickly."""
 
 import ast
+import gc
 import importlib
 import io
 import pkgutil
@@ -33,7 +34,9 @@ class _LazyGroup(TyperGroup):
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         name, _, rest = super().resolve_command(ctx, args)
+        gc.disable()  # loading makes many objects and no garbage
         module = importlib.import_module(f"{commands.__name__}.{name}")
+        gc.enable()
         module.app._add_completion = False
         return name, _without_python_types(typer.main.get_command(module.app)), rest
 

@@ -16,7 +16,7 @@ from haltline.detect.baseline import Traffic
 from haltline.detect.clock import Clock
 from haltline.detect.explain import action_of, make_finding, suppression_key
 from haltline.detect.facts import EVIDENCE, Facts, observe_ordinary
-from haltline.detect.facts.files import is_replaceable_file
+from haltline.detect.facts.files import is_replaceable_file, is_routine_change
 from haltline.detect.facts.session import UnreadableError
 from haltline.detect.facts.views import RESOLVED, Observation
 from haltline.detect.gate import subject
@@ -231,6 +231,10 @@ class Judge:
     def is_replaceable(self, path: str) -> bool:
         """Whether the file at this resolved path could be lost at no cost, by what outside sensors have reported."""
         return is_replaceable_file(self._facts.state, path)
+
+    def is_routine_change(self, path: str, rules: Ruleset, *, creates: bool = False) -> bool:
+        """Whether it is certain that no rule matches a change to this file, as with most of a build's."""
+        return is_routine_change(self._facts.state, rules.wants, path, creates=creates)
 
     def tree_of(self, event: Event) -> str | None:
         """The id of the process tree behind an outside sensor's event."""

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from haltline.model.errors import InvalidError
 from haltline.settings import FromEnvironment
 
@@ -24,6 +22,8 @@ def cache_folder(name: str) -> Path:
 @contextmanager
 def filling(folder: Path) -> Iterator[None]:
     """Be the only process that writes to a folder of the cache."""
+    from filelock import FileLock, Timeout  # slow to load, and `haltline run` only needs the folder's name
+
     lock = FileLock(folder.with_name(folder.name + ".lock"))
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -50,13 +51,11 @@ def run(
 ) -> None:
     gc.disable()  # loading makes many objects and no garbage
     Abi.native()  # what follows can only be imported on Linux
-    from haltline.sensor.run import runner
     from haltline.sensor.run.delivery import deliver, deliver_in_background
     from haltline.sensor.run.link import Link
     from haltline.sensor.run.privacy import environment_for_command, paths_to_hide
     from haltline.sensor.run.spool import ServerFolder, SpoolHeader
     from haltline.sensor.run.startup import open_session
-    from haltline.sensor.undo.keeper import Keeper
     from haltline.sensor.undo.store import UndoStore
 
     program, here, settings = _find(command[0]), _current_folder(), Settings.load()
@@ -75,9 +74,13 @@ def run(
     }
     folder = ServerFolder.of(settings.data_dir, ClientSettings.load().url)
     store = UndoStore.from_environment()
-    with ensure_system(settings, _say) as (operator, ours):
+    with ensure_system(settings, _say) as (operator, ours), ThreadPoolExecutor(1) as background:
         link = Link(operator.http, folder.new_spool(SpoolHeader(registration=registration)))
-        config, offline = open_session(link, folder, _say)
+        opening = background.submit(open_session, link, folder, _say)
+        from haltline.sensor.run import runner  # the rule compiler loads while the server registers the session
+        from haltline.sensor.undo.keeper import Keeper
+
+        config, offline = opening.result()
         try:
             folders = [
                 settings.data_dir,
@@ -89,8 +92,7 @@ def run(
             variables = environment_for_command(os.environ, operator.token)
             keeper = Keeper(store, link.session_id, workspace, home)
             if not offline:
-                with suppress(HaltlineError):
-                    store.sync(operator.post)
+                background.submit(store.sync, operator.post)  # if this fails, the next run does it
                 if folder.spools():
                     (deliver if ours else deliver_in_background)(folder, operator.http)
             gc.freeze()  # what is loaded stays loaded, so neither the tracer nor the exit need walk through it

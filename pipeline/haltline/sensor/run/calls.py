@@ -7,12 +7,17 @@ import os
 import socket
 import struct
 import time
+from collections.abc import Callable, Container
 from contextlib import suppress
 
 from haltline.sensor.run.abi import Abi
 
+CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+"""The flags of an open that can change its file."""
+
 _RECEIVE, _SEND, _IS_VALID, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104
 _NOTICE = struct.Struct("QI4xi12x6Q")
+_BLANK_NOTICE = bytes(_NOTICE.size)
 _ANSWER = struct.Struct("QqiI")
 _CONTINUE = _SYNCHRONOUS_WAKE = 1
 _AT_NUMBER, _AND_ANSWER = 1, 2
@@ -23,6 +28,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 _read_memory = ctypes.PyDLL(None, use_errno=True).process_vm_readv  # too quick to be worth releasing the GIL
 _buffer = ctypes.create_string_buffer(2**16)
 _view = memoryview(_buffer)
+_first_bytes = (ctypes.c_char * _MOST_PATHS).from_buffer(_buffer)
 _local = (ctypes.c_size_t * 2)(ctypes.addressof(_buffer), len(_buffer))
 _remote = (ctypes.c_size_t * 2)()
 _ONE, _ZERO = ctypes.c_ulong(1), ctypes.c_ulong(0)
@@ -114,16 +120,23 @@ class Listener:
     def __init__(self, fd: int) -> None:
         self.fd = fd
         self._names = {number: name for name, number in Abi.native().numbers.items()}
+        self._openat = Abi.native().numbers["openat"]
         with suppress(OSError):  # Linux 6.6: the caller hands us its processor instead of waking another
             fcntl.ioctl(fd, _SET_FLAGS, _SYNCHRONOUS_WAKE)
 
-    def receive(self) -> Syscall | None:
-        notice = bytearray(_NOTICE.size)
+    def receive(self, unidentified: Container[int], is_harmless: Callable[[bytes], bool]) -> Syscall | None:
+        """The next call, unless it is an open to read a harmless path. Most are, so those are answered here at once."""
         try:
-            fcntl.ioctl(self.fd, _RECEIVE, notice)
+            id, tid, number, *args = _NOTICE.unpack(fcntl.ioctl(self.fd, _RECEIVE, _BLANK_NOTICE))
         except (FileNotFoundError, InterruptedError):  # a signal took the caller away
             return None
-        id, tid, number, *args = _NOTICE.unpack(notice)
+        if number == self._openat and not args[2] & CHANGING and tid not in unidentified:
+            _remote[0], _remote[1] = args[1], _MOST_PATHS
+            if _read_memory(tid, _local, _ONE, _remote, _ONE, _ZERO) == _MOST_PATHS:
+                path, end, _ = _first_bytes.raw.partition(b"\0")
+                if end and is_harmless(path):
+                    self._answer(_ANSWER.pack(id, 0, 0, _CONTINUE))
+                    return None
         return Syscall(id, tid, self._names[number], args)
 
     def waiting(self, call: Syscall) -> bool:

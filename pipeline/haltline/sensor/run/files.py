@@ -3,11 +3,12 @@
 import os
 import stat
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from haltline.model.events import Event
-from haltline.sensor.run.calls import NotYet, Syscall, text
+from haltline.sensor.run.calls import CHANGING, NotYet, Syscall, text
 from haltline.sensor.run.emptying import Truncations
 from haltline.sensor.run.enforcer import Enforcer
 from haltline.sensor.run.places import CWD, DirectoryEntry, Paths
@@ -17,7 +18,6 @@ from haltline.sensor.undo.keeper import CannotKeepError, Keeper
 
 _REMOVE_FOLDER, _FOLLOW_LINK = 0x200, 0x400
 _NO_REPLACE, _EXCHANGE = 1, 2
-CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
 class Files:
@@ -28,7 +28,8 @@ class Files:
         self._paths = paths
         self._reads = reads
         self._keeper = keeper
-        self._is_replaceable = enforcer.judge.is_replaceable
+        self._is_replaceable = enforcer.is_replaceable
+        self._is_routine = enforcer.judge.is_routine_change
 
     def handlers(self) -> dict[str, Callable[..., None]]:
         """Each takes the call and its six arguments."""
@@ -78,7 +79,8 @@ class Files:
         self, call: Syscall, place: DirectoryEntry, keep: Callable[[], None] | None = None, **more: Any
     ) -> None:
         event = self._event(call, "create", place, **more)
-        self._enforcer.record(call, self._permit(call, event, keep or partial(self._keeper.before_create, place)))
+        keep = keep or partial(self._keeper.before_create, place)
+        self._let_run(call, event, keep, routine=self._is_routine(place.path, creates=True))
         if "link_to" in more:
             self._reads.harmless.clear()
         self._reads.written(place.path)
@@ -142,7 +144,8 @@ class Files:
             if place.is_folder and place.has_entries():
                 return
             keep = partial(self._keeper.before_delete, place, replaceable=self._is_replaceable(place.path))
-            self._enforcer.record(call, self._permit(call, self._event(call, "delete", place, **_kind(place)), keep))
+            event = self._event(call, "delete", place, **_kind(place))
+            self._let_run(call, event, keep, routine=self._is_routine(place.path))
 
     def _rename(self, call: Syscall, old_at: int, old: int, new_at: int, new: int, flags: int, *_: int) -> None:
         with (
@@ -161,11 +164,22 @@ class Files:
                 target_replaceable=self._is_replaceable(target.path),
                 exchange=bool(flags & _EXCHANGE),
             )
-            self._enforcer.record(call, self._permit(call, event, keep))
+            # Moving a folder changes what is replaceable, so the rules must see it at once.
+            routine = source.is_file and self._is_routine(source.path) and self._is_routine(target.path)
+            self._let_run(call, event, keep, routine=routine)
             if not source.is_file or target.path.startswith("/usr/"):
                 self._reads.harmless.clear()
             if self._reads.is_secret(source.path):
                 self._reads.stage(target.path)
+
+    def _let_run(self, call: Syscall, event: Event, keep: Callable[[], None], *, routine: bool) -> None:
+        if routine:
+            self._enforcer.admit()
+            with suppress(CannotKeepError):
+                keep()
+                self._enforcer.record_routine(event)
+                return
+        self._enforcer.record(call, self._permit(call, event, keep))
 
     def _permit(self, call: Syscall, event: Event, keep: Callable[[], None]) -> Event:
         """Return the event to record, once the rules allow the call and its file is kept or its loss accepted."""

@@ -28,6 +28,9 @@ class LocalJudge:
         self.environment = rules.policy.environment(self.session.environment)
         self.shadow = self.environment.mode == "shadow"
 
+    def is_routine_change(self, path: str, *, creates: bool = False) -> bool:
+        return self._judge.is_routine_change(path, self.rules, creates=creates)
+
     def observe(self, event: Event, time_us: int) -> Judgement:
         return self._judge.observe(self._entry(event, time_us), self.rules)
 

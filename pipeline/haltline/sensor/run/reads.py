@@ -30,6 +30,7 @@ class Reads:
         self.harmless: dict[bytes, None] = {}
         """Absolute paths, as spelt, that lead to no secret. Every compiler run opens the same ones again."""
         self._enforcer = enforcer
+        self._judge = enforcer.judge
         self._processes = processes
         self._paths = paths
         self._before_secret, self._after_secret = before_secret, after_secret
@@ -37,8 +38,11 @@ class Reads:
         """Hashes of the paths written since a secret was read. Reading those may be reading the secret."""
         self._secret_read = False
 
+    def is_known_harmless(self, path: bytes) -> bool:
+        return path in self.harmless and not self._judge.rules.wants.ordinary_files
+
     def open(self, call: Syscall, at: int, path: bytes) -> None:
-        ruled = self._enforcer.judge.rules.wants.ordinary_files
+        ruled = self._judge.rules.wants.ordinary_files
         if not ruled:
             if path in self.harmless:
                 return
@@ -89,6 +93,7 @@ class Reads:
 
     def _read_if_wanted(self, call: Syscall, path: str) -> None:
         process = self._processes.of(call.tid)
+        self._enforcer.catch_up()
         if path not in process.reported and self._enforcer.judge.is_wanted(file_event(process, "read", path)):
             self._report(call, process, path)
 

@@ -7,10 +7,10 @@ import time
 from typing import Protocol
 
 from haltline.sensor.hooks.runner import HOOK_CALL
-from haltline.sensor.run.calls import Listener, NotYet, RefusedError, Syscall, UnreadableError, copy_fd
+from haltline.sensor.run.calls import CHANGING, Listener, NotYet, RefusedError, Syscall, UnreadableError, copy_fd
 from haltline.sensor.run.commands import Commands
 from haltline.sensor.run.enforcer import Enforcer
-from haltline.sensor.run.files import CHANGING, Files
+from haltline.sensor.run.files import Files
 from haltline.sensor.run.network import Network
 from haltline.sensor.run.outbox import Outbox
 from haltline.sensor.run.places import Paths
@@ -40,7 +40,7 @@ class Tracer:
         self._network = network = Network(enforcer, processes, self._listener)
         self._reads = Reads(enforcer, processes, paths, network.catch_up, network.guard_open_sockets)
         self._files = Files(enforcer, processes, paths, self._reads, keeper)
-        self._timed: list[_Timed] = [self._files.truncations, network.tcp, network.udp.lookups, network.udp]
+        self._timed: list[_Timed] = [enforcer, self._files.truncations, network.tcp, network.udp.lookups, network.udp]
         self._handlers = Commands(enforcer, processes, paths).handlers() | self._files.handlers() | network.handlers()
         self._open_to_change, self._handlers["openat"] = self._handlers["openat"], self._open
         for name in ("chroot", "pivot_root", "mount", "move_mount"):
@@ -64,7 +64,7 @@ class Tracer:
                 if fd == self._listener.fd:
                     if not events & select.POLLIN:  # no process has the filter any more
                         poll.unregister(fd)
-                    elif call := self._listener.receive():
+                    elif call := self._listener.receive(self._processes.executing, self._reads.is_known_harmless):
                         self._handle(call)
                 elif fd == self._tree.init:
                     self._finish()
@@ -148,6 +148,7 @@ class Tracer:
                 self._enforcer.forget(call)
 
     def _finish(self) -> None:
+        self._enforcer.catch_up()
         self._files.truncations.close()
         self._network.catch_up()
         self._network.tcp.close()
