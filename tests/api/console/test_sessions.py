@@ -156,3 +156,12 @@ def test_a_bad_address_gets_a_page_that_names_the_cause(admin, wiper, suffix, st
     response = admin.get(f"/sessions/{wiper.id}{suffix}")
     assert (response.status_code, response.headers["content-type"][:9]) == (status, "text/html")
     assert cause in words(response.text)
+
+
+def test_a_finding_says_whether_it_was_enforced(common_system, admin):
+    agent = register(common_system)
+    assert agent.gate(command="npm publish")["decision"] == "deny"
+    stored(agent, command("cargo publish", 2))
+    agent.records("finding", 2)
+    labels = [line.partition(" Package publication")[0] for line in timeline(admin.page(f"/sessions/{agent.id}"))]
+    assert [label for label in labels if label.startswith("deny")] == ["deny enforced", "deny after the fact"]

@@ -50,6 +50,15 @@ def test_it_starts_by_the_last_policy_and_follows_when_offline(run, network, awa
     assert not run.approvals()
 
 
+def test_an_environment_that_the_last_run_chose_is_not_the_next_ones(run, network):
+    run.stand_in("npm")
+    assert run.to_the_end(["true"], "--environment", "trial") == 0
+    run.id += "-away"
+    network.set_away(True)
+    assert run.to_the_end(["npm", "publish"]) == 126
+    comes_back(run, network)
+
+
 def test_a_machine_that_never_had_rules_uses_the_defaults(run, network):
     run.stand_in("npm")
     network.set_away(True)

@@ -176,6 +176,7 @@ def test_with_no_allowlist_volume_freezes_and_a_secret_then_terminates(run):
         event |= {"session_id": run.id, "time": time.time()}
         assert run.system.http.post("/v1/events", json=[event]).json()["rejected"] == []
 
+    run.env["HALTLINE_TOKEN"] = run.system.token("orchestrator", tenant="unspent")  # other tests use up a kill budget
     (run.home / ".npmrc").write_text("registry=https://packages.example.com/\n")
     with run.started(shell("echo up; exec cat")) as process:
         assert process.stdout.readline() == "up\n"

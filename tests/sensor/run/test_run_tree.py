@@ -63,7 +63,7 @@ os.mkdir(sys.argv[1] + "/made")
         traced.tree.resume()
         assert traced.tree.news() == ("running", None)
         eventually(lambda: count.stat().st_size > size and (tmp_path / "made").exists())
-        assert traced.files(tmp_path).count(("create", "made")) == 1
+        eventually(lambda: traced.files(tmp_path).count(("create", "made")) == 1)
 
 
 def test_hidden_paths_and_outside_processes_are_out_of_sight(tmp_path):

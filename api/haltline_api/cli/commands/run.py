@@ -109,6 +109,8 @@ def run(
         finally:
             if link.spool.header.proof and not ours:
                 deliver_in_background(folder, operator.http)
+        if offline and not link.spool.header.proof:  # it was registered on the way
+            background.submit(store.sync, operator.post)
         if ours:
             _let_it_settle(operator, f"/v1/sessions/{segment(link.session_id)}")
     raise typer.Exit(status)

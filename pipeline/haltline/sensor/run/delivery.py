@@ -12,6 +12,7 @@ import httpx
 from haltline.model.errors import InvalidError, UnavailableError
 from haltline.sensor.run.link import Link, RejectedError
 from haltline.sensor.run.spool import ServerFolder, Spool, lock
+from haltline.sensor.undo.store import UndoStore
 
 _GIVE_UP_SECONDS = 86_400  # the next run starts another
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 30.0
@@ -61,6 +62,8 @@ def main() -> None:
         return  # another process is already waiting for this server
     while not deliver(folder, http) and (waited := time.monotonic() - began) < _GIVE_UP_SECONDS:
         time.sleep(min(max(waited / 20, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS))
+    with suppress(httpx.HTTPError):  # a session that was registered late must be known to erasures as well
+        UndoStore(folder.data_dir).sync(lambda path, body: http.post(path, json=body).raise_for_status().json())
 
 
 if __name__ == "__main__":

@@ -147,5 +147,5 @@ class Reporter:
         except InvalidError as error:
             self._say(f"keeping the earlier rules, because this haltline cannot read the server's new ones: {error}")
         else:
-            self._folder.save_config(config)
+            self._folder.save_config(config, self._link.spool.header.registration)
         return config.version

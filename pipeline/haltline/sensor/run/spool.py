@@ -80,6 +80,7 @@ class ServerFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.data_dir = path.parent.parent
 
     @classmethod
     def of(cls, data_dir: Path, url: str | None) -> "ServerFolder":
@@ -94,10 +95,12 @@ class ServerFolder:
             return RunnerConfig.model_validate_json((self.path / "config.json").read_bytes())
         return None
 
-    def save_config(self, config: RunnerConfig) -> None:
-        """The session is left out, because an erasure would not reach it here."""
+    def save_config(self, config: RunnerConfig, registration: dict[str, Any]) -> None:
+        """Of the session, only the token's defaults are kept, because an erasure would not reach it here."""
         session = {"id": "-", "approved_by": "-", "correlation_id": "-", "uid": "-", "started": 0}
-        kept = config.session.model_dump(include={"tenant", "region"})
+        kept = config.session.model_dump(include={"tenant", "region", "environment"})
+        if "environment" in registration:
+            kept["environment"] = last.session.environment if (last := self.last_config()) else "dev"
         bare = config.model_copy(update={"session": config.session.model_validate(session | kept)})
         with suppress(OSError):  # only a later outage would miss it
             _make_private(self.path)

@@ -23,7 +23,7 @@ def open_session(link: Link, folder: ServerFolder, say: Callable[[str], None]) -
         config = _from_disk(link, folder, say)
         say(f"session {link.session_id}, for {link.url}")
         return config, str(error)
-    folder.save_config(config)
+    folder.save_config(config, link.spool.header.registration)
     say(f"session {link.session_id}{' (shadow)' * (reply['mode'] == 'shadow')} at {link.url}")
     for warning in reply["warnings"]:
         say(warning)
@@ -33,7 +33,7 @@ def open_session(link: Link, folder: ServerFolder, say: Callable[[str], None]) -
 def _from_disk(link: Link, folder: ServerFolder, say: Callable[[str], None]) -> RunnerConfig:
     header, last = link.spool.header, folder.last_config()
     unregistered = {"uid": "unregistered", "correlation_id": "unregistered", "started": now_us(), "region": "local"}
-    usual = last.session.model_dump(include={"tenant", "region"}) if last else {}
+    usual = last.session.model_dump(include={"tenant", "region", "environment"}) if last else {}
     try:
         session = Session.model_validate(unregistered | usual | header.registration)
     except ValidationError as error:
