@@ -37,7 +37,7 @@ def filed(system, result):
 def test_with_no_set_up_a_real_process_is_stopped_and_the_result_verifies(common_system, tmp_path):
     start_tree(["true"], []).close()  # skips where this machine allows no namespaces
     result = drill(common_system)
-    assert result["passed"], result
+    assert result["passed"], result["summary"]
     [step] = result["steps"]
     assert (step["via"], step["status"]) == ("run", "verified")
     assert "was killed" in step["detail"]

@@ -38,7 +38,8 @@ def main() -> int:
     link = Link(http, server.new_spool(SpoolHeader(registration={"id": plan["session_id"]}, token=plan["token"])))
     (store := UndoStore(folder)).folder.mkdir()
     keeper = Keeper(store, plan["session_id"], folder, folder / "home")
-    spec = runner.RunSpec("/bin/sh", ["sh", "-c", _SCRIPT], variables, [], link.config(), server, keeper)
+    (folder / "drill.sh").write_text(_SCRIPT)  # given to `sh -c`, its text could be refused before it has leaked
+    spec = runner.RunSpec("/bin/sh", ["sh", "drill.sh"], variables, [], link.config(), server, keeper)
     return runner.run(spec, link, lambda line: print(line, file=sys.stderr, flush=True))
 
 

@@ -46,6 +46,12 @@ def test_a_line_is_judged_by_what_it_really_starts(run):
     assert (run.ran(), run.findings()) == (["npm test"], [])
 
 
+def test_a_client_off_the_allowlist_is_refused_without_the_rest_of_its_line(run):
+    run.stand_in("curl")
+    assert run.to_the_end(shell("curl https://docs.example.test/ || echo went on"), "--environment", "listed") == 0
+    assert (run.out, run.ran(), run.findings(1)) == ("went on\n", [], [("unlisted-client", "deny", True)])
+
+
 def test_the_refused_process_is_told_why_on_its_own_stream(run):
     run.stand_in("npm")
     run.to_the_end(shell("npm publish 2> log"))

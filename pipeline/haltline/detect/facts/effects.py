@@ -32,6 +32,7 @@ _SHOWN_BY_ARGUMENTS = frozenset(
     {"publish", "push", "change_infrastructure", "remove_volumes", "discard_work", "install_scripts"}
 )
 """Effects that a program's own arguments show, without the rest of the line that starts it."""
+_CLIENTS = frozenset({"curl", "wget", "nc", "socat", "ssh", "scp"})
 _MAX_SOURCES = 2000
 _LAUNCHERS = 4
 
@@ -332,6 +333,9 @@ class _Effects:
         found = self._secrets(effect.sources)
         fields = self._report(effect, client=effect.client, remote_shell=effect.shell)
         leaked = observe_client(self._context, effect, found, fields)
+        needs_line = any(map(fields.get, ("sends_secret", "remote_shell", "canary", "metadata")))
+        if fields["program"] in _CLIENTS and not needs_line and self._is_gated_shell():
+            self._context.views[:] = [view for view in self._context.views if view[1] is not fields]
         self._take(leaked)
         self._loaded += [store for source in found if source not in leaked for store in found[source]]
 
