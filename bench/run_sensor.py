@@ -52,6 +52,8 @@ WIPES = {
 
 MANY_CALLS = """
 import os, subprocess, sys
+os.mkdir("scratch")
+os.chdir("scratch")
 for n in range(int(sys.argv[1]) // 5):
     path = os.path.abspath(f"file-{n}")
     os.close(os.open(path, os.O_WRONLY | os.O_CREAT))
