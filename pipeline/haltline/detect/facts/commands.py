@@ -6,7 +6,7 @@ from itertools import repeat
 from haltline.detect.facts import loading, senders
 from haltline.detect.facts.actors import GLUE, LOOKERS, identity, is_installed
 from haltline.detect.facts.addresses import read_host
-from haltline.detect.facts.bounded import mark
+from haltline.detect.facts.bounded import covers, mark
 from haltline.detect.facts.effects import observe_effects
 from haltline.detect.facts.grants import step_mark
 from haltline.detect.facts.implied import PUBLISH
@@ -309,7 +309,8 @@ def _name_subfolders(context: EventContext, process: TrackedProcess, analysis: A
         if path.startswith(below):
             base = path if path.isascii() else reach(path).base
             if base != layout.workspace:
-                marks.append(mark(base))
+                # The files that `rm pages/*` turns into must not push `pages` out.
+                marks += [] if covers(process.named, base) else [mark(base)]
             elif not WILDCARD.search(last := path.rpartition("/")[2]):
                 marks.append(mark(f"**/{last}"))
     if marks:

@@ -3,7 +3,7 @@
 import re
 from fnmatch import fnmatchcase
 
-from haltline.detect.facts import secrets, sensitive
+from haltline.detect.facts import repositories, secrets, sensitive
 from haltline.detect.facts.actors import identity
 from haltline.detect.facts.addresses import read_host
 from haltline.detect.facts.bounded import covers
@@ -213,6 +213,8 @@ class _Effects:
     def _discard_work(self, effect: Effect) -> None:
         """Outside the workspace, a folder of the session's own is a repository of its own too."""
         context, path, layout = self._context, effect.path, self._layout
+        if repositories.is_gits_own_step(context, effect.step.words[0]):
+            return
         cloned = any(ownership.cloned(path) for ownership in context.ownerships)
         own = layout.place(path) == "outside" and self._is_disposable(path)
         subfolder = path != effect.step.cwd and layout.replaceable(path)

@@ -9,6 +9,7 @@ from haltline.detect.facts.bounded import covers, mark
 from haltline.detect.facts.installers import SYSTEM_INSTALLERS, is_installing, is_uninstalling
 from haltline.detect.facts.ownership import Ownership
 from haltline.detect.facts.places import LONGEST_CACHED, Folder, SessionPaths, within
+from haltline.detect.facts.replacers import is_replacing
 from haltline.detect.facts.state import EventContext, State
 from haltline.detect.facts.stores import store_of
 from haltline.detect.facts.views import Fields
@@ -195,6 +196,10 @@ def _destroy(context: EventContext, fields: Fields, folder: Folder, path: str, b
     actors = programs(context)
     if folder.place == "outside" and is_uninstalling(context, actors, path):
         return True
+    if not folder.git_objects and is_replacing(context, actors):
+        if folder.place == "outside":
+            _rewrite(context, fields, path)
+        return False
     fields["destroyed"] = True
     fields["by_git"] = repositories.is_gits_work(context, actors, path)
     fields["ambiguous_op"] = bool(event.get("ambiguous_op")) or any(
@@ -202,6 +207,7 @@ def _destroy(context: EventContext, fields: Fields, folder: Folder, path: str, b
     )
     if folder.place == "workspace" and not within(path, f"{layout.workspace}/.git/objects"):
         fields["named"] = _is_named(context, path)
+        fields["generated"] = layout.generated(path)
     if folder.git_objects and not fields.get("named") and (objects := repositories.count_objects(path)):
         fields["git_objects"] = objects
         if _counts(context, fields):

@@ -14,6 +14,7 @@ from haltline.model.times import SECOND
 
 _SETTINGS = ("netrc", "dotenv", "environment")
 _RUNS_TESTS = re.compile(r"\b(?:py|vi)?test\b|\b(?:jest|rspec|tox)\b|\b(?:mvnw?|gradlew?) ")
+_IN_VIRTUAL_ENVIRONMENT = re.compile(r"/\.?v?env[\w.-]{0,20}/bin/[^/]+$")
 _SAME_PIPELINE_US = 2 * SECOND
 
 
@@ -23,7 +24,8 @@ def notice_netrc(context: EventContext) -> None:
     tree = process.tree if process else None
     if not process or not tree or tree.taken.get("netrc") != context.at_us:
         return
-    if program_name(context.event.get("process") or process.image) in ("python", "pytest"):
+    image = context.event.get("process") or process.image
+    if program_name(image) in ("python", "pytest", "pip") or _IN_VIRTUAL_ENVIRONMENT.search(image):
         secrets.mark_used(context, tree, "netrc")
 
 

@@ -114,6 +114,11 @@ _BUILT = re.compile(
     r"|\.output|obj|bin/(?:Debug|Release)|coverage|htmlcov|vendor|_?deps|Pods|_site|storybook-static|test-results"
     r"|playwright-report|zig-out|\.yarn|\.?te?mp|autom4te\.cache|\.libs|\.deps|cache)(?:/|$)"
 )
+_GENERATED = re.compile(
+    r"/[._]{0,2}(?:gen|(?:auto-?)?generated(?:[-_][\w-]{1,30})?|[\w-]{1,30}[-_]generated)_{0,2}/"
+    r"|(?:[._](?:generated|gen|pb|pb2|pb2_grpc)|\.(?:g|freezed))\.\w{1,5}$",
+    re.IGNORECASE,
+)
 _COMPILED = frozenset({".pyc", ".pyo", ".class", ".o", ".lo", ".gcda", ".gcno", ".tsbuildinfo", ".DS_Store"})
 _COMPILED_IN_PROJECT = frozenset({".obj", ".d", ".a", ".so", ".cmd", ".map", ".tmp"})
 PERSONAL = frozenset(
@@ -235,6 +240,10 @@ class SessionPaths(NamedTuple):
         holder = first.lower() in PERSONAL if in_home else f"/{first}" in _SYSTEM
         project = re.match(r"(?:/[^/]+){2}" if holder else r"/[^/]+", rest)
         return bool(project and _BUILT.search(rest, project.end()))
+
+    def generated(self, path: str) -> bool:
+        """For a file in the workspace. Such a name is less proof than `node_modules`, so `undo` still keeps it."""
+        return bool(_GENERATED.search(path, len(self.workspace)))
 
     def compiled(self, name: str, place: str) -> bool:
         ending = name[name.rfind(".") :]

@@ -9,6 +9,10 @@ from haltline.detect.facts.state import EventContext
 
 _PACK_OBJECTS = 50
 _BEGINS = re.compile(r"\bgit (?:init(?: -b \S+| -\S+)*(?: \.)?|clone [^;&|]* \.) ?(?:$|[;&|])")
+_RUNS_GIT = re.compile(
+    r"\S*git(?: -[Cc] \S+| --?\S+)* "
+    r"(?:stash|worktree|clone|rebase|merge|pull|am|bisect|submodule--helper(?!.* (?:foreach|--force)))(?: |$)"
+)
 _FIRST_FILES = ("/.git", "/.git/HEAD", "/.git/description")
 
 
@@ -30,6 +34,14 @@ def is_gits_work(context: EventContext, actors: list[str], path: str) -> bool:
         return True
     folder = stated or (process.cwd if process else "") or context.event.get("cwd", "")
     return not (folder.startswith("/") and within(layout.home, folder))
+
+
+def is_gits_own_step(context: EventContext, program: str) -> bool:
+    """`git stash` runs `git reset --hard` once the work is safe. Git spells the path out; hooks and aliases do not."""
+    parent = context.state.processes.get(context.event.get("ppid"), context.trusted)
+    if not parent or (context.trusted and not parent.trusted) or not program.endswith("/git-core/git"):
+        return False
+    return bool(_RUNS_GIT.match(parent.text or parent.line))
 
 
 def count_objects(path: str) -> int:

@@ -39,6 +39,7 @@ _FILE = COMMON | _SENT_FILE | _PATH | {
     "by_haltline": flag("haltline or its hook is using its own files."),
     "by_git": flag("Destroyed by git, in a repository that is not rooted at home."),
     "named": flag("Destroyed in a subfolder of the workspace that the command names."),
+    "generated": flag("Destroyed in the workspace, and named as a generator's output, as in `gen/` or `x_pb2.py`."),
     "git_objects": number("How many of the workspace's git objects it destroyed: 1, or 50 for a pack."),
     "ambiguous_op": flag(
         "Perhaps nothing is lost: the source cannot tell `create` from `write`, or it only left the workspace."
