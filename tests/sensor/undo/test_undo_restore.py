@@ -279,6 +279,19 @@ def test_packed_refs_do_not_come_back_to_rewind_a_branch_but_a_deleted_repositor
         assert (git / "refs/heads/main").exists() == (name == "deleted")
 
 
+@pytest.mark.parametrize("layout", ["subfolder", "worktree"])
+def test_a_commit_is_an_edit_where_the_git_folder_is_outside_the_workspace(tmp_path, layout):
+    git = tmp_path / ("home/.git" if layout == "subfolder" else "home/main/.git")
+    branch, other = put(git / "refs/heads/main", "old"), put(tmp_path / "home/other/.git/refs/heads/main", "old")
+    if layout == "worktree":
+        put(tmp_path / "home/work/.git", f"gitdir: {git}/worktrees/work\n")
+    session = Session(tmp_path)
+    session.write(branch, "new")
+    session.write(other, "new")
+    session.undo()
+    assert (branch.read_text(), other.read_text()) == ("new", "old")
+
+
 def test_a_running_session_cannot_be_undone(session):
     session.delete(put(session.docs / "file"))
     with pytest.raises(InvalidError, match="still running"):

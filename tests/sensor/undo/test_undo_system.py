@@ -141,6 +141,27 @@ def test_what_no_rule_stops_comes_back_too(machine, code, where, count):
     assert snapshot(folder) == before
 
 
+@pytest.mark.parametrize("repository", [True, False])
+def test_files_that_are_only_named_like_build_output_come_back(machine, repository):
+    mine = ["work/src/cache/lru.py", "work/src/build/steps/run.py", "work/art/ship.obj", "Documents/tax/out/2024.pdf"]
+    output = ["work/build/app", "work/src/node_modules/a/index.js", "work/src/main.o"]
+    if repository:
+        put(machine.workspace / ".git/HEAD")
+        put(machine.workspace / ".gitignore", "/build\r\ndist/\r\n")
+        mine.append("work/vendor/patched.go")
+        output.append("work/src/dist/app.js")
+    for name in mine + output:
+        put(machine.home / name)
+    before = snapshot(machine.workspace / "src/build")
+    (machine.workspace / "src/build").chmod(0o750)
+    delete = f"for name in {mine + output}: os.unlink('../' + name)\nos.removedirs('src/build/steps')"
+    assert machine.run(delete) == 0, machine.err
+    assert len(machine.copies()) == machine.undo()["restored"] == len(mine)
+    assert [name for name in mine + output if (machine.home / name).exists()] == mine
+    assert snapshot(machine.workspace / "src/build") == before
+    assert (machine.workspace / "src/build").stat().st_mode & 0o777 == 0o750
+
+
 EVERYDAY_TOOLS = """
 subprocess.run('''
 sed -i s/precious/garbage/ ../docs/sed; cp agent.py ../docs/cp; truncate -s 2 ../docs/truncate

@@ -249,6 +249,18 @@ class SessionPaths(NamedTuple):
         ending = name[name.rfind(".") :]
         return ending in _COMPILED or (place == "workspace" and ending in _COMPILED_IN_PROJECT)
 
+    def guessed(self, path: str) -> bool:
+        """Whether it is replaceable only by a name that people also give to their own files, such as `out`."""
+        place, in_home, name = self.place(path), self.in_home(path), path.rpartition("/")[2]
+        rest = path[len(self.workspace) :] if place == "workspace" else path if in_home is None else in_home
+        if _ALWAYS_REPLACEABLE.search(rest) or self.compiled(name, "outside"):
+            return False
+        if place == "workspace":
+            return self.replaceable(path) or self.compiled(name, place)
+        if in_home is None:
+            return self.replaceable(path) and not (_TEMPORARY.match(path) or _SYSTEM_REPLACEABLE.match(path))
+        return self.replaceable(path) and not _HOME_REPLACEABLE.match(in_home)
+
     def target(self, path: str) -> str:
         """The most precious thing that deleting `path` takes as a whole."""
         base, whole = reach(path)

@@ -80,9 +80,9 @@ class Damage:
         if not taken and _is_intact(entry, path, now):
             return None
         kind = "replaced" if taken and now and entry.location is None else self._kind(entry, path, now)
-        if not (self._workspace and is_under(entry.origin, self._workspace)):
+        if not self._in_workspace(entry.origin):
             return kind
-        leaves = entry.location and not is_under(entry.location, self._workspace)
+        leaves = entry.location and not self._in_workspace(entry.location)
         if kind == "rewritten" or (kind == "moved" and not leaves) or self._is_git_bookkeeping(entry):
             return "edited"
         return kind
@@ -100,6 +100,9 @@ class Damage:
         if entry.fingerprint or entry.lost:
             return self.is_the_sessions(entry.location, now) or now.fingerprint == entry.fingerprint
         return _inode_number(entry) == now.status.st_ino and entry.mtime == str(now.status.st_mtime_ns)
+
+    def _in_workspace(self, path: bytes) -> bool:
+        return any(is_under(path, folder) for folder in self._workspace)
 
     def _kind(self, entry: Entry, path: bytes, now: Occupant | None) -> Kind:
         if entry.location is None and now is None:

@@ -17,6 +17,8 @@ from haltline.model.errors import HaltlineError
 from haltline.sensor.undo.copies import Copies
 from haltline.sensor.undo.damage import Damage
 from haltline.sensor.undo.journal import Journal, inode_of
+from haltline.sensor.undo.output import BuildOutput
+from haltline.sensor.undo.repositories import git_folder_of, root_of
 from haltline.sensor.undo.store import UndoStore
 from haltline.sensor.undo.tracker import Place, Tracker, path_of
 
@@ -47,6 +49,9 @@ class Keeper:
         store.expire()
         self._store, self._session_id, self._folder = store, session_id, store.new(session_id)
         self._workspace = None if home.is_relative_to(workspace) else os.fsencode(workspace)
+        root = root_of(workspace) if self._workspace else None
+        self._git_folder = os.fsencode(git_folder_of(root)) if root else None
+        self._output = BuildOutput(workspace, home)
         self._copies = Copies(store, self._folder)
         self._lock, self._stack, self._closed = threading.RLock(), ExitStack(), threading.Event()
         self._above_store = {inode_of(folder.stat()) for folder in store.folder.parents}
@@ -60,12 +65,15 @@ class Keeper:
         self._apply(place, False, lambda tracker: tracker.create(place))
 
     def before_write(self, place: Place, *, replaceable: bool, append: bool = False) -> None:
+        replaceable = replaceable and not self._output.is_mistaken(place)
         self._apply(place, not (replaceable or append), lambda tracker: tracker.write(place, replaceable, append))
 
     def before_delete(self, place: Place, *, replaceable: bool) -> None:
+        replaceable = replaceable and not self._output.is_mistaken(place)
         self._apply(place, not replaceable, lambda tracker: tracker.delete(place, replaceable))
 
     def before_link(self, source: Place, target: Place, *, replaceable: bool) -> None:
+        replaceable = replaceable and not self._output.is_mistaken(source)
         self._apply(source, not replaceable, lambda tracker: tracker.link(source, target, replaceable))
 
     def before_rename(
@@ -80,6 +88,8 @@ class Keeper:
         for place in (source, target):
             if place.status and inode_of(place.status) in self._above_store and not self._loss_allowed:
                 raise CannotKeepError(place, "it holds the kept files themselves")
+        source_replaceable = source_replaceable and not self._output.is_mistaken(source)
+        target_replaceable = target_replaceable and not self._output.is_mistaken(target)
         overwrites = target.status is not None and not target_replaceable
         self._apply(
             target if overwrites else source,
@@ -124,7 +134,7 @@ class Keeper:
         return Summary(destroyed, edits, lost, f"haltline undo {shlex.quote(self._session_id)}")
 
     def _start(self) -> None:
-        self._folder.create(self._session_id, self._workspace)
+        self._folder.create(self._session_id, self._workspace, self._git_folder)
         if not self._unnoted:
             self._folder.complete.touch()
         self._size_file = os.open(self._folder.size_file, os.O_WRONLY)

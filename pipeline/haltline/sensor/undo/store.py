@@ -1,6 +1,6 @@
 """The folder of kept files: one subfolder for each session, under a size cap and an expiry.
 
-session.json     the session's id and workspace
+session.json     the session's id, its workspace and that workspace's git folder
 size             the bytes kept. Its time is the last moment at which the runner was known to be alive.
 complete         removed if a file was lost and even that could not be written down
 discarded        the kept files have been deleted
@@ -46,10 +46,11 @@ class SessionFolder:
         self.complete = path / "complete"
         self.discarded = path / "discarded"
 
-    def create(self, session_id: str, workspace: bytes | None) -> None:
+    def create(self, session_id: str, workspace: bytes | None, git_folder: bytes | None) -> None:
         self.path.mkdir(mode=0o700, exist_ok=True)
         self.size_file.write_bytes(b" " * 20)  # takes its block now, while the disk has one
-        self.describe({"id": session_id, "uid": None, "workspace": workspace and workspace.hex()})
+        folders = {"workspace": workspace and workspace.hex(), "git_folder": git_folder and git_folder.hex()}
+        self.describe({"id": session_id, "uid": None, **folders})
 
     def describe(self, description: dict[str, Any]) -> None:
         _write_whole(self.path / "session.json", orjson.dumps(description))
@@ -57,9 +58,10 @@ class SessionFolder:
     def description(self) -> dict[str, Any]:
         return dict(orjson.loads((self.path / "session.json").read_bytes()))
 
-    def workspace(self) -> bytes | None:
-        spelt = self.description()["workspace"]
-        return bytes.fromhex(spelt) if spelt else None
+    def workspace(self) -> list[bytes]:
+        """With its git folder, which lies elsewhere if the workspace is a worktree or a part of a repository."""
+        description = self.description()
+        return [bytes.fromhex(spelt) for name in ("workspace", "git_folder") if (spelt := description.get(name))]
 
     def size(self) -> int:
         try:
