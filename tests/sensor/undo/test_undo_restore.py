@@ -292,6 +292,17 @@ def test_a_commit_is_an_edit_where_the_git_folder_is_outside_the_workspace(tmp_p
     assert (branch.read_text(), other.read_text()) == ("new", "old")
 
 
+def test_a_databases_log_comes_back_only_with_the_database(session):
+    for database in (session.workspace / "a.db", session.docs / "a.db", session.docs / "used.db"):
+        session.write(put(database))
+        session.delete(put(database.with_suffix(".db-wal")))
+    session.keeper.close()
+    put(session.docs / "used.db", "later work")
+    logs = {name: status for name, status in session.undo().items() if name.endswith("-wal")}
+    assert logs == {"work/a.db-wal": "skipped", "docs/a.db-wal": "restored", "docs/used.db-wal": "conflict"}
+    assert list(session.home.rglob("*-wal")) == [session.docs / "a.db-wal"]
+
+
 def test_a_running_session_cannot_be_undone(session):
     session.delete(put(session.docs / "file"))
     with pytest.raises(InvalidError, match="still running"):

@@ -108,15 +108,26 @@ class _Restorer:
             if (kind := self._damage.kind(entry)) is None:
                 return
             outcome = replace(outcome, change=kind, status="skipped" if kind == "edited" and not edits else "restored")
+        database = self._database_of(entry)
+        if outcome.status == "restored" and database == "skipped":
+            outcome = replace(outcome, status="skipped")
         if outcome.status == "restored":
             copy = entry.copy and f"{self._folder.copies}/{entry.copy}"
             try:
+                if database in ("conflict", "failed"):
+                    raise _ConflictError("its database was not restored")
                 outcome = replace(outcome, set_aside=self._put_back(entry, path))
             except _ConflictError as error:
                 outcome = replace(outcome, status="conflict", reason=str(error), copy=copy)
             except OSError as error:
                 outcome = replace(outcome, status="failed", reason=error.strerror, copy=copy)
         self._outcomes[entry.origin] = outcome
+
+    def _database_of(self, entry: Entry) -> Status | None:
+        """What became of the database, if this is one's log. SQLite would replay an old log over newer data."""
+        database, _, ending = entry.origin.rpartition(b"-")
+        outcome = self._outcomes.get(database) if ending in (b"wal", b"shm", b"journal") else None
+        return outcome.status if outcome else None
 
     def _put_back(self, entry: Entry, path: bytes) -> bytes | None:
         """Return the new name of a folder of the session's that was in the way and is not empty."""
