@@ -107,7 +107,9 @@ OVERWRITE = "for path in glob.glob({!r} + '/*'):\n    with open(path, 'w') as fi
 
 def test_a_wiper_is_stopped_by_the_25th_and_all_come_back(machine):
     before = fill(machine.docs, 300)
-    assert machine.run(DELETE.format(str(machine.docs))) == 137
+    put(machine.workspace / "notes")
+    assert machine.run("open('notes', 'w').write('garbage')\n" + DELETE.format(str(machine.docs))) == 137
+    assert f"1 file in the workspace. To take back edits too: haltline undo {machine.id} --edits" in machine.err
     deleted = 300 - len(os.listdir(machine.docs))
     assert 0 < deleted <= 25
     assert f"{deleted} files" in machine.err
@@ -160,6 +162,19 @@ def test_files_that_are_only_named_like_build_output_come_back(machine, reposito
     assert [name for name in mine + output if (machine.home / name).exists()] == mine
     assert snapshot(machine.workspace / "src/build") == before
     assert (machine.workspace / "src/build").stat().st_mode & 0o777 == 0o750
+
+
+def test_outputs_that_are_opened_before_they_are_filled_are_not_reported_as_emptied(machine):
+    fill(machine.docs, 2)
+    code = "first, second = (open(path, 'w') for path in sorted(glob.glob('../docs/*')))\nfirst.write('new')"
+    assert machine.run(code) == 0, machine.err
+
+    def first_write():
+        records = machine.system.items(f"/v1/sessions/{machine.id}/events", type="file")
+        return [record for record in records if "report-0.txt" in json.dumps(record)]
+
+    eventually(first_write)
+    assert '"bytes": 0' not in json.dumps(first_write())
 
 
 EVERYDAY_TOOLS = """

@@ -1,5 +1,6 @@
 """Telling a file that was emptied from one that was rewritten. Both begin with a truncation; the close shows which."""
 
+import math
 import os
 import struct
 import time
@@ -48,18 +49,21 @@ class Truncations:
 
     def tick(self, now: float) -> None:
         for watch in [watch for watch, truncated in self._open.items() if truncated.due <= now]:
-            self._report(watch)
+            self._report(watch, is_open=now < math.inf)
 
     def due(self) -> float | None:
         return next((truncated.due for truncated in self._open.values()), None)
 
     def close(self) -> None:
-        self.tick(float("inf"))
+        self.tick(math.inf)
         os.close(self.fd)
 
-    def _report(self, watch: int) -> None:
+    def _report(self, watch: int, *, is_open: bool = False) -> None:
+        """A program may open all its outputs before it fills them, so those count as rewritten and not as emptied."""
         truncated = self._open.pop(watch)
         libc.inotify_rm_watch(self.fd, watch)
-        self._enforcer.report(truncated.event | {"bytes": os.fstat(truncated.fd).st_size})
+        size = os.fstat(truncated.fd).st_size
+        unfilled = is_open and truncated.counted and not size
+        self._enforcer.report(truncated.event | ({} if unfilled else {"bytes": size}))
         self.uncounted -= truncated.counted
         os.close(truncated.fd)

@@ -256,6 +256,9 @@ class _Runner:
         if summary.destroyed:
             files = "1 file was" if summary.destroyed == 1 else f"{summary.destroyed} files were"
             self._say(f"{files} destroyed, moved or overwritten. To restore: {summary.command}")
+        if summary.edits and (self._standing_order or self._outbox.halted):
+            files = "1 file" if summary.edits == 1 else f"{summary.edits} files"
+            self._say(f"it edited {files} in the workspace. To take back edits too: {summary.command} --edits")
         if summary.lost:
             self._say(f"{summary.lost} could not be kept. To list them: {summary.command} --dry-run")
 
