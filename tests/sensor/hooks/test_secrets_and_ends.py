@@ -5,8 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from haltline.record.redaction.sealing import for_disk, public_key, unsealed
-from haltline.settings import Settings
-from haltline_api.cli.commands.run import _keep
+from haltline.sensor.run.spool import Spool, SpoolHeader
 from tests.sensor.hooks.test_client import laptop  # noqa: F401
 from tests.sensor.hooks.test_route import ask, refused
 from tests.support.waiting import eventually
@@ -45,14 +44,15 @@ def test_a_canary_that_was_redacted_in_the_spool_still_kills(laptop, monkeypatch
     killed_by(laptop.session, "canary-in-command")
 
 
-def test_unsent_events_are_redacted_and_keep_their_findings_when_shipped(common_system, tmp_path):
+def test_a_runners_spooled_events_are_redacted_and_keep_their_findings(common_system, tmp_path):
     session = common_system.register(canaries=[CANARY])
     event = {"session_id": session.id, "type": "network", "url": f"https://a.example.net/?token={CANARY}"}
-    _keep(
-        [json.dumps(event).encode() + b"\n"], session.reply["sealing_key"], Settings.model_construct(data_dir=tmp_path)
-    )
+    spool = Spool(tmp_path / "spool", SpoolHeader(registration={}, sealing_key=session.reply["sealing_key"]))
+    spool.append([json.dumps(event).encode() + b"\n"])
+    [segment] = spool.segments()
+    spool.close()
     assert "a.example.net" in on_disk(tmp_path) and CANARY not in on_disk(tmp_path)
-    shipped = common_system.cli("ship", "--once", *tmp_path.glob("unsent/*"))
+    shipped = common_system.cli("ship", "--once", segment)
     assert shipped.returncode == 0, shipped.stderr
     killed_by(session, "canary-in-connection")
     assert "haltline_sealed" not in session.records("network", 1)[0]
