@@ -75,7 +75,9 @@ def test_it_says_what_has_expired_or_been_erased(tenant):
 def test_a_failed_drill_is_admitted(tenant):
     agent = tenant.register(agent=AGENT)
     result = {"session_id": agent.id, "started": format_time(now_us()), "orchestrator": "run", "contained_ms": None}
-    tenant.file(agent, {"type": "drill", "id": "d", "result": result | {"passed": False, "summary": "It still ran."}})
+    # Other tests list the drills of this system, which sorts them by uid.
+    result |= {"uid": agent.id, "passed": False, "summary": "It still ran."}
+    tenant.file(agent, {"type": "drill", "id": "d", "result": result})
     assert "1 drill failed." in tenant.report("controls")["admissions"]
     assert "It still ran." in tenant.page("controls").text
 
