@@ -43,22 +43,21 @@ def is_implied(context: EventContext, host: str, tree: ProcessTree | None) -> bo
         _learn_model_host(context, host, tree)  # it calls its model before it runs the first command that shows it
     if context.guessed and "process" not in context.event and _is_conversation(context, host, tree):
         return True
-    if senders.PROGRAM in kinds:
-        kinds = [*kinds, *_likely_tools(context, host, tree)]
+    if senders.PROGRAM in kinds and _is_probably_git(context, host, tree):
+        kinds = [*kinds, senders.GIT]
     return any(_is_own_service(context, kind, host, tree, process) for kind in kinds)
 
 
-def _likely_tools(context: EventContext, host: str, tree: ProcessTree | None) -> set[str]:
+def _is_probably_git(context: EventContext, host: str, tree: ProcessTree | None) -> bool:
     """Where the event does not show which program connected, a well-known host does."""
     event = context.event
     name = program_name(event.get("process", ""))
     if (name and name not in GLUE) or not services.GIT_HOSTS.allows(host):
-        return set()
-    kinds = {senders.GIT}
+        return False
     if tree is None and not name and "pid" not in event:
-        return kinds  # a proxy logs a long push when it ends, which may be many commands later
+        return True  # a proxy logs a long push when it ends, which may be many commands later
     tools = context.attributed_process.tools.split() if context.attributed_process else []
-    return set() if senders.ANY_HOST in tools else kinds.intersection(tools)
+    return senders.GIT in tools and senders.ANY_HOST not in tools
 
 
 def is_cloud_cli_logging_in(context: EventContext, tree: ProcessTree | None) -> bool:
