@@ -160,6 +160,22 @@ def test_sessions_that_changed_the_same_files_are_undone_newest_first(session, t
     assert snapshot(session.home) == before
 
 
+@pytest.mark.parametrize(
+    ("where", "edits", "place"),
+    [("workspace", False, "work/new/b"), ("workspace", True, "work/old/a"), ("docs", False, "docs/old/a")],
+)
+def test_a_dry_run_names_the_place_where_a_file_of_a_renamed_folder_will_be(session, where, edits, place):
+    old, new = getattr(session, where) / "old", getattr(session, where) / "new"
+    put(old / "a" / "file")
+    session.rename(old, new)
+    session.rename(new / "a", new / "b")
+    session.delete(new / "b" / "file")
+    rehearsed = session.undo(dry_run=True, edits=edits)
+    assert rehearsed[f"{place}/file"] == "restored"
+    assert session.undo(edits=edits) == rehearsed
+    assert (session.home / place / "file").read_text() == "precious"
+
+
 @pytest.mark.parametrize("name", ["earlier", "later"])
 def test_an_edited_file_that_gives_way_to_another_keeps_its_edit_until_that_is_asked_for(session, name):
     edited, replaced = put(session.workspace / name, "draft"), put(session.workspace / "file")

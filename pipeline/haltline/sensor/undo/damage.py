@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -64,10 +64,11 @@ class Damage:
         self._former_inodes = cache(folder.former_inodes)
         self.ended_ns = folder.last_alive_ns() + _DYING_NS
 
-    def destination(self, entry: KeptFile) -> bytes:
+    def destination(self, entry: KeptFile, moved_back: Container[bytes] = ()) -> bytes:
         """Its origin; or, while a folder above that stays renamed, the same place in that folder."""
         for folder in ancestors(entry.origin) if self._moved_folders else ():
-            if (above := self._journal.from_origin(folder)) and above.location and self.is_where_left(above):
+            above = None if folder in moved_back else self._journal.from_origin(folder)
+            if above and above.location and self.is_where_left(above):
                 return above.location + entry.origin[len(folder) :]
         return entry.origin
 

@@ -79,6 +79,8 @@ class _Restorer:
         self._first_names: dict[str, bytes] = {}
         self._cleared: set[bytes] = set()
         """In a dry run: where a folder would by now have taken the place of a link or a file."""
+        self._moved_back: set[bytes] = set()
+        """In a dry run: the origins of the folders that would by now be there again."""
 
     def run(self, paths: Sequence[bytes], edits: bool) -> list[UndoResult]:
         try:
@@ -111,7 +113,8 @@ class _Restorer:
 
     def _consider(self, entry: KeptFile, leave: Sequence[Kind], displaced: bool) -> None:
         path = self._damage.destination(entry)
-        outcome = UndoResult(entry.origin if self._dry_run else path, entry.is_folder, None, "already_restored")
+        reported = self._damage.destination(entry, self._moved_back) if self._moved_back else path
+        outcome = UndoResult(reported, entry.is_folder, None, "already_restored")
         if entry.copy and entry.links > 1 and entry.restored:
             self._first_names.setdefault(entry.copy, path)
         if not entry.restored:
@@ -156,6 +159,8 @@ class _Restorer:
         other = self._check_place(entry, path, now, moving=bool(source))
         if self._dry_run:
             self._rehearse(entry, path, now, other)
+            if source and entry.is_folder:
+                self._moved_back.add(entry.origin)
             return None
         with parent_of(path, create=True) as (folder, name), rebuild.writable(folder):
             self._note_folder(folder, path, entry)
