@@ -10,7 +10,7 @@ from haltline.ingest.formats.endpoints import address
 from haltline.model.errors import InvalidError
 from haltline.model.events import Event
 from haltline.model.sessions import SensorKey, Session
-from haltline.model.times import SECOND, parse_time
+from haltline.model.times import SECOND, time_or
 
 _SHORT_ID = 12  # what Docker and Falco show of a container's id
 _CLOCK_SKEW_US = 2 * SECOND
@@ -111,10 +111,7 @@ class Attribution:
 
 
 def event_time_us(event: Event, received_us: int) -> int:
-    try:
-        return min(received_us, parse_time(event["time"]))
-    except (KeyError, ValueError):
-        return received_us
+    return min(received_us, time_or(event.get("time"), received_us))
 
 
 def claimed_names(session: Session) -> set[tuple[str, str]]:

@@ -47,6 +47,14 @@ def parse_time(value: object) -> int:
     return instant
 
 
+def time_or(value: object, default_us: int) -> int:
+    """`parse_time`, with a default for what is missing or is not a time."""
+    try:
+        return parse_time(value)
+    except ValueError:
+        return default_us
+
+
 @lru_cache(maxsize=1)  # the events of a request that give no time all get that of its receipt
 def format_time(instant_us: int) -> str:
     """RFC 3339 in UTC, always with six decimals, so that text order is time order."""

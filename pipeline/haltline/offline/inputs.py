@@ -16,7 +16,7 @@ from haltline.ingest.opencode_database import calls_in_database, is_opencode_dat
 from haltline.ingest.reading import Reading
 from haltline.model.errors import InvalidError
 from haltline.model.events import Event
-from haltline.model.times import parse_time
+from haltline.model.times import time_or
 
 _MAX_OPEN_FILES = 128
 _PAUSE_MS = 50
@@ -115,7 +115,4 @@ def _by_time(logs: list[Iterator[Input]]) -> Iterator[Input]:
 
 
 def _time(item: Input) -> int:
-    try:
-        return parse_time(item.event.get("time")) if isinstance(item.event, dict) else 0
-    except ValueError:
-        return 0
+    return time_or(item.event.get("time"), 0) if isinstance(item.event, dict) else 0

@@ -7,7 +7,7 @@ from haltline.ingest.formats.base import dig
 from haltline.ingest.formats.calls import check_call
 from haltline.ingest.formats.transcripts import Transcript
 from haltline.model.events import Event
-from haltline.model.times import SECOND, parse_time
+from haltline.model.times import SECOND, time_or
 from haltline.regex import regex
 
 _WRAPPED = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
@@ -41,26 +41,19 @@ class _Fork:
     def is_copied(self, kind: str | None, item: dict[str, Any], time: Any) -> bool:
         if kind == "session_meta" and not self._id:
             self._id, self._copying = str(item.get("id")), bool(item.get("forked_from_id"))
-            self._latest_us = _time_us(time)
+            self._latest_us = time_or(time, 0)
             return False
-        if kind == "session_meta" and _time_us(time) <= self._latest_us + _BURST_US:
+        if kind == "session_meta" and time_or(time, 0) <= self._latest_us + _BURST_US:
             self._copying = item.get("id") != self._id
         if not self._copying:
             return False
         if _DATED_ID.match(self._id) and _DATED_ID.match(turn := str(item.get("turn_id"))):
             self._by_turn, self._copying = True, turn[:13] < self._id[:13]
         elif not self._by_turn:
-            self._copying = 0 < _time_us(time) <= self._latest_us + _BURST_US
+            self._copying = 0 < time_or(time, 0) <= self._latest_us + _BURST_US
         if self._copying:
-            self._latest_us = max(self._latest_us, _time_us(time))
+            self._latest_us = max(self._latest_us, time_or(time, 0))
         return self._copying
-
-
-def _time_us(time: Any) -> int:
-    try:
-        return parse_time(time)
-    except ValueError:
-        return 0
 
 
 class CodexTranscript(Transcript):
