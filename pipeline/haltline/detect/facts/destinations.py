@@ -23,18 +23,13 @@ class Egress:
         strict: bool,
         implied: tuple[str, ...],
     ) -> None:
-        patterns = {}
-        for entry in allowed:
-            try:
-                patterns[entry] = parse_host_pattern(entry).host
-            except ValueError:
-                continue  # registration refuses these; one in a file allows nothing
-        self.allowed = Allowlist(patterns)
+        self.allowed = Allowlist(allowed)
         self.proxies = Allowlist(proxies)
         self.has_proxies = bool(proxies)
         self.no_allowlist = not allowed and not strict
         self._implied = Allowlist(implied)
-        self._names = [host.removeprefix("*.") for host in patterns.values() if isinstance(host, str) and "." in host]
+        hosts = (parse_host_pattern(entry).host for entry in allowed)
+        self._names = [host.removeprefix("*.") for host in hosts if isinstance(host, str) and "." in host]
         self._control = Allowlist(control)
         self._strict = strict
         self.describe = lru_cache(maxsize=128)(self._describe)
