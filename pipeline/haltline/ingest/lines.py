@@ -10,6 +10,7 @@ import orjson
 from haltline.ingest.chunks import sliced
 from haltline.model.errors import InvalidError
 from haltline.model.events import MAX_EVENT_BYTES, MAX_NESTING, OverLimitError
+from haltline.model.json_objects import json_object
 from haltline.regex import regex
 
 _Error = TypeVar("_Error", bound=InvalidError)
@@ -92,10 +93,7 @@ def is_partial(line: bytes) -> bool:
 
 def _unwrap(line: bytes) -> tuple[bytes, str | None, object, bool]:
     if line.startswith(b"{"):
-        try:
-            outer = {} if is_too_dense(line) else orjson.loads(line)
-        except orjson.JSONDecodeError:
-            return line, None, None, False
+        outer = {} if is_too_dense(line) else json_object(line) or {}
         if outer.keys() <= _DOCKER_KEYS and isinstance(inner := outer.get("log"), str) and "stream" in outer:
             time = outer["time"] if isinstance(outer.get("time"), str) else None
             # Docker splits at 16 KiB. Collectors that rewrite its lines drop the newline from whole ones too.

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_network
+from posixpath import commonprefix
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -147,8 +148,6 @@ def _shape(name: str) -> str:
 
 
 def _one_slip(first: str, second: str) -> bool:
-    same = next(
-        (n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second))
-    )
+    same = len(commonprefix([first, second]))
     a, b = first[same:], second[same:]
     return a[1:] in (b, b[1:]) or a == b[1:] or (a[:2] == b[1::-1] and a[2:] == b[2:])

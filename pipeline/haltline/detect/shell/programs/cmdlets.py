@@ -1,7 +1,6 @@
 """PowerShell and cmd, with the cmdlets and built-in commands that delete, copy, read and connect."""
 
 import base64
-import binascii
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -215,7 +214,7 @@ def _powershell(call: Invocation) -> Value:
             code = join([*([arg] if option is None else []), *args], " ")
             return _evaluate(replace(call, args=[], stdin=call.stdin if code.text == "-" else code))
         if option == "ec" or "encodedcommand".startswith(option or "?"):
-            with suppress(binascii.Error, ValueError):
+            with suppress(ValueError):
                 return run_script(call, base64.b64decode(next(args, EMPTY).text).decode("utf-16-le"), _CMDLETS.get)
         elif "file".startswith(option or "?"):
             return OPAQUE
