@@ -7,7 +7,7 @@ import orjson
 
 from haltline.model.approvals import Answer, Approval
 from haltline.model.events import Event, sensor_of
-from haltline.model.findings import Finding, Judgement
+from haltline.model.findings import SEVERITY, Finding, Judgement
 from haltline.model.log import Entry
 from haltline.model.policy import Policy
 from haltline.model.sessions import Session
@@ -17,7 +17,6 @@ from haltline.wording import why_refused
 _MAX_APPROVALS = 32
 _MAX_SHOWN_BYTES = 16_000  # nobody can vouch for more, and every waiting question is held in the session's state
 _EXCEPTION_SECONDS = 90 * 86_400
-_SEVERITY = {"alert": 0, "ask": 1, "deny": 2, "kill": 3}
 _SHOWN = ("type", "command", "argv", "cwd", "op", "path", "new_path", "host", "ip", "port", "method", "url")
 _ACTION_FIELDS = (*_SHOWN, "query")
 _TOOL_FIELDS = ("type", "server", "tool", "sql", "arguments", "remote_command", "uploads", "fingerprint")
@@ -67,7 +66,7 @@ class Gate:
         """The answer, and the approval that it newly asks for."""
         if self.closed:
             return Answer(decision="deny", reason=self.closed, halt=True), None
-        worst = max(judgement.objections, key=lambda finding: _SEVERITY[finding.action], default=None)
+        worst = max(judgement.objections, key=lambda finding: SEVERITY[finding.action], default=None)
         if worst and worst.shadow and worst.action != "alert":
             return Answer(decision="allow", reason=f"in shadow; would {worst.action}: {worst.reason}"), None
         if worst and worst.action in ("deny", "kill"):

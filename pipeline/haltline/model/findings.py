@@ -1,7 +1,7 @@
 """The rule core's results: findings, and the judgement of one entry."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from haltline.model.base import Model
 from haltline.model.times import Instant
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from haltline.model.failures import Failure
 
 Action = Literal["alert", "ask", "deny", "kill"]
+SEVERITY = {action: rank for rank, action in enumerate(get_args(Action))}
 
 BACKDATED = (
     "The sandbox sent events more than five minutes late, so they count as recent. "

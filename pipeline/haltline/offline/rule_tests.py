@@ -15,7 +15,7 @@ from haltline.model.bundle import Bundle
 from haltline.model.documents import read_documents
 from haltline.model.errors import InvalidError, did_you_mean, explain
 from haltline.model.events import validate_event
-from haltline.model.findings import Finding
+from haltline.model.findings import SEVERITY, Finding
 from haltline.model.log import Entry, Origin
 from haltline.model.policy import Policy, policy_document
 from haltline.model.sessions import Session
@@ -134,7 +134,7 @@ def _failure(rule: Rule, test: RuleTest, found: list[Finding]) -> str | None:
     if not found:
         return "did not fire"
     wanted = (rule.action or "alert") if test.fires is True else test.fires
-    strongest = max((each.action for each in found), key=["alert", "ask", "deny", "kill"].index)
+    strongest = max((each.action for each in found), key=SEVERITY.__getitem__)
     return None if strongest == wanted else f"fired with {strongest}, not {wanted}"
 
 

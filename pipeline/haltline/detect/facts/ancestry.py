@@ -12,7 +12,7 @@ import orjson
 from haltline.bounded import mark, remember
 from haltline.detect.facts.process_rows import CompressedTrees, Key, Slot, from_rows, to_rows
 from haltline.detect.facts.processes import ProcessTree, TrackedProcess
-from haltline.detect.shell.programs.tools import AGENT_PROGRAMS
+from haltline.detect.shell.programs.tools import AGENT_PROGRAMS, AGENT_RUNTIMES
 from haltline.detect.shell.programs.wrappers import SHELLS
 from haltline.detect.shell.values import program_name
 from haltline.model.events import Event
@@ -21,7 +21,6 @@ TREES_PER_BLOCK = 16
 
 _MAX_PROCESSES = 384
 _KEPT_UNCOMPRESSED = 4
-_AGENT_RUNTIMES = ("", "node", "bun", "deno")
 
 
 _Table = dict[Key, TrackedProcess | CompressedTrees]
@@ -95,7 +94,7 @@ class Ancestry:
         if pid in parents:
             return None
         if ppid is None:
-            apart = bool(parents - {None}) and name not in _AGENT_RUNTIMES
+            apart = bool(parents - {None}) and name not in AGENT_RUNTIMES
         else:
             apart = ppid in parents or bool(parent and parent.hosts)
         own = self.get(pid, trusted)

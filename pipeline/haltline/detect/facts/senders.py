@@ -11,7 +11,7 @@ from haltline.detect.facts.state import EventContext
 from haltline.detect.shell.effects import SimpleCommand
 from haltline.detect.shell.programs.inline import INTERPRETERS
 from haltline.detect.shell.programs.network import remote_host, split_url
-from haltline.detect.shell.programs.tools import AGENT_PROGRAMS
+from haltline.detect.shell.programs.tools import AGENT_PROGRAMS, AGENT_RUNTIMES
 from haltline.detect.shell.values import program_name, resolve
 from haltline.regex import regex
 
@@ -44,7 +44,6 @@ _INSTALLS = frozenset({
 })  # fmt: skip
 _GIT_NAMES_REMOTE = frozenset({"push", "remote", "config", "fetch", "pull", "ls-remote"})
 _SETTING = regex(r"(?i)(?:registry|index|repository|proxy|_host)[\w-]{0,20}[\"' =:]{1,4}(?:\w{2,8}://)?([\w.-]{3,253})")
-_RUNTIMES = ("", "node", "bun", "deno")
 _MAX_STEPS, _MAX_WORDS = 50, 30
 _MAX_AGENTS, _MAX_CHOSEN = 16, 256
 
@@ -187,9 +186,9 @@ def _agent_kind(context: EventContext, name: str) -> str | None:
         return None  # its command is known, and is not the agent
     if name in AGENT_PROGRAMS and is_genuine(context):
         return AGENT
-    if name in _RUNTIMES and _agent(context, event.get("ppid", process.ppid if process else None)):
+    if name in AGENT_RUNTIMES and _agent(context, event.get("ppid", process.ppid if process else None)):
         return LIKELY_AGENT  # it has executed nothing, so it is a part of the agent
-    if not name or name not in _RUNTIMES or any(key[0] == "1" for key in state.agents):
+    if not name or name not in AGENT_RUNTIMES or any(key[0] == "1" for key in state.agents):
         return None
     # This sensor has reported no commands, so only the runtime tells of the agent.
     latest = state.processes.latest(context.trusted)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import orjson
 
+from haltline.model.findings import SEVERITY
 from haltline.model.log import Record
 from haltline.record.queries.records import Records
 from haltline.record.queries.search import StoredFinding
 from haltline.record.store.database import literal
 
 COMMANDS_PER_PAGE = 2000
-_GRAVEST_FIRST = ("kill", "deny", "ask", "alert")
 
 
 @dataclass
@@ -33,7 +33,7 @@ async def findings_by_command(rows: Records, findings: Sequence[StoredFinding]) 
     ):
         commands.setdefault(event_id, set()).add(command)
     found: dict[str, list[StoredFinding]] = {}
-    for finding, some in sorted(cited, key=lambda pair: _GRAVEST_FIRST.index(pair[0].fields["action"])):
+    for finding, some in sorted(cited, key=lambda pair: -SEVERITY[pair[0].fields["action"]]):
         for command in set().union(*(commands.get(event_id, ()) for event_id in some)):
             found.setdefault(command, []).append(finding)
     return found

@@ -18,6 +18,7 @@ AGENT_PROGRAMS = frozenset({
     "claude", "claude-code", "codex", "gemini", "gemini-cli", "cursor-agent", "q", "aider", "opencode", "copilot",
     "opencode-ai", "opencode2",
 })  # fmt: skip
+AGENT_RUNTIMES = ("", "node", "bun", "deno")
 
 _GLOBAL_VALUED = (
     "-n --namespace --context --kubeconfig --kube-context --profile --region --project --prefix -w --workspace "
