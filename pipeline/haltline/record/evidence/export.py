@@ -157,7 +157,7 @@ class ExportReader:
         check = self.check
         if check.fault:
             return
-        expected = max(check.seq, check.expired) + 1
+        expected = check.reached + 1
         try:
             document = parse_line(line)
             if self.end:
@@ -182,12 +182,9 @@ class ExportReader:
         if not self.end:
             if check.signed:
                 check.finish()
-            reached = max(check.seq, check.expired)
-            check.fail(reached + 1, f"cut off after record {reached}: the signed end is missing")
+            check.fail(check.reached + 1, f"cut off after record {check.reached}: the signed end is missing")
         session_id = self._header["session_id"] if self._header else None
-        return ExportCheck(
-            session_id, check.count, max(check.seq, check.expired) - check.count, check.fault, self._concealed
-        )
+        return ExportCheck(session_id, check.count, check.reached - check.count, check.fault, self._concealed)
 
     def _begin(self, header: Document) -> None:
         if header["type"] != "export":
@@ -204,7 +201,7 @@ class ExportReader:
         if type(seq) is not int:
             raise TypeError
         if line.get("check") != _line_check({name: value for name, value in line.items() if name != "check"}):
-            seq = max(self.check.seq, self.check.expired) + 1  # its own number may be what was edited
+            seq = self.check.reached + 1  # its own number may be what was edited
             self.check.fail(seq, f"record {seq} was edited")
             return
         stored = entry.encode() if isinstance(entry, str) else orjson.dumps(in_key_order(entry, line["key_order"]))

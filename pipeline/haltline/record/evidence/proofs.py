@@ -61,6 +61,11 @@ class ChainCheck:
         self._head = genesis(tenant, uid)
         self._anchors: dict[int, list[str]] = {}
 
+    @property
+    def reached(self) -> int:
+        """The last record that has been seen, or is known to have expired."""
+        return max(self.seq, self.expired)
+
     def fail(self, seq: int | None, message: str) -> None:
         self.fault = self.fault or Fault(seq, message)
 
@@ -101,7 +106,7 @@ class ChainCheck:
             return
         if seq > self.seq + 1:
             if seq - 1 > self.expired:
-                missing = max(self.seq, self.expired) + 1
+                missing = self.reached + 1
                 self.fail(missing, f"record {missing} was removed or moved: record {seq} stands in its place")
             self.seq, self._head = seq - 1, prev
             self._meet_anchors()
@@ -116,7 +121,7 @@ class ChainCheck:
             self._meet_anchors()
 
     def finish(self) -> None:
-        reached = max(self.seq, self.expired)
+        reached = self.reached
         if reached == 0:
             self.fail(1, "the whole session is missing: it has no record, and no proof of expiry or erasure")
         elif reached < self.signed:
