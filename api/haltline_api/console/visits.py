@@ -24,7 +24,7 @@ from haltline_api.console.cookies import Cookies, read_fields, read_form
 from haltline_api.console.display import url
 from haltline_api.console.rendering import Interruption, redirect, render
 from haltline_api.console.sign_in import READERS, sign_in_page
-from haltline_api.http.deps import authorise
+from haltline_api.http.deps import authorise, bearer_token
 from haltline_api.http.routes.approvals import DECIDERS
 from haltline_api.http.routes.records import ABOUT_OTHERS
 from haltline_api.http.services import Services
@@ -188,7 +188,7 @@ def _visit_by(*roles: str, changes_nothing: bool = False) -> Any:
         if member and not request.app.state.services.used_ids.has(member["id"]):
             token, csrf = member["token"], cookies.csrf(member)
         else:  # a script may read with its token. It has no `csrf`, so it acts through the API or not at all.
-            token, csrf = request.headers.get("authorization", "").removeprefix("Bearer "), ""
+            token, csrf = bearer_token(request), ""
         if not token:
             raise Interruption(_to_sign_in(request))
         request.state.recorded_body = b""

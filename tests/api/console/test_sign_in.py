@@ -41,6 +41,13 @@ def test_no_other_page_answers_a_stranger(guest):
         assert (path, guest.post(path).status_code) == (path, 401)
 
 
+@pytest.mark.parametrize("scheme", ["Bearer", "bearer"])
+def test_a_script_reads_a_page_with_the_header_that_the_api_takes(guest, scheme):
+    for path in ("/incidents", "/v1/incidents"):
+        response = guest.get(path, headers={"Authorization": f"{scheme} {ADMIN}"}, follow_redirects=False)
+        assert (path, response.status_code) == (path, 200)
+
+
 def test_every_form_needs_its_own_csrf_value(common_system, admin, guest):
     guest.sign_in(ADMIN)
     mine, theirs = admin.csrf(), guest.csrf()

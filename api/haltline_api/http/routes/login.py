@@ -5,14 +5,13 @@ from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
-from fastapi.security import HTTPAuthorizationCredentials
 
 from haltline.model.access import Caller
 from haltline.model.errors import ForbiddenError, UnavailableError
 from haltline.model.times import format_time
 from haltline.state.orders import ordering, require_kafka
 from haltline_api.console.sealing import Seal
-from haltline_api.http.deps import ServicesDep, allow, bearer
+from haltline_api.http.deps import ServicesDep, allow, bearer, bearer_token
 from haltline_api.http.oidc import ProviderError
 from haltline_api.http.services import Services
 
@@ -37,15 +36,14 @@ async def begin(request: Request, services: ServicesDep) -> dict[str, Any]:
     return flow | {"device_code": _seal(services).close({"code": flow["device_code"]})}
 
 
-@router.post("")
+@router.post("", dependencies=[Depends(bearer)])
 async def finish(
     request: Request,
     services: ServicesDep,
-    credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)],
     machine: Annotated[str, Query(min_length=1, max_length=255, description="Its host name.")] = "a machine",
 ) -> dict[str, Any]:
     """With the `device_code` as the bearer token. The reply has `wait` until the person has answered, then `token`."""
-    if (flow := _seal(services).open(credentials.credentials) if credentials else None) is None:
+    if (flow := _seal(services).open(bearer_token(request))) is None:
         raise HTTPException(401, "a valid device code is needed", {"WWW-Authenticate": "Bearer"})
     await services.limits.admit_sign_in("login", request)
     await require_kafka(services.runtime, "the login")  # the code can be redeemed only once
