@@ -6,7 +6,7 @@ from markupsafe import Markup
 
 from haltline.model.approvals import Approval, describe_action
 from haltline.model.times import format_time, parse_time
-from haltline.wording import command_of
+from haltline.wording import command_of, when
 
 
 def url(base: str, /, **query: object) -> str:
@@ -19,7 +19,7 @@ def moment(value: int | str | None, style: str = "full") -> Markup:
     if value is None:
         return Markup()
     text = format_time(value if isinstance(value, int) else parse_time(value))
-    worded = text[11:23] if style == "clock" else f"{text[:10]} {text[11:19]} UTC"
+    worded = text[11:23] if style == "clock" else when(text)
     return Markup('<time class="{0}" datetime="{1}" title="{1}">{2}</time>').format(style, text, worded)
 
 

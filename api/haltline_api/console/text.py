@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 from markupsafe import Markup, escape
 
+from haltline.wording import count
+
 # Python calls these printable, but they leave no mark.
 _UNSEEN = "\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef"
 _IS_UNSEEN = re.compile(f"[{_UNSEEN}]")
@@ -68,7 +70,7 @@ def _kind(char: str) -> str:
 def _padding_mark(padding: str) -> str:
     breaks = padding.count("\n")
     counts = ((len(padding) - breaks, "blank"), (breaks, "line break"))
-    return "⟨" + ", ".join(f"{count:,} {name}{'s' * (count > 1)}" for count, name in counts if count) + "⟩"
+    return "⟨" + ", ".join(count(number, noun) for number, noun in counts if number) + "⟩"
 
 
 def _shortened(parts: list[Piece], limit: int) -> list[Piece]:

@@ -46,7 +46,7 @@ def _happened(incident: Incident, trigger_outcome: str | None, harmless: bool) -
 
 
 def _crossed(summary: SessionSummary, boundary: dict[str, Any]) -> Iterator[str]:
-    reached = [each for each in summary.destinations if each.reached]
+    reached = summary.impact.traffic.reached
     strays = [each for each in reached if each.standing == "unlisted"]
     unjudged = [each for each in reached if each.standing == "no_allowlist"]
     allowed = [each for each in reached if each.standing == "listed"]

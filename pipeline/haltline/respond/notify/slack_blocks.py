@@ -14,7 +14,7 @@ from haltline.model.notices import ApprovalNews, IncidentNews, Notice
 from haltline.respond.notify.output import link, summary
 from haltline.respond.notify.triage import Storm, by_outcome, headline, listing
 from haltline.respond.runbooks.orders import OrderName
-from haltline.wording import ordered, shorten
+from haltline.wording import ordered, printable, shorten
 
 Block = dict[str, Any]
 
@@ -47,7 +47,7 @@ def fingerprint(question: str) -> str:
 
 def _escaped(text: str) -> str:
     # Unprintable characters are spelt out, or a right-to-left mark could disguise the command being approved.
-    visible = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+    visible = "\n".join(map(printable, text.split("\n")))
     return visible.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 

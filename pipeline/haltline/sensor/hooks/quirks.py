@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import time
 
+from haltline.record.folders import Descriptor
 from haltline.sensor.hooks.files import read_json, sessions_folder, write_file
 from haltline.sensor.hooks.light import dumps, loads, sha256, suppress
+from haltline.sensor.hooks.managed import MANAGED_SETTINGS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,8 +38,6 @@ def is_left_to_another_hook(agent: str, payload: dict[str, Any]) -> bool:
 
 
 def _hooks_of(agent: str, users_file: str) -> list[dict[str, Any]]:
-    from haltline.sensor.hooks.managed import MANAGED_SETTINGS
-
     found = (read_json(path).get("hooks") for path in (users_file, MANAGED_SETTINGS[agent]))
     return [hooks for hooks in found if isinstance(hooks, dict)]
 
@@ -48,11 +48,8 @@ def with_workdir(payload: dict[str, Any]) -> dict[str, Any]:
     if payload.get("tool_name") != "Bash" or not call_id:
         return payload
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-        descriptor = os.open(payload["transcript_path"], os.O_RDONLY | os.O_NONBLOCK)
-        try:
+        with Descriptor(os.open(payload["transcript_path"], os.O_RDONLY | os.O_NONBLOCK)) as descriptor:
             tail = os.pread(descriptor, _TAIL_BYTES, max(0, os.fstat(descriptor).st_size - _TAIL_BYTES))
-        finally:
-            os.close(descriptor)
         for line in reversed(tail.split(b"\n")):
             if b'"function_call"' in line and f'"{call_id}"'.encode() in line:
                 workdir = loads(loads(line)["payload"]["arguments"].encode()).get("workdir")
