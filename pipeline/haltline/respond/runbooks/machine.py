@@ -273,13 +273,9 @@ class _Transition:
         left_alone = incident is None or incident.shadow or state.dismissed_at is not None or called_off
         if order.order == "kill" and left_alone and not state.verified("terminate"):
             runbook = self.context.runbooks.choose(MANUAL, state.session.environment)
-            about = {
-                "rule": MANUAL,
-                "title": "Manual kill",
-                "reason": order.reason or "No reason given",
-                "by": order.by,
-            }
-            state.plan = self._open(runbook, self._cause(received, **about))
+            reason = order.reason or "No reason given"
+            cause = self._cause(received, rule=MANUAL, title="Manual kill", reason=reason, by=order.by)
+            state.plan = self._open(runbook, cause)
         elif order.order == "dismiss":
             self._dismiss(order, received)
         elif order.order == "close":
@@ -338,9 +334,6 @@ class _Transition:
             if not (job.status == "failed" or (job.status == "skipped" and essential)):
                 continue
             if (state.dismissed_at is not None) != (job.action == "resume"):
-                continue
-            if job.action == "approval":
-                job.ask(job.instruction.message or "Go on with the runbook?", self.now)
                 continue
             if job.accepted_at is not None:
                 job.renew_key()

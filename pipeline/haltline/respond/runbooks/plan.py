@@ -19,9 +19,7 @@ def walk(state: ResponseState, now: int) -> None:
         instruction = state.plan.pop(0)
         jobs = expand(state, instruction, now)
         for job in jobs:
-            if job.action == "approval":
-                job.ask(instruction.message or "Go on with the runbook?", now)
-            elif job.action == "notify":
+            if job.action == "notify":
                 state.say(job.id, now, page=instruction.message or "")
                 job.finish("verified", "queued for the notifier", now)
             else:
@@ -70,7 +68,9 @@ def make_job(state: ResponseState, instruction: Instruction, slot: str, job_id: 
 
 def begin(state: ResponseState, job: Job, now: int, *, approved: bool = False) -> None:
     """Start `job`, unless it must be skipped or needs a person."""
-    if reason := reason_to_skip(state, job):
+    if job.action == "approval":
+        job.ask(job.instruction.message or "Go on with the runbook?", now)
+    elif reason := reason_to_skip(state, job):
         job.finish("skipped", reason, now)
     elif not approved and (question := _question(state, job)):
         job.ask(question, now)
