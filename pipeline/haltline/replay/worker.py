@@ -34,8 +34,8 @@ def main() -> None:
             word, body = b"done", orjson.dumps(_replay(orjson.loads(first.partition(b" ")[2]), job))
         except InvalidError as error:
             word, body = b"invalid", str(error).encode(errors="replace")
-            for _ in job:
-                pass
+        for _ in job:  # a refusal, or a check of the changes, leaves lines unread
+            pass
         sys.stdout.buffer.write(b"%s %d\n%s" % (word, len(body), body))
         sys.stdout.buffer.flush()
 
@@ -53,7 +53,6 @@ def _replay(job: dict[str, Any], lines: Iterator[tuple[bytes, bytes]]) -> dict[s
     changes, current = Changes.model_validate(job["changes"]), Bundle.model_validate(job["current"])
     if job["session"] is None:  # only a check of the changes
         prepare(current, changes)
-        list(lines)
         return {}
     session = Session.model_validate(job["session"])
     if "draft" in job:
