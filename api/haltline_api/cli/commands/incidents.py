@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from enum import StrEnum
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -18,11 +17,6 @@ app = typer.Typer(help=__doc__)
 
 Name = Annotated[str, typer.Argument(help="An incident's id, or its session's.")]
 Reason = Annotated[str, typer.Option(help="Why. It is recorded.")]
-
-
-class ReviewChoice(StrEnum):
-    true_positive = "true-positive"
-    false_positive = "false-positive"
 
 
 @app.callback(invoke_without_command=True)
@@ -90,13 +84,13 @@ def close(name: Name, reason: Reason = "", output: OutputOption = OutputFormat.t
 @app.command()
 def judge(
     name: Name,
-    verdict: ReviewChoice,
+    verdict: Literal["true-positive", "false-positive"],
     cause: Annotated[int | None, typer.Option(help="The number of the cause, if there are several.")] = None,
     note: Annotated[str, typer.Option(help="Why. It is added as a note.")] = "",
     output: OutputOption = OutputFormat.text,
 ) -> None:
     """Judge a cause. This resumes nothing. A false positive gets a drafted exception."""
-    _decide(name, "reviews", {"verdict": verdict.name, "cause": cause, "note": note}, output)
+    _decide(name, "reviews", {"verdict": verdict.replace("-", "_"), "cause": cause, "note": note}, output)
 
 
 @app.command()
