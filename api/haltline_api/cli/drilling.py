@@ -167,15 +167,6 @@ def _file_earlier(client: Client, plan: Plan) -> None:
 
 def _notice(result: dict[str, Any], plan: Plan) -> Notice:
     name = result["session_id"]
-    known = {
-        "uid": name,
-        "tenant": "default",
-        "region": "",
-        **plan.fields,
-        **result,
-        "id": name,
-        "correlation_id": name,
-    }
-    return Notice(
-        id="drill", kind="page", time=now_us(), session=About.model_validate(_DEFAULTS | known), text=result["summary"]
-    )
+    defaults = _DEFAULTS | {"uid": name, "tenant": "default", "region": ""}
+    about = About.model_validate(defaults | plan.fields | result | {"id": name, "correlation_id": name})
+    return Notice(id="drill", kind="page", time=now_us(), session=about, text=result["summary"])

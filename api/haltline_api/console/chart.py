@@ -55,14 +55,8 @@ def draw(activity: Activity, impact: Impact, findings: list[StoredFinding], stop
         return round(100 * min(max((at - first) / span, 0), 1), 2)
 
     gravest = sorted(findings, key=lambda finding: finding.fields["action"] != "kill")[:_MARKERS]
-    series = (
-        ("Sent", size(traffic.bytes_out or 0), traffic.steps),
-        (
-            "Deleted",
-            counted(destroyed.deleted, "file") + f", and {destroyed.emptied:,} emptied" * bool(destroyed.emptied),
-            destroyed.steps,
-        ),
-    )
+    deleted = counted(destroyed.deleted, "file") + f", and {destroyed.emptied:,} emptied" * bool(destroyed.emptied)
+    series = (("Sent", size(traffic.bytes_out or 0), traffic.steps), ("Deleted", deleted, destroyed.steps))
     tick = next((length for length in _TICKS_US if span / length <= 6), int(span / 4))
     return Chart(
         series=[Series(label, total, _line(steps, active / span)) for label, total, steps in series if steps.total()],

@@ -144,10 +144,9 @@ def _blind(figures: Figures) -> Iterator[object]:
 
 def _left(left: Figures) -> Iterator[object]:
     if left["sessions"]:
-        unknown = f"an unknown amount from {count(left['of_unknown_size'], 'session')}"
-        amounts = [size(left["bytes_out"])] * (left["sessions"] > left["of_unknown_size"]) + [unknown] * bool(
-            left["of_unknown_size"]
-        )
+        unsized = left["of_unknown_size"]
+        amounts = [size(left["bytes_out"])] * (left["sessions"] > unsized)
+        amounts += [f"an unknown amount from {count(unsized, 'session')}"] * bool(unsized)
         sessions = count(left["sessions"], "session")
         yield f"Data left {sessions} that a rule or a person objected to: {', and '.join(amounts)}."
 

@@ -48,9 +48,8 @@ class Impact:
 
     def _summary(self) -> str:
         destroyed, traffic = self.destroyed, self.traffic
-        files = f"{count(destroyed.deleted, 'file')} deleted" + f", {destroyed.emptied:,} emptied" * bool(
-            destroyed.emptied
-        )
+        emptied = f", {destroyed.emptied:,} emptied" * bool(destroyed.emptied)
+        files = f"{count(destroyed.deleted, 'file')} deleted{emptied}"
         if not traffic.reached:
             return f"The record shows {files}, and no connection out."
         sent = "connections of no known size" if traffic.bytes_out is None else f"{size(traffic.bytes_out)} sent"

@@ -108,14 +108,11 @@ def _print_findings(findings: list[Finding]) -> None:
         typer.secho(f"Session {visible(group[0].session_id)}", bold=True)
         for finding in group:
             action = typer.style(finding.action.upper().ljust(5), fg=_COLOURS[finding.action], bold=True)
-            notes = (f" ({finding.count} times)" if finding.count > 1 else "") + (
-                " (in shadow)" if finding.shadow else ""
-            )
+            notes = f" ({finding.count} times)" * (finding.count > 1) + " (in shadow)" * finding.shadow
             others = [each for each in finding.evidence if each != finding.event_id]
             evidence = ", ".join(others[:_EVIDENCE_SHOWN]) + (", ..." if len(others) > _EVIDENCE_SHOWN else "")
-            where = f"{format_time(finding.time)[:19]}Z  event {finding.event_id}" + (
-                f", after {evidence}" if others else ""
-            )
+            after = f", after {evidence}" if others else ""
+            where = f"{format_time(finding.time)[:19]}Z  event {finding.event_id}{after}"
             typer.echo(f"  {action}  {visible(finding.title)}{notes}")
             typer.echo(f"         {visible(finding.reason)}")
             typer.echo(f"         {visible(where)}  rule {visible(rule_of(vars(finding)))}")

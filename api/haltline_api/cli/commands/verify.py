@@ -39,9 +39,8 @@ def verify(
     if live and not (file or key):
         intact = _verify_live(session, checkpoints, output)
     elif file and key and not (live or session or checkpoints):
-        intact = _verify_file(
-            file, PublicKeys.read(key if key.lstrip().startswith("-----BEGIN") else Path(key)), output
-        )
+        keys = PublicKeys.read(key if key.lstrip().startswith("-----BEGIN") else Path(key))
+        intact = _verify_file(file, keys, output)
     else:
         raise InvalidError("give either FILE and --key, or --live")
     raise typer.Exit(0 if intact else 1)

@@ -117,9 +117,8 @@ async def set_lock(services: Services, lock: Lock) -> None:
 def make_lock(services: Services, caller: Caller, selection: Selection) -> Lock:
     if selection.tenant and caller.tenant not in (None, selection.tenant):
         raise NotFoundError(f'no tenant "{selection.tenant}"')
-    names = services.runtime.redactor.event(
-        {"approved_by": selection.approved_by, "agent": selection.agent}
-    )  # as registered
+    given = {"approved_by": selection.approved_by, "agent": selection.agent}
+    names = services.runtime.redactor.event(given)  # as registered
     return Lock(**_order(caller, "lock", selection.tenant or caller.tenant, selection.reason, **names))
 
 

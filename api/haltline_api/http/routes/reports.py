@@ -104,8 +104,5 @@ async def _reply(services: Services, name: str, caller: Caller, format: Format, 
         return Response(orjson.dumps(report), headers=headers, media_type="application/json")
     headers["Content-Security-Policy"] = f"{pages.CONTENT_POLICY}; frame-ancestors 'none'"
     pauses = [pause for pause in services.controls.pauses.values() if concerns(caller, pause)]
-    return Response(
-        await asyncio.to_thread(pages.page, report, services.runtime.settings.url, pauses),
-        headers=headers,
-        media_type="text/html",
-    )
+    page = await asyncio.to_thread(pages.page, report, services.runtime.settings.url, pauses)
+    return Response(page, headers=headers, media_type="text/html")

@@ -127,12 +127,8 @@ def _complete(services: Services, caller: Caller, registration: Registration) ->
     if caller.environment and fields.setdefault("environment", caller.environment) != caller.environment:
         raise ForbiddenError(f'this token registers sessions only in the environment "{caller.environment}"')
     if caller.role in ("device", "ci"):
-        sandbox = registration.sandbox
-        if (
-            registration.credentials
-            or registration.sensors
-            or (sandbox and sandbox.orchestrator not in ("run", "hooks"))
-        ):
+        is_orchestrated = registration.sandbox and registration.sandbox.orchestrator not in ("run", "hooks")
+        if is_orchestrated or registration.credentials or registration.sensors:
             raise ForbiddenError(f"a {caller.role} token may not name a sandbox, credentials or sensors")
         if registration.role or registration.allowed_hosts:
             raise ForbiddenError(f"a {caller.role} token may not choose a role or allowed hosts")

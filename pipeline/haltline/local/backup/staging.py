@@ -138,11 +138,8 @@ class _Staging:
         self.catalog = await Catalog.open(runtime, self.store.ledger, self.store.database)
         await self._erase(runtime)
         for table_key, row in self._states.items():
-            if (
-                row.value
-                and (session := self.catalog.registry.sessions.get(table_key.key))
-                and _is_under_way(row.value)
-            ):
+            session = self.catalog.registry.sessions.get(table_key.key)
+            if session and row.value and _is_under_way(row.value):
                 self.outcome.unfinished.append(session.id)
 
     async def _hold(self, holds: Sequence[str]) -> None:

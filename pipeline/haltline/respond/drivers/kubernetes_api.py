@@ -95,10 +95,8 @@ def selects(selector: Json, labels: Mapping[str, str]) -> bool:
             return bool((term["key"] in labels) == (term["operator"] == "Exists"))
         return bool((labels.get(term["key"]) in term["values"]) == (term["operator"] == "In"))
 
-    wanted = selector.get("matchLabels", {}).items()
-    return all(labels.get(key) == value for key, value in wanted) and all(
-        map(holds, selector.get("matchExpressions", ()))
-    )
+    has_labels = all(labels.get(key) == value for key, value in selector.get("matchLabels", {}).items())
+    return has_labels and all(map(holds, selector.get("matchExpressions", ())))
 
 
 def has_stopped(pod: Json) -> bool:

@@ -55,9 +55,8 @@ class Pager(Output):
             self._storms.count(storm_of(notice), notice)
         groups: dict[Storm | str, list[Notice]] = {}
         for notice in news:
-            groups.setdefault(storm if (storm := storm_of(notice)) in self._storms else notice.session.uid, []).append(
-                notice
-            )
+            storm = storm_of(notice)
+            groups.setdefault(storm if storm in self._storms else notice.session.uid, []).append(notice)
         ranks = {key: (min(map(priority, group)), group[0].session.tenant) for key, group in groups.items()}
         while ranks:
             key = min(ranks, key=lambda each: self._turns.rank(*ranks[each]))
@@ -96,9 +95,8 @@ class Pager(Output):
 
     async def _deliver(self, notices: list[Notice], fields: dict[str, Any]) -> None:
         send = partial(self._send, notices[-1], self._body(fields))
-        count_delivery(
-            self.name, await deliver(self.name, send, lambda reply: reply.status in (400, 413, 422)), notices
-        )
+        reply = await deliver(self.name, send, lambda reply: reply.status in (400, 413, 422))
+        count_delivery(self.name, reply, notices)
 
     async def close(self) -> None:
         await self._endpoint.aclose()

@@ -97,9 +97,8 @@ def _dismissal(incident: Incident, ended: bool) -> tuple[str, str]:
         label, said = "Resume", "The session is no longer refused, and goes on if it is running."
     rotated = any(step.action in ON_CREDENTIALS and step.status == "verified" for step in incident.steps)
     drafts = " and drafts a policy exception" * (incident.rule != MANUAL and incident.verdict != "true_positive")
-    kept = " Its old credentials stay invalid." * rotated + " Tasks to replace secrets stay open." * any(
-        task.startswith("Replace") for task in incident.tasks
-    )
+    to_replace = any(task.startswith("Replace") for task in incident.tasks)
+    kept = " Its old credentials stay invalid." * rotated + " Tasks to replace secrets stay open." * to_replace
     return label, f"Dismisses the incident{drafts}. {said}{kept}"
 
 

@@ -50,9 +50,8 @@ def _hook_files(agent: str, payload: dict[str, Any]) -> list[str]:
     """Where the user, the project, the administrator and plugins can give the agent a hook that answers prompts."""
     if agent == "gemini":
         return []
-    project = os.environ.get("COPILOT_PROJECT_DIR" if agent == "copilot" else "CLAUDE_PROJECT_DIR") or payload.get(
-        "cwd"
-    )
+    variable = "COPILOT_PROJECT_DIR" if agent == "copilot" else "CLAUDE_PROJECT_DIR"
+    project = os.environ.get(variable) or payload.get("cwd")
     managed = os.path.dirname(MANAGED_SETTINGS[agent])
     files = [f"{project}/.claude/settings.json", f"{project}/.claude/settings.local.json", *_inside(managed)]
     if agent == "copilot":

@@ -176,9 +176,9 @@ class _Reader:
         while line := self._line():
             name, _, value = line.partition(":")
             headers[name.lower()] = value.strip()
-        return (
-            self.response() if 100 <= status < 200 else (status, headers, b"" if status == 204 else self._body(headers))
-        )
+        if 100 <= status < 200:
+            return self.response()
+        return status, headers, b"" if status == 204 else self._body(headers)
 
     def _body(self, headers: dict[str, str]) -> bytes:
         if headers.get("transfer-encoding", "").lower() == "chunked":

@@ -174,10 +174,8 @@ class LocalSession:
         registration, path = self.state["registration"], "/v1/sessions"
         if process := find(self._agent) if self._is_callers else None:
             ref = f"{os.uname().nodename}:{process['pid']}:{os.urandom(4).hex()}"
-            registration, path = (
-                registration | {"sandbox": {"orchestrator": "hooks", "ref": ref}},
-                f"{path}?runner=true",
-            )
+            registration = registration | {"sandbox": {"orchestrator": "hooks", "ref": ref}}
+            path += "?runner=true"
 
         def register(**changed: str) -> dict[str, Any]:
             body = as_unicode_json(dumps(registration | changed).encode())

@@ -135,9 +135,8 @@ class GitHub(Provider):
             wait, reset = retry_after(reply.headers.get("Retry-After")), reply.headers.get("X-RateLimit-Reset", "")
             if wait is None and reply.headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal():
                 wait = max(int(reset) - time.time(), 1)
-            if (
-                wait is not None or _PASSING.search(reply.cause()) or not reply.cause()
-            ):  # with no words, it is a proxy's
+            cause = reply.cause()
+            if wait is not None or _PASSING.search(cause) or not cause:  # with no words, it is a proxy's
                 raise TryLaterError(str(reply.error()), 60 if wait is None else wait)
         return reply
 
