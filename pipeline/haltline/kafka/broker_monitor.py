@@ -24,6 +24,7 @@ from haltline.model.errors import UnavailableError
 log = structlog.get_logger()
 
 _ASK_EVERY_SECONDS = 0.5
+_ONE_BROKER_SECONDS = 3.0  # it has no successor to turn to, and the roles' questions would be a tenth of its idle work
 _TIMEOUT_MS = 1000
 
 
@@ -46,7 +47,7 @@ class BrokerMonitor:
             try:
                 await probe.bootstrap()
                 while await self._look(probe):
-                    await asyncio.sleep(_ASK_EVERY_SECONDS)
+                    await asyncio.sleep(_ASK_EVERY_SECONDS if len(self._seen) > 1 else _ONE_BROKER_SECONDS)
             except (KafkaError, OSError):
                 pass
             finally:
