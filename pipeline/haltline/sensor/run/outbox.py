@@ -15,9 +15,9 @@ from haltline.sensor.run.holds import HeldCall
 SENSOR = "haltline-run"
 _BACKLOG_BYTES = 8 * 2**20
 _BATCH_BYTES = 2**19
-_BURST_EVENTS = 500
+_BURST_EVENTS = 1000
 """This many do not linger, so that the server keeps up with a burst and the end need not wait for it."""
-_PROMPT_SECONDS, _ROUTINE_SECONDS, _HEARTBEAT_SECONDS = 0.025, 0.25, 5.0
+_PROMPT_SECONDS, _ROUTINE_SECONDS, _HEARTBEAT_SECONDS = 0.025, 0.5, 5.0
 """The linger of events that the engine may join with another sensor's, of all others, and of none."""
 
 
@@ -116,7 +116,7 @@ class Outbox:
             self.away_since = None
             self.halted = halt or batch[-1].seq < self._halt_seq
             if self.halted:  # only a new answer can lift it
-                self._within(2 * _ROUTINE_SECONDS)
+                self._within(_ROUTINE_SECONDS)
             self.remove(batch)
 
     def remove(self, batch: list[Queued]) -> None:
