@@ -72,6 +72,7 @@ class Tenant:
             filed = incident["rule"] == "manual" or incident["finding_id"] in [f["id"] for f in report["findings"]]
             return incident["state"] == state and filed
 
+        eventually(lambda: any(incident["state"] == state for incident in agent.incidents()))  # far cheaper to ask
         return self.report(f"postmortem/{agent.id}", settled)
 
     def checks(self, agent, when=bool):
