@@ -7,7 +7,7 @@ if there was one and then the result.
 import asyncio
 import os
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 
@@ -22,10 +22,11 @@ _TIMEOUT_SECONDS = 75
 
 
 @asynccontextmanager
-async def serve_reads(db: Database, folder: Path) -> AsyncIterator[None]:
+async def serve_reads(db: Database, folder: Path, before_read: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError):
             pool, _, sql = (await reader.read()).partition(b"\n")
+            await before_read()
             try:
                 result = await db.fetch(sql.decode(errors="replace"), "read" if pool == b"read" else "analyst")
                 writer.writelines([b"null\n", result])

@@ -2,7 +2,9 @@
 
 import asyncio
 import sys
+from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 
 from haltline.model.errors import UnavailableError
 from haltline.record.evidence.signing import Keyring
@@ -11,6 +13,7 @@ from haltline.record.store.embedded import EmbeddedStore, open_embedded
 from haltline.record.store.relay import serve_reads
 from haltline.record.store.settings import StoreSettings
 from haltline.roles.recorder.archiver import Archiver, SessionRows
+from haltline.roles.recorder.deferral import Deferral
 from haltline.roles.recorder.proof_exporter import export_proofs
 from haltline.roles.recorder.recording import Recording
 from haltline.roles.recorder.sweeper import Sweeper
@@ -39,10 +42,12 @@ async def serve(runtime: Runtime) -> None:
         servers = Servers(runtime, settings)
         stack.callback(servers.close)
         stores: dict[str, Connection] = {region: db for region in regions if (db := servers.of(region))}
+        deferrals = {region: Deferral() for region in regions if region not in stores}
         embedded = None
-        if len(stores) < len(regions):
+        if deferrals:
             embedded = stack.enter_context(open_embedded(embedded_folder(runtime), settings.store_memory_mb))
-            await stack.enter_async_context(serve_reads(embedded, embedded_folder(runtime)))
+            before_read = partial(_before_read, deferrals.values())
+            await stack.enter_async_context(serve_reads(embedded, embedded_folder(runtime), before_read))
             stores = dict.fromkeys(regions, embedded) | stores
         ledger = await Ledger.open(runtime)
         catalog, rows = await asyncio.gather(
@@ -53,7 +58,7 @@ async def serve(runtime: Runtime) -> None:
         if embedded:
             tasks.append(runtime.spawn(_restart_when_damaged(runtime, embedded)))
         for region, db in stores.items():
-            recording = Recording(runtime, region, db, ledger, keys, started)
+            recording = Recording(runtime, region, db, ledger, keys, started, deferrals.get(region))
             jobs = [recording.run(), recording.keep_trimmed(), recording.keep_lag_known()]
             archiver = Archiver(recording, catalog, rows, settings)
             jobs += [archiver.run(), Sweeper(recording, catalog, archiver, settings).run()]
@@ -66,6 +71,10 @@ async def serve(runtime: Runtime) -> None:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=5)
+
+
+async def _before_read(deferrals: Iterable[Deferral]) -> None:
+    await asyncio.gather(*(deferral.before_read() for deferral in deferrals))
 
 
 async def _restart_when_moved(runtime: Runtime, servers: Servers, regions: list[str]) -> None:

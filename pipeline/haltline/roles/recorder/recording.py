@@ -18,6 +18,7 @@ from aiokafka.errors import KafkaError
 from prometheus_client import Counter, Gauge
 
 from haltline.kafka.retries import until_it_works
+from haltline.model.access import AUDIT_TENANT
 from haltline.model.errors import HaltlineError, UnavailableError
 from haltline.model.failures import Failure
 from haltline.model.log import RECORD_FIELDS, Record, uid_in
@@ -28,6 +29,7 @@ from haltline.record.evidence.signing import Document, Keyring
 from haltline.record.store.database import Connection
 from haltline.record.store.schema import migrate
 from haltline.record.store.tables import insert_proofs, insert_records
+from haltline.roles.recorder.deferral import Deferral
 from haltline.runtime.alerts import alert
 from haltline.runtime.context import Runtime
 from haltline.runtime.purge import delete_before
@@ -43,13 +45,15 @@ LAG = Gauge("haltline_recorder_lag", "Kafka records that wait to be stored.", ["
 # An insert costs tens of milliseconds whatever its size, and makes a part that a merge must then rewrite.
 _INSERT_EVERY_SECONDS, _BUSY_INSERT_EVERY_SECONDS = 0.4, 1.5
 _BUSY_BYTES = 32 * 1024
-_LULL_SECONDS = 0.3  # longer than the engine lets records linger, and `haltline run` its events
-_FETCH_SECONDS = 0.02
+_LULL_SECONDS = 0.3  # longer than the engine lets records linger
+_FETCH_SECONDS, _DEFERRED_FETCH_SECONDS = 0.02, 0.1
 _BATCH_BYTES = 32 * 2**20
 _TRIM_EVERY_SECONDS = 60
 _LONGEST_PAUSE_SECONDS = 2.0
 _LONGEST_INSERT_US = 60 * SECOND
 _CLOCK_SKEW_US = 2 * SECOND  # between a cluster's replicas
+_is_access_record = re.compile(rb'\["[^"]*","%s",' % AUDIT_TENANT.encode()).match
+"""Every read makes one, so they would keep the recorder inserting for as long as anybody reads."""
 _HASH = re.compile(r"[0-9a-f]{64}")
 
 
@@ -61,6 +65,7 @@ class Recording:
     ledger: Ledger
     keys: Keyring
     started: Callable[[str], None]
+    deferral: Deferral | None = None
 
     def __post_init__(self) -> None:
         self._topic = self.runtime.topics.name("records", self.region)
@@ -162,22 +167,28 @@ class Recording:
     async def _poll(self) -> dict[TopicPartition, list[ConsumerRecord]]:
         """What has come by the time that the next insert is due. It reads throughout: what was fetched ahead is old."""
         fetched: dict[TopicPartition, list[ConsumerRecord]] = {}
-        size, wait, earliest = 0, 1.0, 0.0
+        size, wait, earliest, only_access = 0, 1.0, 0.0, True
         while size < _BATCH_BYTES and wait > 0:
             came = await self._consumer.getmany(timeout_ms=1000 * (min(wait, _LULL_SECONDS) if fetched else wait))
             for tp, batches in came.items():
                 fetched.setdefault(tp, []).extend(batches)
                 size += sum(batch.serialized_value_size for batch in batches)
+                only_access = only_access and all(map(_is_access_record, _lines(_values(batches))))
             if not fetched:
                 return fetched
-            pause = _BUSY_INSERT_EVERY_SECONDS if came and size > _BUSY_BYTES else _INSERT_EVERY_SECONDS
+            can_wait = only_access or (came and size > _BUSY_BYTES)
+            pause = _BUSY_INSERT_EVERY_SECONDS if can_wait else _INSERT_EVERY_SECONDS
             earliest = earliest or time.monotonic() + _FETCH_SECONDS
             wait = max(self._polled_at + pause, earliest) - time.monotonic()
+            if wait <= 0 and self._caught_up and self.deferral and self.deferral.goes_on():
+                wait = _DEFERRED_FETCH_SECONDS
         self._polled_at = time.monotonic()
         return fetched
 
     async def _store(self, batches: list[ConsumerRecord]) -> None:
-        await self._retry(partial(self._insert, [batch.value for batch in batches if batch.value]))
+        await self._retry(partial(self._insert, _values(batches)))
+        if self.deferral:
+            self.deferral.end()
 
     async def _insert(self, batches: list[bytes]) -> None:
         try:
@@ -248,6 +259,10 @@ class Recording:
     def _skip(self, count: int) -> None:
         UNREADABLE.labels(self.region).inc(count)
         log.error("skipped what the engine did not write", topic=self._topic, lines=count)
+
+
+def _values(batches: list[ConsumerRecord]) -> list[bytes]:
+    return [batch.value for batch in batches if batch.value]
 
 
 def _lines(batches: list[bytes]) -> list[bytes]:
