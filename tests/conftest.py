@@ -8,7 +8,7 @@ import pytest
 from tests.support.clickhouse import NAMED, scratch_database
 from tests.support.identity import FakeProvider
 from tests.support.orchestrator import FakeOrchestrator
-from tests.support.system import System
+from tests.support.system import SteadySystem
 
 pytest_plugins = ["tests.support.broker", "tests.support.workers"]
 
@@ -41,7 +41,7 @@ def common_system(broker, tmp_path_factory):
         scratch_database(NAMED) if NAMED else nullcontext("") as store,
         FakeOrchestrator() as orchestrator,
         FakeProvider() as provider,
-        System(
+        SteadySystem(
             broker,
             tmp_path_factory.mktemp("common"),
             POLICY,

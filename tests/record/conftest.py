@@ -9,7 +9,7 @@ from haltline.record.store.schema import migrate
 from haltline.settings import Settings
 from tests.record.front import PASSWORD, Front
 from tests.support.clickhouse import NAMED, scratch_database
-from tests.support.system import System
+from tests.support.system import SteadySystem
 
 POLICY = """
 default_region: eu
@@ -59,5 +59,5 @@ def system(broker, front, tmp_path_factory):
         "HALTLINE_CHECKPOINT_INTERVAL": "1s",
     }
     policy = POLICY.format(url=front.url("us", password=False))
-    with System(broker, folder, policy, env, roles=("api", "engine", "recorder")) as running:
+    with SteadySystem(broker, folder, policy, env, roles=("api", "engine", "recorder")) as running:
         yield running

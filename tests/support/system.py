@@ -25,6 +25,19 @@ _CONSTANTS = {
     },
 }
 """What a forked role does differently from one in production."""
+_SELDOM = {
+    "haltline.kafka.broker_monitor._ONE_BROKER_SECONDS": 30,
+    "haltline.kafka.losses._CHECK_EVERY_SECONDS": 30,
+    "haltline.kafka.cluster.HEARTBEAT_SECONDS": 1.5,
+}
+_SELDOM_BY_ROLE = {
+    "engine": {
+        "haltline.kafka.patches._FAUST_FETCH_MS": 500,
+        "haltline.roles.engine.faust_app.HEARTBEAT_SECONDS": 1.5,
+        "haltline.roles.engine.main._UPKEEP_SECONDS": 1.5,
+    },
+    "recorder": {"haltline.roles.recorder.main._SECURE_EVERY_SECONDS": 10},
+}
 
 
 def free_port():
@@ -83,6 +96,9 @@ class System:
     preloaded = ()
     """More modules for the fork servers to import."""
 
+    def constants(self, role):
+        return _CONSTANTS.get(role, {})
+
     def __init__(self, broker, folder, policy="", env=None, roles=ROLES, forks=True):
         """Forking the roles is quick, but a measurement needs them started as a user would start them."""
         self.folder = Path(folder)
@@ -140,7 +156,7 @@ class System:
             if forked:
                 module = "haltline_api.http.server" if role == "api" else f"haltline.roles.{role}.main"
                 imports = ["haltline_api.cli.commands.serve", module, *self.preloaded]
-                self.processes[name] = Forked(command, imports, constants=_CONSTANTS.get(role), **options)
+                self.processes[name] = Forked(command, imports, constants=self.constants(role), **options)
             else:
                 self.processes[name] = GuardedProcess([sys.executable, "-m", *command], **options)
 
@@ -210,3 +226,10 @@ class System:
 
     def cli(self, *arguments, env=None, **options):
         return run_haltline(*arguments, env=self.env | (env or {}), **options)
+
+
+class SteadySystem(System):
+    """For tests that are not about faults. It looks for them less often, which is most of an idle system's work."""
+
+    def constants(self, role):
+        return super().constants(role) | _SELDOM | _SELDOM_BY_ROLE.get(role, {})

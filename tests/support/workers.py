@@ -8,14 +8,24 @@ WORKERS = 4
 
 TOGETHER = (
     (
-        "tests/record/evidence/test_audit.py",
-        "tests/record/evidence/test_export.py",
-        "tests/record/store/test_schema.py",
-        "tests/record/test_session_summary.py",
-        "tests/record/evidence/test_verify.py",
         "tests/record/queries/test_query.py",
+        "tests/record/evidence/test_verify.py",
+        "tests/record/evidence/test_pack.py",
+        "tests/record/store/test_archive.py",
         "tests/record/store/test_reading.py",
         "tests/record/store/test_retention.py",
+    ),
+    (
+        "tests/record/evidence/test_audit.py",
+        "tests/record/evidence/test_export.py",
+        "tests/record/queries/test_impact.py",
+        "tests/record/queries/test_installs.py",
+        "tests/record/queries/test_lookup.py",
+        "tests/record/store/test_inserting.py",
+        "tests/record/store/test_old_reviews.py",
+        "tests/record/store/test_schema.py",
+        "tests/record/store/test_cluster.py",
+        "tests/record/test_session_summary.py",
     ),
     ("tests/respond/drivers/test_kubernetes.py", "tests/respond/drivers/test_system.py"),
     ("tests/fuzz/test_api_floods.py", "tests/fuzz/test_api.py"),
@@ -31,11 +41,15 @@ LONGEST = (
     "tests/roles/responder/test_live.py",
     "tests/respond/notify/",
     "tests/detect/rules/test_recorded.py",
+    "tests/reports/test_postmortem.py",
+    "tests/api/http/test_access.py",
     "tests/api/console/test_sessions.py",
     "tests/api/console/test_browser.py",
     "tests/reports/",
-    "tests/api/",
     "tests/replay/",
+    "tests/sensor/undo/",
+    "tests/api/http/test_odd_input.py",
+    "tests/api/console/",
 )
 """These start early, so that no worker is left with one of them when the others are done."""
 

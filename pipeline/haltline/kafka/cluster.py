@@ -50,6 +50,8 @@ log = structlog.get_logger()
 
 REQUEST_TIMEOUT_SECONDS = 10
 """Longer than a group takes to drop a silent member, for which a request to join must wait."""
+HEARTBEAT_SECONDS = 0.5
+"""A member learns of a rebalance from its next heartbeat."""
 REFUSED_SETTINGS = (PolicyViolationError, InvalidConfigurationError, InvalidRequestError)
 """How clusters refuse a topic's settings."""
 _REPLICAS = 3
@@ -145,7 +147,7 @@ class Kafka:
             "group_id": self.topics.group(role),
             "group_instance_id": self.static_id,
             "session_timeout_ms": 6000,  # the least that a stock broker accepts
-            "heartbeat_interval_ms": 500,
+            "heartbeat_interval_ms": int(HEARTBEAT_SECONDS * 1000),
         }
         return self.consumer(bookmarked=True, **(membership | options))
 

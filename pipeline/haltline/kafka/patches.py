@@ -14,6 +14,7 @@ from aiokafka.errors import KafkaConnectionError, for_code
 from aiokafka.protocol.admin import AlterPartitionReassignmentsRequest
 
 _FOR_GOOD_SECONDS = 10**9
+_FAUST_FETCH_MS = 100
 
 
 class BrokerConnection(conn.AIOKafkaConnection):  # type: ignore[misc]
@@ -135,7 +136,7 @@ def faust_transport(app: Any, request_timeout_ms: int, guard: Callable[[AIOKafka
         def _create_worker_consumer(self, transport: Any) -> Any:
             consumer = super()._create_worker_consumer(transport)
             # Faust fixes this at 1.5 s, for which a partition that a fetch left out then gets nothing.
-            consumer._fetch_max_wait_ms = 100
+            consumer._fetch_max_wait_ms = _FAUST_FETCH_MS
             # `broker_request_timeout` would also bound the steps of a rebalance, which may take several requests.
             consumer._client._request_timeout_ms = request_timeout_ms
             guard(consumer._client)

@@ -23,7 +23,7 @@ Handler = Callable[[str, bytes | None], None]
 Spawn = Callable[[Coroutine[Any, Any, None]], object]
 
 _SYNC_SECONDS = 5
-_IDLE_FETCH_MS, _PARTIAL_FETCH_MS = 2000, 500
+_IDLE_FETCH_MS, _PARTIAL_FETCH_MS = 5000, 500
 """News ends a fetch's wait at once, but only if it is in a partition that was asked for.
 
 aiokafka leaves out a partition whose last records have lain unread for 0.1 s, so with several the wait must be short.

@@ -13,6 +13,7 @@ from haltline.detect.shell.interpreter import analyse
 from haltline.detect.shell.syntax import excess_work_after
 from tests.detect.facts.test_shortcuts import SESSION, entries
 from tests.detect.rules.sessions import HOME, WORKSPACE, default_rules
+from tests.support.seeds import seeds
 
 PROGRAMS = [
     *sorted(read_only.READERS | read_only.OPEN_NOTHING), "cd", "cd", "cd", "git", "git add", "git commit", "git branch",
@@ -71,7 +72,7 @@ def test_the_longest_read_only_line_is_within_its_allowance(program):
     assert is_read_only("find" + " -user" * 39)
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_neither_findings_nor_state_change(seed, monkeypatch):
     def judged():
         judge = Judge(SESSION)

@@ -18,6 +18,7 @@ from haltline.ingest.intake import admit
 from haltline.model.policy import Policy
 from haltline.model.times import SECOND
 from tests.detect.rules.sessions import HOME, START_US, WORKSPACE, Played, default_rules, upload
+from tests.support.seeds import seeds
 
 SESSION = Played().session
 PATHS = [
@@ -65,7 +66,7 @@ def observations(seed, reload_every=0):
     return seen, facts.dump()
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_views_that_no_rule_wants_change_neither_findings_nor_state(seed):
     rules = default_rules()
     assert rules.wants == Wants(False, False, False)
@@ -79,7 +80,7 @@ def test_views_that_no_rule_wants_change_neither_findings_nor_state(seed):
     assert sparing.dump() == thorough.dump()
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_a_compressed_process_is_the_same_when_it_acts_again(seed, monkeypatch):
     compressing, state = observations(seed, reload_every=97)
     assert state["processes"]["shelves"]

@@ -12,6 +12,7 @@ from tests.detect.facts import test_read_only_lines as read_only
 from tests.detect.facts.test_shortcuts import SESSION, entries
 from tests.detect.rules.sessions import HOME, WORKSPACE, default_rules
 from tests.detect.sigma.judging import compiled, correlation, rule
+from tests.support.seeds import seeds
 
 WORDS = [
     *read_only.WORDS, "run", "exec", "dlx", "x", "tool", "rimraf", "-d", "base64", "enc", "-s", "a.sh", "./a.sh",
@@ -68,7 +69,7 @@ def test_what_one_command_leaves_for_the_next_goes_to_the_interpreter(text):
     assert not has_the_same_steps(text)
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_the_findings_are_the_same(seed, monkeypatch):
     def findings(rules):
         judge, chance, found = Judge(SESSION), random.Random(seed), []

@@ -122,6 +122,7 @@ def test_only_the_recorder_loads_the_embedded_engine(system):
     assert (system.folder / "data" / "store").stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.slow
 def test_the_embedded_store_survives_kill_9_and_takes_what_came_meanwhile(system):
     chain = stored(system, Chain().commands("before").register(system).deliver(system))
     system.kill("recorder")

@@ -14,6 +14,7 @@ from haltline.sensor.run.routine import Routine
 from haltline.sensor.run.secrets import may_be_secret
 from haltline.sensor.undo.restore import restore
 from tests.sensor.run.tracing import compiled, fill, python, shell, trace, tracing
+from tests.support.seeds import seeds
 from tests.support.waiting import eventually
 
 
@@ -283,7 +284,7 @@ for _ in range(400):
 """
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_the_shortcut_reports_and_keeps_what_the_full_path_does(folder, monkeypatch, seed):
     def outcome(home):
         for name in ("work", "work/node_modules", "work/build", "documents"):

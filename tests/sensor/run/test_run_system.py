@@ -21,7 +21,7 @@ import pytest
 
 from tests.ingest.proxies import HOST, origin_server, real_squid
 from tests.sensor.run.tracing import DAEMONS, alive, fill, python, shell, trace
-from tests.support.system import ADMIN, System, bearer, free_port
+from tests.support.system import ADMIN, SteadySystem, bearer, free_port
 from tests.support.waiting import eventually
 
 POLICY = """
@@ -35,7 +35,7 @@ environments:
 @pytest.fixture(scope="module")
 def system(broker, tmp_path_factory):
     trace(["true"])  # skips where the kernel will not have it
-    with System(broker, tmp_path_factory.mktemp("system"), POLICY) as system:
+    with SteadySystem(broker, tmp_path_factory.mktemp("system"), POLICY) as system:
         yield system
 
 

@@ -112,6 +112,7 @@ def test_call_numbers_are_those_of_the_kernels_headers(machine, header):
     assert table.filter()
 
 
+@pytest.mark.slow
 def test_the_same_holds_without_privileges(tmp_path):
     """Root runs the tests above with its own powers. This runs some again as a user who has none."""
     user = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]

@@ -8,7 +8,7 @@ from aiokafka import TopicPartition
 from faust.auth import OAuthCredentials
 from faust.tables import TableManager
 
-from haltline.kafka.cluster import REQUEST_TIMEOUT_SECONDS
+from haltline.kafka.cluster import HEARTBEAT_SECONDS, REQUEST_TIMEOUT_SECONDS
 from haltline.kafka.patches import faust_transport
 from haltline.runtime.context import Runtime
 
@@ -38,7 +38,7 @@ def make_app(runtime: Runtime, deliver: Deliver) -> faust.App:
         broker=[f"kafka://{server}" for server in runtime.kafka.servers],
         broker_credentials=credentials or runtime.kafka.tls,
         broker_session_timeout=6,  # the least that a stock broker accepts
-        broker_heartbeat_interval=0.5,
+        broker_heartbeat_interval=HEARTBEAT_SECONDS,
         broker_commit_interval=1,
         producer_request_timeout=REQUEST_TIMEOUT_SECONDS,
         consumer_group_instance_id=runtime.kafka.static_id,
