@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from typing import get_args
 
 from haltline.detect.sigma.conditions import Condition, all_of
@@ -20,6 +21,8 @@ from haltline.model.policy import Policy
 
 _AGGREGATES = ("count", "total", "timespan")
 _MAX_NESTING = 16
+_documents = lru_cache(maxsize=256)(read_documents)
+"""Reading YAML is most of a compilation, and a reload or a drafted exception leaves most files as they were."""
 
 
 def holds_only_tests(document: YamlDocument) -> bool:
@@ -41,7 +44,7 @@ class Loader:
         filters = []
         for file, text in files.items():
             with self._collecting():
-                for document in read_documents(text, file):
+                for document in _documents(text, file):
                     if isinstance(document.data, dict) and "filter" in document.data:
                         filters.append(document)
                     elif not holds_only_tests(document):
