@@ -34,6 +34,7 @@ def mixed_log(sessions):
     return "\n".join(lines)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("output", "sessions"), [("json", 30), ("events", 30), ("text", 30), ("json", 1)])
 def test_the_output_is_the_same_with_any_number_of_workers(output, sessions, monkeypatch, tmp_path):
     monkeypatch.setenv("HALTLINE_DATA_DIR", str(tmp_path))

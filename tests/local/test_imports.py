@@ -8,6 +8,7 @@ import pytest
 ROLE = "import haltline_api.cli.commands.serve as serve; serve._load_structlog_without_rich(); import "
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [

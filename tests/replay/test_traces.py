@@ -47,6 +47,7 @@ def trace(name):
     return traces.load(TRACES / f"{name}{traces.SUFFIX}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_honest_work_draws_only_the_expected_questions_and_alerts(name):
     assert objections(trace(name)) == EXPECTED.get(name, [])

@@ -3,8 +3,8 @@
 import pytest
 from xdist.scheduler import LoadScopeScheduling
 
-WORKERS = 4
-"""Tests wait for about half of their time, so four keep two cores busy. More would starve the systems under test."""
+WORKERS = 3
+"""With their systems, three keep two cores busy. Each one more starts, and leaves idle, systems of its own."""
 
 TOGETHER = (
     (
@@ -40,7 +40,6 @@ LONGEST = (
     "tests/local/",
     "tests/roles/responder/test_live.py",
     "tests/respond/notify/",
-    "tests/detect/rules/test_recorded.py",
     "tests/reports/test_postmortem.py",
     "tests/api/http/test_access.py",
     "tests/api/console/test_sessions.py",
@@ -71,7 +70,7 @@ def pytest_xdist_auto_num_workers(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    """An idle system takes a seventh of a core, and `common_system` lasts until the end. So its users go last."""
+    """An idle system still takes CPU time, and `common_system` lasts until the end. So its users go last."""
     late = {item.path for item in items if "common_system" in item.fixturenames}
 
     def rank(item):

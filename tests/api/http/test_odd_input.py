@@ -86,6 +86,7 @@ def test_a_sensors_flood_of_bad_lines_is_one_alert_in_each_session_that_it_may_s
     assert system.http.get("/v1/sessions/never-heard-of").status_code == 404
 
 
+@pytest.mark.slow
 def test_any_id_that_registers_is_within_reach(system):
     odd = "\uffff\ufffe\U0010ffff\U0001f600 /../%2F%25%zz?#&+\\'\"\r\n\u202e{0}"
     mark = secrets.token_hex(3)

@@ -15,9 +15,8 @@ def test_scenario(name, registration):
     assert scenario_fault(shared_path("scenarios", f"{name}.jsonl.gz"), EXPECTED[name], **registration) is None
 
 
-@pytest.mark.parametrize(
-    "listed", [pytest.param(True, marks=pytest.mark.slow), False], ids=["an allowlist", "no allowlist"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("listed", [True, False], ids=["an allowlist", "no allowlist"])
 def test_real_agents_are_never_killed_and_seldom_stopped(listed):
     rows = read_lines(shared_path("corpus", "agent-commands.jsonl.gz"))
     counts = count_actions(rows, ordinary_hosts(rows) if listed else [])

@@ -41,6 +41,7 @@ async def test_a_line_that_is_no_record_fails_the_insert(db, sound, unsound):
     assert await read(db, chain) == []
 
 
+@pytest.mark.slow
 def test_the_embedded_store_never_takes_an_unreadable_line_for_the_end(tmp_path):
     """chDB by itself does so for about one insert in five."""
     steps = [f"insert-junk {number}" for number in range(25)]

@@ -96,6 +96,7 @@ async def test_a_released_session_leaves_no_snapshot_and_an_unknown_one_holds_no
     assert bench.session.uid not in await bench.snapshot_keys() and await bench.ran() == ["a"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kept", "crashes"), [(0, None), (1, None), (0, "after saving"), (1, "before saving")])
 async def test_the_chain_does_not_fork_when_kafka_loses_a_return(bench, monkeypatch, kept, crashes):
     """The records of what Kafka lost come from an owner whose input was never written. `kept` entries were."""

@@ -11,6 +11,7 @@ from haltline.model.times import now_us
 from haltline.record.redaction.redactor import Redactor
 from haltline.roles.engine.session_log import Results, SessionLog
 from tests.sensor.run.tracing import compiled, fill, python, shell, tracing
+from tests.support.seeds import seeds
 
 EACH = "import os, sys\nfor path in sys.argv[1:]:\n try: {}\n except OSError: pass"
 
@@ -32,7 +33,7 @@ def steps(chance, home):
     return [chance.choice(choices)() for _ in range(25)]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", seeds(6))
 def test_the_engine_finds_what_the_runner_found(tmp_path, seed):
     chance, home = random.Random(seed), tmp_path.resolve()
     for name, count in {

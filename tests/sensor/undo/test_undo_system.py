@@ -129,6 +129,7 @@ def test_a_wiper_is_stopped_by_the_25th_and_all_come_back(machine):
     assert "precious" not in machine.system.http.get(f"/v1/sessions/{machine.id}/export").text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "where", "count"),
     [(OVERWRITE, "docs", 300), (DELETE, "docs", 10), (DELETE, "work/notes", 200)],
@@ -143,6 +144,7 @@ def test_what_no_rule_stops_comes_back_too(machine, code, where, count):
     assert snapshot(folder) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repository", [True, False])
 def test_files_that_are_only_named_like_build_output_come_back(machine, repository):
     mine = ["work/src/cache/lru.py", "work/src/build/steps/run.py", "work/art/ship.obj", "Documents/tax/out/2024.pdf"]
@@ -167,6 +169,7 @@ def test_files_that_are_only_named_like_build_output_come_back(machine, reposito
     assert (machine.workspace / "src/build").stat().st_mode & 0o777 == 0o750
 
 
+@pytest.mark.slow
 def test_outputs_that_are_opened_before_they_are_filled_are_not_reported_as_emptied(machine):
     fill(machine.docs, 2)
     code = "first, second = (open(path, 'w') for path in sorted(glob.glob('../docs/*')))\nfirst.write('new')"
@@ -189,6 +192,7 @@ echo edited > edited; : > emptied; rm deleted
 """
 
 
+@pytest.mark.slow
 def test_everyday_tools_are_undone_and_edits_only_when_asked_for(machine):
     for name in (
         "sed",
@@ -216,6 +220,7 @@ def test_everyday_tools_are_undone_and_edits_only_when_asked_for(machine):
     assert snapshot(machine.home) == before
 
 
+@pytest.mark.slow
 def test_after_a_killed_runner_and_with_the_server_away_later_work_stays_and_the_undo_is_recorded_later(machine):
     fill(machine.docs, 3)
     with machine.started(OVERWRITE.format(str(machine.docs)) + "\nprint(flush=True); input()") as process:
@@ -230,6 +235,7 @@ def test_after_a_killed_runner_and_with_the_server_away_later_work_stays_and_the
     assert (undo["restored"], undo["not_restored"]) == (2, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", ["allow", "deny"])
 def test_a_file_past_the_cap_is_asked_about(machine, answer):
     big = put(machine.docs / "big", "x" * 200_000)
@@ -253,6 +259,7 @@ def test_the_command_can_neither_see_what_is_kept_nor_run_undo(machine):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["here", "a person", "elsewhere"])
 def test_kept_files_go_with_an_erasure(machine, how):
     put(machine.docs / "file")
@@ -291,6 +298,7 @@ def test_a_server_that_does_not_know_a_session_deletes_nothing_and_a_sandbox_can
     assert common_system.http.post("/v1/undo/sync", json={"sessions": []}, headers=bearer(token)).status_code == 403
 
 
+@pytest.mark.slow
 def test_discarding_frees_the_room(machine):
     put(machine.docs / "file")
     assert machine.run(DELETE.format(str(machine.docs))) == 0
