@@ -56,10 +56,6 @@ class Visit:
         return self._digest and self._digest + "-incomplete" * bool(self.store_error)
 
     @property
-    def person(self) -> str:
-        return self.caller.person or self.caller.name
-
-    @property
     def may_act(self) -> bool:
         return self.caller.role in ("admin", "responder")
 

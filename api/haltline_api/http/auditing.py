@@ -45,7 +45,7 @@ def access_event(scope: Scope, caller: Caller, status: int) -> dict[str, Any]:
     """A request as the access record keeps it, without its query and its body."""
     return {
         "type": "access",
-        "actor": caller.person or caller.name,
+        "actor": caller.actor,
         "role": caller.role,
         "scope": caller.tenant,
         "request": f"{scope['method']} {unquote(scope['path'])}"[:_LONGEST],

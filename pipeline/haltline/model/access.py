@@ -38,6 +38,11 @@ class Caller:
     """The only environment in which it may register sessions."""
 
     @property
+    def actor(self) -> str:
+        """Whom a record names for what this caller does."""
+        return self.person or self.name
+
+    @property
     def only_approver(self) -> str | None:
         """The one person whose sessions it sees, if its role is that narrow."""
         return self.person or "" if self.role in PERSONAL_ROLES else None

@@ -181,7 +181,7 @@ async def sign_off(
             problem = "is the id of several sampled sessions: give its uid" if named else "is not in the sample"
             raise InvalidError(f'concerns: "{name}" {problem}')
         by_uid[named[0].uid] = live.runtime.redactor.text(concern)
-    by, at_us = caller.person or caller.name, now_us()
+    by, at_us = caller.actor, now_us()
     # The same statement made twice is one record, so a request that failed halfway can be sent again.
     mark = hashlib.sha256(repr((draw.id, by, sorted(by_uid.items()))).encode()).hexdigest()[:16]
     signed = {"week": draw.week.name, "sample": draw.id, "seed": draw.seed, "by": by}

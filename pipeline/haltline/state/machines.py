@@ -149,7 +149,7 @@ class Machines(Table):
 
     def _place(self, caller: Caller) -> dict[str, Any]:
         region = self._home_region(caller)
-        return {"tenant": caller.tenant or "default", "region": region, "person": caller.person or caller.name}
+        return {"tenant": caller.tenant or "default", "region": region, "person": caller.actor}
 
     def _id(self, caller: Caller, name: str) -> str:
         """Nobody can write another person's row."""

@@ -154,8 +154,8 @@ async def kill(visit: Acting, session_id: SessionId) -> Response:
     if not session.registered:  # its id may also be that of a registered one, which is not the one meant
         raise ConflictError("this session was never registered, so it has no sandbox or credentials to act on")
     reason = kills.Kill(reason=visit.form.get("reason", "")).reason
-    order_id = ordering.order_id_for(visit.form.get("key"), visit.person, session.uid, reason)
-    begun = await ordering.kill(visit.services, [session], visit.person, reason, order_id)
+    order_id = ordering.order_id_for(visit.form.get("key"), visit.caller.actor, session.uid, reason)
+    begun = await ordering.kill(visit.services, [session], visit.caller.actor, reason, order_id)
     if begun and (incident := visit.services.catalog.standing(session).incident):
         return redirect(f"/incidents/{incident.id}")
     return redirect(visit.path(session), **queued(order_id))

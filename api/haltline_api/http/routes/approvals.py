@@ -61,7 +61,7 @@ async def decide(
 ) -> dict[str, Any]:
     """Allow the exact action that was shown, once, or deny it. The first decision stands."""
     session, _ = await find_approval(services, caller, approval_id)
-    approval = await services.approvals.decide(approval_id, body.decision, caller.person or caller.name, body.reason)
+    approval = await services.approvals.decide(approval_id, body.decision, caller.actor, body.reason)
     return _view(services, caller, session, approval)
 
 

@@ -67,7 +67,7 @@ async def lift_lock(services: ServicesDep, caller: Actor, lock_id: str) -> dict[
     if not caller.spans(lock.tenant, lock.regions):
         raise ForbiddenError("this lock reaches beyond the token's scope")
     with sending("the change to the lock", *_LOCKS):
-        await services.controls.lift(lock, caller.person or caller.name)
+        await services.controls.lift(lock, caller.actor)
     return _view(lock)
 
 
@@ -105,7 +105,7 @@ async def unpause(services: ServicesDep, caller: Actor, id: str | None = None) -
         await services.controls.sync()
         for order in services.controls.pauses.values():
             if id in (None, order.id) and caller.spans(order.tenant, order.regions):
-                await services.controls.lift(order, caller.person or caller.name)
+                await services.controls.lift(order, caller.actor)
     return await get_pause(services, caller)
 
 
@@ -126,8 +126,7 @@ def _order(caller: Caller, kind: str, tenant: str | None, reason: str, **names: 
     """The id follows from the scope, so that the same order given twice is one order."""
     scope = {"tenant": tenant, "regions": None if caller.regions is None else sorted(caller.regions), **names}
     name = f"{kind}-{hashlib.sha256(repr(scope).encode()).hexdigest()[:12]}"
-    by = caller.person or caller.name
-    return {**scope, "id": name, "reason": reason or "No reason given", "by": by, "since": now_us()}
+    return {**scope, "id": name, "reason": reason or "No reason given", "by": caller.actor, "since": now_us()}
 
 
 def _view(order: Lock | Pause) -> dict[str, Any]:

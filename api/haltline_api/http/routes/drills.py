@@ -106,7 +106,7 @@ async def _judge(services: Services, session: Session, report: DrillReport, call
         **session.model_dump(include={"uid", "tenant", "region", "environment"}),
         session_id=session.id,
         orchestrator=session.sandbox.orchestrator if session.sandbox else None,
-        by=caller.person or caller.name,
+        by=caller.actor,
         started=session.started if session.registered else min(report.started, session.started),
         filed=now_us(),
         passed=not failed,

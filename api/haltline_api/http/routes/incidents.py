@@ -47,7 +47,7 @@ class _Repeatable(Strict):
     """A request that is sent again with the same key is carried out once."""
 
     def order_id(self, caller: Caller, what: object) -> str:
-        return ordering.order_id_for(self.key, caller.person or caller.name, what, self.model_dump())
+        return ordering.order_id_for(self.key, caller.actor, what, self.model_dump())
 
 
 class OrderRequest(_Repeatable):
@@ -133,7 +133,7 @@ async def add_note(services: ServicesDep, caller: Reader, incident_id: str, body
     """Add a note to the session's log. It cannot be edited."""
     session, incident = await find_incident(services, caller, incident_id)
     key = secrets.token_hex() if body.key is None else body.key
-    return await case_records.add_note(services, session, incident, caller.person or caller.name, body.text, key)
+    return await case_records.add_note(services, session, incident, caller.actor, body.text, key)
 
 
 @router.post("/{incident_id}/reviews")
@@ -195,7 +195,7 @@ async def decide(
         raise ConflictError(reason)
     if body.etag and all(choice.etag != body.etag for choice in choices_for(services, session, incident)):
         raise ConflictError("the incident has changed since this order was offered, so look at it again")
-    given = Order(order=order, by=caller.person or caller.name, reason=body.reason, force=body.force)
+    given = Order(order=order, by=caller.actor, reason=body.reason, force=body.force)
     return await _give(services, caller, response, (session, incident), given, order_id)
 
 
@@ -236,7 +236,7 @@ async def _change(
     services: Services, caller: Caller, response: Response, incident_id: str, change: Change, body: _Repeatable
 ) -> dict[str, Any]:
     session, incident = await _latest(services, caller, incident_id, "update")
-    by, order_id = caller.person or caller.name, body.order_id(caller, change.model_dump(mode="json"))
+    by, order_id = caller.actor, body.order_id(caller, change.model_dump(mode="json"))
     if problem := casework.problem_with(change, incident):
         raise InvalidError(problem)
     if casework.is_needless(change, incident, by):

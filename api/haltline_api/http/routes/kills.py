@@ -38,7 +38,7 @@ async def kill_session(
     session = await services.session(caller, session_id)
     if not session.registered:
         raise ConflictError("this session was never registered, so it has no sandbox or credentials to act on")
-    begun = await ordering.kill(services, [session], caller.person or caller.name, body.reason if body else "")
+    begun = await ordering.kill(services, [session], caller.actor, body.reason if body else "")
     response.status_code = 200 if begun else 202
     incident = services.catalog.standing(session).incident if begun else None
     return {"id": session.id, "state": services.state(session), "incident_id": incident.id if incident else None}

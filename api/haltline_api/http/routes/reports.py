@@ -97,7 +97,7 @@ async def controls(
 
 
 async def _reply(services: Services, name: str, caller: Caller, format: Format, body: dict[str, Any]) -> Response:
-    made = {"generated": format_time(now_us()), "generated_for": caller.person or caller.name}
+    made = {"generated": format_time(now_us()), "generated_for": caller.actor}
     report = {"report": name, **made, "scope": {"tenant": caller.tenant, "regions": caller.regions}, **body}
     headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
     if format == "json":

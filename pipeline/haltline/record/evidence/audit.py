@@ -37,8 +37,8 @@ class StoredChain:
     """Every version of each, if they were read along with those of other sessions."""
 
     @classmethod
-    async def take(cls, db: Database, tenant: str, uid: str, pool: Pool = "read") -> "StoredChain":
-        return (await cls._ends(db, {uid: tenant}, pool))[0]
+    async def take(cls, db: Database, tenant: str, uid: str) -> "StoredChain":
+        return (await cls._ends(db, {uid: tenant}, "read"))[0]
 
     @classmethod
     async def take_all(

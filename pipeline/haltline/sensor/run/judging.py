@@ -4,13 +4,11 @@ from haltline.detect.analysis import SessionPaths
 from haltline.detect.core import Judge, Ruleset
 from haltline.ingest.measurements import before_redaction
 from haltline.model.events import Event
-from haltline.model.findings import Finding, Judgement
+from haltline.model.findings import SEVERITY, Finding, Judgement
 from haltline.model.log import Entry
 from haltline.model.sessions import Session
 from haltline.model.times import now_us
 from haltline.sensor.run.outbox import SENSOR
-
-_SEVERITY = {"ask": 1, "deny": 2, "kill": 3}
 
 
 class LocalJudge:
@@ -55,7 +53,7 @@ class LocalJudge:
         if not judgement.objections or self.shadow:
             return None
         grave = (finding for finding in judgement.objections if finding.action != "alert")
-        return max(grave, key=lambda finding: _SEVERITY[finding.action], default=None)
+        return max(grave, key=lambda finding: SEVERITY[finding.action], default=None)
 
     def _entry(self, event: Event, time_us: int) -> Entry:
         session, event = self.session, {"sensor": SENSOR, "session_id": self.session.id, **event}
