@@ -15,7 +15,7 @@ from haltline.sensor.run.holds import HeldCall
 SENSOR = "haltline-run"
 _BACKLOG_BYTES = 8 * 2**20
 _BATCH_BYTES = 2**19
-_BURST_EVENTS = 1000
+_BURST_EVENTS = 500
 """This many do not linger, so that the server keeps up with a burst and the end need not wait for it."""
 _PROMPT_SECONDS, _ROUTINE_SECONDS, _HEARTBEAT_SECONDS = 0.025, 0.5, 5.0
 """The linger of events that the engine may join with another sensor's, of all others, and of none."""
