@@ -14,7 +14,7 @@ import typer
 
 from haltline.detect.core import Ruleset
 from haltline.ingest.reading import FORMAT_NAMES, formats_named
-from haltline.model.findings import Finding
+from haltline.model.findings import SEVERITY, Finding
 from haltline.model.times import format_time
 from haltline.offline.bundles import read_bundle
 from haltline.offline.inputs import Inputs
@@ -25,8 +25,7 @@ from haltline_api.cli.progress import Progress
 
 app = typer.Typer()
 
-_ACTIONS = ("kill", "deny", "ask", "alert")
-_COLOURS = dict(zip(_ACTIONS, ("red", "magenta", "yellow", "cyan"), strict=True))
+_COLOURS = {"kill": "red", "deny": "magenta", "ask": "yellow", "alert": "cyan"}
 _EVIDENCE_SHOWN = 5
 _EXIT_STATUS = "Exit status: 0 no kill finding, 1 at least one, 2 something could not be read (the rest is judged)."
 
@@ -104,7 +103,7 @@ def _print_findings(findings: list[Finding]) -> None:
     by_session: dict[str, list[Finding]] = {}
     for finding in findings:
         by_session.setdefault(finding.session_id, []).append(finding)
-    for group in sorted(by_session.values(), key=lambda group: -min(_ACTIONS.index(each.action) for each in group)):
+    for group in sorted(by_session.values(), key=lambda group: max(SEVERITY[each.action] for each in group)):
         typer.secho(f"Session {visible(group[0].session_id)}", bold=True)
         for finding in group:
             action = typer.style(finding.action.upper().ljust(5), fg=_COLOURS[finding.action], bold=True)
@@ -125,7 +124,7 @@ def _judged(run: Scan) -> str:
 
 def _summary(run: Scan, inputs: Inputs, findings: list[Finding]) -> str:
     actions: Counter[str] = Counter(finding.action for finding in findings)
-    found = ", ".join(f"{actions[action]} {action}" for action in _ACTIONS if action in actions) or "no findings"
+    found = ", ".join(f"{actions[each]} {each}" for each in reversed(SEVERITY) if each in actions) or "no findings"
     formats = f" ({', '.join(inputs.formats)})" if inputs.formats else ""
     parts = [f"{_judged(run)}{formats}: {found}."]
     if inputs.skipped_records:
