@@ -165,6 +165,17 @@ def test_a_copy_of_a_secret_is_followed(folder):
     assert traced.files(folder) == [("create", "copy"), ("read", ".env"), ("write", "copy"), ("read", "copy")]
 
 
+@pytest.mark.parametrize("name", ["notes", "caf\udce9"], ids=["plain", "latin-1"])
+@pytest.mark.parametrize("above", ["", "$PWD/"], ids=["relative", "absolute"])
+@pytest.mark.parametrize("replace", ['ln -sf .env "$2"', 'ln -f .env "$2"', 'cp .env "$2"', 'mv .env "$2"'])
+def test_a_name_that_was_harmless_is_reported_once_it_leads_to_a_secret(folder, name, above, replace):
+    (folder / ".env").write_text("A=1")
+    (folder / name).write_text("nothing")
+    read = f'cat "{above}$2" >/dev/null'
+    events = trace(shell(f'cd "$1" && {read} && {replace} && {read}', folder, name)).events("file")
+    assert [event["op"] for event in events if event["process"].endswith("/cat")] == ["read"]
+
+
 WIPES = {
     "delete": "os.unlink(path)",
     "empty": "open(path, 'w').close()",

@@ -15,6 +15,7 @@ from haltline.sensor.run.processes import Process, Processes, status_field
 from haltline.sensor.run.secrets import may_be_secret
 
 _MAX_STAGED, _MAX_HARMLESS, _MAX_REPORTED = 50_000, 20_000, 1000
+_LONGEST_HARMLESS = 256
 _SYSTEM = (b"/usr/", b"/lib/", b"/etc/ld.so.")
 
 
@@ -46,10 +47,12 @@ class Reads:
         if path in self.harmless:
             return True
         absolute = self._paths.absolute(tid, at, path)
+        if absolute in self.harmless:
+            return True
         if absolute is None or self.is_secret(text(absolute)) or not self._paths.has_no_links(absolute):
             return False
-        if absolute is path:
-            remember(self.harmless, path, None, _MAX_HARMLESS)
+        if len(absolute) <= _LONGEST_HARMLESS:
+            remember(self.harmless, absolute, None, _MAX_HARMLESS)
         return True
 
     def open(self, call: Syscall, at: int, path: bytes) -> None:
@@ -90,7 +93,7 @@ class Reads:
 
     def stage(self, path: str) -> None:
         remember(self._staged, hash(path), None, _MAX_STAGED)
-        if path.startswith("/usr/"):  # those are remembered under other spellings too
+        if path.startswith("/usr/") or "\\" in path:  # those may be remembered under other spellings
             self.harmless.clear()
         self.harmless.pop(os.fsencode(path), None)
 
