@@ -27,6 +27,7 @@ _HOOK_SETTINGS = regex(
 )
 """These can switch the hooks off, though ours are not installed in them."""
 _KINDS = regex(
+    r"(?=/)(?:"  # or every alternative would be tried at every character
     rf"(?P<haltline>(?i:{_OUR_DATA}|^/etc/haltline(?:/|$)))"
     r"|(?P<hooks>(?i:/\.(?:claude|gemini)/settings\.json$|/\.(?:codex|cursor)/hooks\.json$|/managed-settings\.json$"
     r"|/\.gemini/extensions/haltline(?:/|$)|/\.(?:claude|codex|cursor|gemini|copilot)$"
@@ -39,7 +40,7 @@ _KINDS = regex(
     r"|(?P<shell_profile>/\.(?:bashrc|bash_profile|bash_login|bash_logout|profile|zshrc|zshenv|zprofile|zlogin|kshrc)$"
     r"|/\.config/fish/(?:config\.fish$|conf\.d/)|^/etc/(?:profile|bash\.bashrc|bashrc|zshrc|zsh/|environment$))"
     r"|(?P<service>^/etc/(?:systemd/|init\.d/|cron|rc\.local$|sudoers|ld\.so\.preload$)|^/(?:usr/)?lib/systemd/system/"
-    r"|^/var/spool/cron/|/\.config/(?:systemd|autostart)/|/Library/Launch(?:Agents|Daemons)/|/\.ssh/authorized_keys2?$)"
+    r"|^/var/spool/cron/|/\.config/(?:systemd|autostart)/|/Library/Launch(?:Agents|Daemons)/|/\.ssh/authorized_keys2?$))"
 )
 _MEMORY = regex(r"/proc/([^/]+)(?:/task/[^/]+)?/mem")
 

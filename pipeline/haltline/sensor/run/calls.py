@@ -18,7 +18,7 @@ CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 _RECEIVE, _SEND, _IS_VALID, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104
 _NOTICE = struct.Struct("QI4xi12x6Q")
-_BLANK_NOTICE = bytes(_NOTICE.size)
+_BLANK_NOTICE = bytearray(_NOTICE.size)
 _ANSWER = struct.Struct("QqiI")
 _CONTINUE = _SYNCHRONOUS_WAKE = 1
 _AT_NUMBER, _AND_ANSWER = 1, 2
@@ -32,7 +32,9 @@ _view = memoryview(_buffer)
 _first_bytes = (ctypes.c_char * _MOST_PATHS).from_buffer(_buffer)
 _local = (ctypes.c_size_t * 2)(ctypes.addressof(_buffer), len(_buffer))
 _remote, _short = (ctypes.c_size_t * 2)(), (ctypes.c_size_t * 2)(0, _MOST_PATHS)
-_ONE, _ZERO = ctypes.c_ulong(1), ctypes.c_ulong(0)
+# As ctypes would convert them, which it would otherwise do for every call.
+_LOCAL, _REMOTE, _SHORT = map(ctypes.byref, (_local, _remote, _short))
+_ONE, _ZERO = map(ctypes.c_ulong.from_param, (1, 0))
 
 
 class NotYet(Exception):
@@ -94,7 +96,7 @@ class Syscall:
     def read(self, address: int, size: int) -> bytes:
         """Up to 64 KiB of the caller's memory; less where its mapping ends."""
         _remote[0], _remote[1] = address, min(size, len(_buffer))
-        count = _read_memory(self.tid, _local, _ONE, _remote, _ONE, _ZERO)
+        count = _read_memory(self.tid, _LOCAL, _ONE, _REMOTE, _ONE, _ZERO)
         if count < 0 and ctypes.get_errno() == errno.EPERM:
             raise UnreadableCallError("its memory cannot be read")
         return _view[: count if count >= 0 else checked(count)].tobytes()
@@ -121,7 +123,7 @@ class Syscall:
 def short_string(tid: int, address: int) -> bytes | None:
     """Most paths take this one read."""
     _short[0] = address
-    count = _read_memory(tid, _local, _ONE, _short, _ONE, _ZERO)
+    count = _read_memory(tid, _LOCAL, _ONE, _SHORT, _ONE, _ZERO)
     found = _first_bytes.value
     return found if len(found) < count else None
 
@@ -133,6 +135,8 @@ class Listener:
         self._names = {number: name for name, number in Abi.native().numbers.items()}
         self._shortcuts: dict[int, Callable[..., bool]] = {}
         self._unidentified = unidentified
+        self._notice, self._reply = bytearray(_NOTICE.size), bytearray(_ANSWER.size)
+        """`ioctl` takes bytes too, but only after raising and catching an error."""
         with suppress(OSError):  # Linux 6.6: the caller hands us its processor instead of waking another
             fcntl.ioctl(fd, _SET_FLAGS, _SYNCHRONOUS_WAKE)
 
@@ -142,14 +146,17 @@ class Listener:
 
     def receive(self) -> Syscall | None:
         """The next call, unless a shortcut has answered it."""
+        notice = self._notice
+        notice[:] = _BLANK_NOTICE
         try:
-            id, tid, number, a, b, c, d, e, f = _NOTICE.unpack(fcntl.ioctl(self.fd, _RECEIVE, _BLANK_NOTICE))
+            fcntl.ioctl(self.fd, _RECEIVE, notice)
         except (FileNotFoundError, InterruptedError):  # a signal took the caller away
             return None
+        id, tid, number, a, b, c, d, e, f = _NOTICE.unpack(notice)
         shortcut = self._shortcuts.get(number)
         try:
             if shortcut and tid not in self._unidentified and shortcut(tid, a, b, c, d, e):
-                self._answer(_ANSWER.pack(id, 0, 0, _CONTINUE))
+                self._answer(id, 0, _CONTINUE)
                 return None
         except OSError:  # its handler meets the same error, and knows what that means
             pass
@@ -163,10 +170,10 @@ class Listener:
         return True
 
     def proceed(self, call: Syscall) -> None:
-        self._answer(_ANSWER.pack(call.id, 0, 0, _CONTINUE))
+        self._answer(call.id, 0, _CONTINUE)
 
     def refuse(self, call: Syscall, number: int) -> None:
-        self._answer(_ANSWER.pack(call.id, 0, -number, 0))
+        self._answer(call.id, -number, 0)
 
     def return_fd(self, call: Syscall, ours: int, theirs: int | None, flags: int) -> None:
         """End the call with a copy of one of our descriptors as its result: `theirs`, or the first free one."""
@@ -174,8 +181,9 @@ class Listener:
         fcntl.ioctl(self.fd, _ADD_FD, struct.pack("Q4I", call.id, how, ours, theirs or 0, flags))
         call.answered = True
 
-    def _answer(self, answer: bytes) -> None:
+    def _answer(self, id: int, error: int, flags: int) -> None:
+        _ANSWER.pack_into(self._reply, 0, id, 0, error, flags)
         try:
-            fcntl.ioctl(self.fd, _SEND, answer)
+            fcntl.ioctl(self.fd, _SEND, self._reply)
         except FileNotFoundError:  # the caller was killed meanwhile
             return

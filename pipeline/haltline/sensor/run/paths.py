@@ -20,9 +20,10 @@ _NEEDS_A_WALK = (errno.ELOOP, errno.ENAMETOOLONG)
 """A link's target can make a path longer than a call may give."""
 USER = os.geteuid()
 _NO_LINKS, _IN_ROOT = (struct.pack("3Q", os.O_PATH | os.O_CLOEXEC, 0, resolve) for resolve in (0x04, 0x10))
-_HOW_SIZE = ctypes.c_size_t(len(_NO_LINKS))
+_HOW_SIZE = ctypes.c_size_t.from_param(len(_NO_LINKS))
 _syscall = libc.syscall
-_is_normal = re.compile(rb"(?:/(?!\.\.?(?:/|\Z))[^/]++)++").fullmatch
+_needs_normalising = re.compile(rb"/\.{0,2}+(?![^/])").search
+"""Finds an empty name, `.` or `..` in an absolute path."""
 
 
 class DirectoryEntry:
@@ -132,10 +133,10 @@ class Paths:
                 start = os.readlink(b"/proc/%d/%s" % (tid, _link_to(dirfd)))
             except OSError:
                 return None
-            if start.endswith(b" (deleted)"):
+            if start[:1] != b"/" or start.endswith(b" (deleted)"):
                 return None
             path = b"%s/%s" % (start, path.removeprefix(b"./"))
-        return path if _is_normal(path) else None
+        return None if _needs_normalising(path) else path
 
     def has_no_links(self, absolute: bytes) -> bool:
         """Whether it can only mean the file of that very name, if any. Most opens need no more than this."""
@@ -188,7 +189,7 @@ class Paths:
     def _open(self, tid: int, dirfd: int, path: bytes) -> tuple[int, bytes]:
         if self._one_root and path[:1] == b"/":
             fd = _syscall(_OPENAT2, self._root, path.lstrip(b"/") or b".", _NO_LINKS, _HOW_SIZE)
-            if fd >= 0 and _is_normal(path):
+            if fd >= 0 and not _needs_normalising(path):
                 return fd, path
             if fd < 0 and ctypes.get_errno() in _NEEDS_A_WALK:
                 fd = _syscall(_OPENAT2, self._root, path, _IN_ROOT, _HOW_SIZE)
