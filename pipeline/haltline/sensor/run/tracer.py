@@ -4,6 +4,7 @@ import errno
 import os
 import select
 import time
+from collections.abc import Callable
 from typing import Protocol
 
 from haltline.sensor.hooks.runner import HOOK_CALL
@@ -57,24 +58,32 @@ class Tracer:
         readers = {self._files.truncations.fd: self._closed, self._outbox.changed: self._changed}
         if diagnostics := self._network.tcp.diagnostics:
             readers[diagnostics.fd] = self._network.tcp.read
-        poll = select.poll()
-        for fd in (*readers, self._listener.fd, self._tree.init):  # in this order: a close comes before the next call
-            poll.register(fd, select.POLLIN)
+        with select.epoll() as others:  # as one descriptor, since `poll` pays for each on every call
+            for fd in (*readers, self._tree.init):
+                others.register(fd, select.EPOLLIN)
+            self._serve(others, readers)
+        self._finish()
+
+    def _serve(self, others: select.epoll, readers: dict[int, Callable[[], None]]) -> None:
+        listener, poll = self._listener, select.poll()
+        for each in (others, listener.fd):  # in this order: a close comes before the next call
+            poll.register(each, select.POLLIN)
         next_tick = 0.0
         idle = False
         while True:
             ready = poll.poll(None if idle else _TICK_MILLISECONDS)
             for fd, events in ready:
-                if fd == self._listener.fd:
-                    if not events & select.POLLIN:  # no process has the filter any more
-                        poll.unregister(fd)
-                    elif call := self._listener.receive():
-                        self._handle(call)
-                elif fd == self._tree.init:
-                    self._finish()
-                    return
-                else:
-                    readers[fd]()
+                if fd != listener.fd:
+                    readable = dict(others.poll(0))
+                    for other, read in readers.items():
+                        if other in readable:
+                            read()
+                    if self._tree.init in readable:
+                        return
+                elif not events & select.POLLIN:  # no process has the filter any more
+                    poll.unregister(fd)
+                elif call := listener.receive():
+                    self._handle(call)
             idle = False
             if (now := time.monotonic()) >= next_tick or not ready:
                 next_tick = now + _TICK_MILLISECONDS / 1000
