@@ -6,7 +6,6 @@ from typing import Any
 from haltline.detect.analysis import UNKNOWN, analyse, carries_canary, read_host, source_of
 from haltline.model.events import Event
 from haltline.model.sessions import Session
-from haltline.record.redaction.spans import secret_spans
 from haltline.regex import regex
 
 _LABEL = regex(r"(?<![\w-])[\w-]{20,}+(?=\.[\w-]+\.\w)")
@@ -48,6 +47,8 @@ def before_redaction(event: Event, session: Session) -> dict[str, Any]:
 
 def _of_tool(event: Event, session: Session) -> dict[str, Any]:
     """A value that is only labelled as a secret must also look random, since code and prose are full of such labels."""
+    from haltline.record.redaction.spans import secret_spans  # slow to load, and `haltline run` seldom needs it
+
     facts: dict[str, Any] = {}
     if session.canaries and carries_canary(_texts(event), session.canaries):
         facts["canary"] = True

@@ -14,6 +14,8 @@ KeyPath = Sequence[str | int]
 Model = TypeVar("Model", bound=BaseModel)
 
 _MAX_DEPTH = 64
+_SAFE_DEPTH = 400
+"""What the composer survives even on a small stack. To rule out more takes a second parse."""
 _MAX_NODES = 500_000
 
 
@@ -106,14 +108,17 @@ def read_documents(text: str, file: str) -> list[YamlDocument]:
 
 def _check_depth(text: str, file: str) -> None:
     """Before composing, which recurses in C and would crash the process."""
-    if sum(map(text.count, "[{-:?")) <= _MAX_DEPTH:  # each level needs one of these
+    if sum(map(text.count, "[{-:?")) <= _SAFE_DEPTH:  # each level needs one of these
         return
     depth = 0
     for event in yaml.parse(text, _Loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > _MAX_DEPTH:
-            line = event.start_mark.line + 1 if event.start_mark else 1
-            raise InvalidError(f"{file}:{line}: nested more than {_MAX_DEPTH} levels deep")
+            raise _too_deep(file, event.start_mark)
+
+
+def _too_deep(file: str, mark: Any) -> InvalidError:
+    return InvalidError(f"{file}:{mark.line + 1}: nested more than {_MAX_DEPTH} levels deep")
 
 
 def _check_nodes(root: yaml.Node, file: str) -> None:
@@ -122,7 +127,9 @@ def _check_nodes(root: yaml.Node, file: str) -> None:
     while waiting:
         node, depth = waiting.pop()
         visited += 1
-        if visited > _MAX_NODES or depth > _MAX_DEPTH:
+        if depth >= _MAX_DEPTH and not isinstance(node, yaml.ScalarNode):
+            raise _too_deep(file, node.start_mark)
+        if visited > _MAX_NODES:
             raise InvalidError(f"{file}:{node.start_mark.line + 1}: too large once its aliases are expanded")
         if isinstance(node, yaml.SequenceNode):
             waiting += [(item, depth + 1) for item in node.value]

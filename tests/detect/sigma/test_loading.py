@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from haltline.detect.core import Ruleset
 from haltline.model.bundle import Bundle
+from haltline.model.documents import read_documents
 from haltline.model.errors import InvalidError
 from tests.detect.sigma.judging import Run, command, compiled, correlation, rule
 
@@ -178,3 +179,10 @@ def test_yaml_keeps_text_as_it_was_written():
     run = Run(Ruleset.compile(Bundle(rules={"r.yml": text})))
     for user in ("no", "0777", "1.10", "2026-01-01"):
         assert run.send({"type": "network", "host": f"{user}.net", "user": user}).findings
+
+
+@pytest.mark.parametrize("depth", [65, 400, 401])
+def test_nesting_has_one_limit_whatever_the_files_size(depth):
+    assert read_documents("[" * 64 + "x" + "]" * 64, "a.yml")
+    with pytest.raises(InvalidError, match=r"^a\.yml:2: nested more than 64 levels deep$"):
+        read_documents("\n" + "[" * depth + "]" * depth, "a.yml")
