@@ -6,6 +6,7 @@ It starts a system of its own. All that it builds and deletes is in a scratch fo
 """
 
 import argparse
+import compileall
 import os
 import resource
 import statistics
@@ -17,6 +18,8 @@ from pathlib import Path
 
 import psutil
 
+import haltline
+import haltline_api
 from haltline.local.ports import free_ports
 from haltline.local.system import local_system
 from haltline.settings import Settings
@@ -131,6 +134,8 @@ def main() -> None:
     parser.add_argument("--files", type=int, default=20_000)
     parser.add_argument("--calls", type=int, default=1_000_000)
     options = parser.parse_args()
+    for package in (haltline, haltline_api):  # as a first run would, were it not for PYTHONDONTWRITEBYTECODE
+        compileall.compile_dir(package.__path__[0], quiet=1)
     clean = {name: value for name, value in os.environ.items() if not name.startswith("HALTLINE_")}
     with tempfile.TemporaryDirectory(prefix="haltline-bench-") as scratch:
         home, data = Path(scratch).resolve() / "home", Path(scratch) / "data"
