@@ -34,6 +34,12 @@ def test_executions_come_in_order_with_their_parent_and_folder(folder):
     assert [event["sensor_seq"] for event in commands] == [1, 2, 3, 4]
 
 
+@pytest.mark.parametrize("count", [30, 31, 32, 1500])
+def test_every_argument_is_reported(count):
+    argv = ["true", *("x" * (number % 300) for number in range(count))]
+    assert trace(argv).events("command")[0]["argv"] == argv
+
+
 def test_a_daemon_still_descends_from_the_command_that_forked_it(folder):
     code = """
 import os, sys
@@ -312,6 +318,19 @@ def test_the_shortcut_reports_and_keeps_what_the_full_path_does(folder, monkeypa
     monkeypatch.setattr(Routine, "shortcuts", lambda _: {})
     assert short == outcome(folder / "full")
     assert len(short) > 50
+
+
+@pytest.mark.parametrize("detour", ["node_modules/../../documents", "node_modules/.././../documents", "../documents/"])
+def test_a_path_that_leaves_a_disposable_folder_is_named_as_it_resolves(folder, detour):
+    fill(folder / "work/node_modules", 1)
+    fill(folder / "documents", 1)
+    code = "import os, sys; os.chdir(sys.argv[1]); os.unlink('node_modules/f0'); os.unlink(sys.argv[2] + '/f0')"
+    with tracing(python(code, folder / "work", detour), home=folder) as traced:
+        assert traced.finish() == 0
+        traced.stop()
+        restore(traced.store.find("s"))
+    assert traced.files(folder) == [("delete", "work/node_modules/f0"), ("delete", "documents/f0")]
+    assert (folder / "documents/f0").read_text() == "precious"
 
 
 def test_the_default_rules_ask_for_no_ordinary_read():

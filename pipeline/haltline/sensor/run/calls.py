@@ -7,7 +7,7 @@ import os
 import socket
 import struct
 import time
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 
 from haltline.record.folders import Descriptor
@@ -106,6 +106,18 @@ class Syscall:
         if len(raw := self.read(address, size)) < size:
             raise OSError(errno.EFAULT, "the call will fail too")
         return struct.unpack(layout, raw)
+
+    def pointers(self, vector: int) -> Iterator[int]:
+        """Those of an array that ends in a null pointer."""
+        while vector:
+            raw = self.read(vector, _MOST_PATHS)
+            if not (size := len(raw) - len(raw) % 8):
+                raise OSError(errno.EFAULT, "the call will fail too")
+            for address in memoryview(raw[:size]).cast("Q"):
+                if not address:
+                    return
+                yield address
+            vector += size
 
     def string(self, address: int, limit: int = _PAGE) -> bytes:
         if (found := short_string(self.tid, address)) is not None:

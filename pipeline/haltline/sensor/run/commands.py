@@ -68,7 +68,7 @@ class Commands:
 def _arguments(call: Syscall, vector: int) -> tuple[list[str], bool]:
     argv: list[str] = []
     size = 0
-    while vector and (address := call.unpack("Q", vector + 8 * len(argv))[0]):
+    for address in call.pointers(vector):
         if size > _ARGV_BYTES:
             return argv, False
         argv.append(text(call.string(address, _LONGEST_ARGUMENT)))

@@ -22,7 +22,7 @@ USER = os.geteuid()
 _NO_LINKS, _IN_ROOT = (struct.pack("3Q", os.O_PATH | os.O_CLOEXEC, 0, resolve) for resolve in (0x04, 0x10))
 _HOW_SIZE = ctypes.c_size_t.from_param(len(_NO_LINKS))
 _syscall = libc.syscall
-_needs_normalising = re.compile(rb"/\.{0,2}+(?![^/])").search
+needs_normalising = re.compile(rb"/\.{0,2}+(?![^/])").search
 """Finds an empty name, `.` or `..` in an absolute path."""
 
 
@@ -125,21 +125,23 @@ class Paths:
         os.close(self._root)
 
     def absolute(self, tid: int, dirfd: int, path: bytes) -> bytes | None:
-        """`path` from the root, if joining names is all that this takes. It may still lead through links."""
+        """`path` from the root, if joining names is all that this takes. It may still hold `..` or links."""
         if not self._one_root:
             return None
-        if path[:1] != b"/":
-            try:
-                start = os.readlink(b"/proc/%d/%s" % (tid, _link_to(dirfd)))
-            except OSError:
-                return None
-            if start[:1] != b"/" or start.endswith(b" (deleted)"):
-                return None
-            path = b"%s/%s" % (start, path.removeprefix(b"./"))
-        return None if _needs_normalising(path) else path
+        if path[:1] == b"/":
+            return path
+        try:
+            start = os.readlink(b"/proc/%d/%s" % (tid, _link_to(dirfd)))
+        except OSError:
+            return None
+        if start[:1] != b"/" or start.endswith(b" (deleted)"):
+            return None
+        return b"%s/%s" % (start, path.removeprefix(b"./"))
 
-    def has_no_links(self, absolute: bytes) -> bool:
+    def is_resolved(self, absolute: bytes) -> bool:
         """Whether it can only mean the file of that very name, if any. Most opens need no more than this."""
+        if needs_normalising(absolute):
+            return False
         if (fd := _syscall(_OPENAT2, self._root, absolute[1:], _NO_LINKS, _HOW_SIZE)) < 0:
             return ctypes.get_errno() == errno.ENOENT
         os.close(fd)
@@ -189,7 +191,7 @@ class Paths:
     def _open(self, tid: int, dirfd: int, path: bytes) -> tuple[int, bytes]:
         if self._one_root and path[:1] == b"/":
             fd = _syscall(_OPENAT2, self._root, path.lstrip(b"/") or b".", _NO_LINKS, _HOW_SIZE)
-            if fd >= 0 and not _needs_normalising(path):
+            if fd >= 0 and not needs_normalising(path):
                 return fd, path
             if fd < 0 and ctypes.get_errno() in _NEEDS_A_WALK:
                 fd = _syscall(_OPENAT2, self._root, path, _IN_ROOT, _HOW_SIZE)

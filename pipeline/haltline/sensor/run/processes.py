@@ -63,8 +63,9 @@ class Processes:
             raise ProcessLookupError
         key, layout = (tid, fields[19]), (fields[23], fields[25], fields[45])  # start of code, stack and arguments
         if (process := self._by_thread.get(key)) is None:
-            pid = int(status_field(tid, b"Tgid")[0])
-            process = self._meet(pid, int(fields[1]), layout) if pid == tid else self.of(pid)
+            status = _read(f"/proc/{tid}/status")
+            pid, uid = int(_field(status, b"Tgid")[0]), int(_field(status, b"Uid")[0])
+            process = self._meet(pid, int(fields[1]), _user_name(uid), layout) if pid == tid else self.of(pid)
             remember(self._by_thread, key, process, _REMEMBERED)
         elif tid in self.executing and layout != process.layout:
             del self.executing[tid]
@@ -77,8 +78,7 @@ class Processes:
         process.reported.clear()
         remember(self.executing, process.pid, None, _REMEMBERED)
 
-    def _meet(self, pid: int, parent: int, layout: _Layout) -> Process:
-        user = _user_name(int(status_field(pid, b"Uid")[0]))
+    def _meet(self, pid: int, parent: int, user: str, layout: _Layout) -> Process:
         if self._first is None:
             self._first = Process(pid, None, "", user, layout)
             return self._first
@@ -97,7 +97,11 @@ class Processes:
 
 
 def status_field(tid: int, name: bytes) -> list[bytes]:
-    values = _read(f"/proc/{tid}/status").partition(b"\n%s:" % name)[2].partition(b"\n")[0].split()
+    return _field(_read(f"/proc/{tid}/status"), name)
+
+
+def _field(status: bytes, name: bytes) -> list[bytes]:
+    values = status.partition(b"\n%s:" % name)[2].partition(b"\n")[0].split()
     if not values:
         raise ProcessLookupError
     return values

@@ -49,7 +49,7 @@ class Reads:
         absolute = self._paths.absolute(tid, at, path)
         if absolute in self.harmless:
             return True
-        if absolute is None or self.is_secret(text(absolute)) or not self._paths.has_no_links(absolute):
+        if absolute is None or self.is_secret(text(absolute)) or not self._paths.is_resolved(absolute):
             return False
         if len(absolute) <= _LONGEST_HARMLESS:
             remember(self.harmless, absolute, None, _MAX_HARMLESS)

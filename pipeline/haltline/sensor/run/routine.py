@@ -14,7 +14,7 @@ from haltline.record.folders import Descriptor
 from haltline.sensor.run.calls import CHANGING, short_string, text
 from haltline.sensor.run.enforcer import Enforcer
 from haltline.sensor.run.outbox import Outbox
-from haltline.sensor.run.paths import CWD, REMOVE_FOLDER, USER, Paths, has_entries
+from haltline.sensor.run.paths import CWD, REMOVE_FOLDER, USER, Paths, has_entries, needs_normalising
 from haltline.sensor.run.processes import Process, Processes
 from haltline.sensor.run.reads import Reads, file_event
 from haltline.sensor.undo.keeper import Keeper
@@ -23,6 +23,7 @@ _TRUST_SECONDS = 1.0
 """For how long a folder is taken to be unchanged by anybody outside the session."""
 _MAX_FOLDERS = 2000
 _BATCH_EVENTS, _BATCH_NS = 500, 100_000_000
+_NO_NAMES = frozenset({b"", b".", b".."})
 _DIRECTORY, _NOTHING = {"directory": True}, dict[str, Any]()
 
 
@@ -162,7 +163,7 @@ class Routine:
             self._rules, self._trusted_until = self._judge.rules, now + _TRUST_SECONDS
             self._folders.clear()
         above, _, name = path.rpartition(b"/")
-        if name.startswith(b"haltline"):  # our own program may lie among installed packages
+        if name in _NO_NAMES or name.startswith(b"haltline"):  # our own program may lie among installed packages
             return path, None
         if above not in self._folders:
             if len(self._folders) >= _MAX_FOLDERS:
@@ -172,6 +173,8 @@ class Routine:
 
     def _examine(self, folder: bytes) -> _Folder | None:
         """Raises `OSError` if it does not exist, or its path leads through a link."""
+        if needs_normalising(folder):
+            return None
         any_file = f"{text(folder)}/file"
         if not (self._judge.is_routine_change("create", any_file) and self._keeper.has_nothing_in(folder)):
             return None
