@@ -130,7 +130,7 @@ def memory(home: Path, env: dict[str, str], calls: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--files", type=int, default=20_000)
     parser.add_argument("--calls", type=int, default=1_000_000)
     options = parser.parse_args()
