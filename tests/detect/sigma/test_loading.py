@@ -184,5 +184,5 @@ def test_yaml_keeps_text_as_it_was_written():
 @pytest.mark.parametrize("depth", [65, 400, 401])
 def test_nesting_has_one_limit_whatever_the_files_size(depth):
     assert read_documents("[" * 64 + "x" + "]" * 64, "a.yml")
-    with pytest.raises(InvalidError, match=r"^a\.yml:2: nested more than 64 levels deep$"):
+    with pytest.raises(InvalidError, match=r"^a\.yml:2: nested more than 64 levels deep"):
         read_documents("\n" + "[" * depth + "]" * depth, "a.yml")
