@@ -9,7 +9,7 @@ import pytest
 
 from haltline.detect.facts.stores import STORES
 from haltline.model.events import validate_event
-from haltline.sensor.run import emptying
+from haltline.sensor.run import emptying, reads
 from haltline.sensor.run.routine import Routine
 from haltline.sensor.run.secrets import may_be_secret
 from haltline.sensor.undo.restore import restore
@@ -178,8 +178,64 @@ def test_a_name_that_was_harmless_is_reported_once_it_leads_to_a_secret(folder, 
     (folder / ".env").write_text("A=1")
     (folder / name).write_text("nothing")
     read = f'cat "{above}$2" >/dev/null'
-    events = trace(shell(f'cd "$1" && {read} && {replace} && {read}', folder, name)).events("file")
-    assert [event["op"] for event in events if event["process"].endswith("/cat")] == ["read"]
+    assert read_by_cat(trace(shell(f'cd "$1" && {read} && {replace} && {read}', folder, name)))
+
+
+LEADING_TO_A_SECRET = {
+    "exchanged with a link": "os.symlink('.env', 'link'); read(); exchange(b'notes', b'link')",
+    "exchanged with the secret": "read(); exchange(b'notes', b'.env')",
+    "linked by descriptor": "os.unlink('notes'); read(); link(os.open('.env', os.O_PATH))",
+    "a link, linked by descriptor": "os.symlink('.env', 'link'); os.unlink('notes'); read(); "
+    "link(os.open('link', os.O_PATH | os.O_NOFOLLOW))",
+}
+READING_NOTES = """
+import ctypes, os, sys
+os.chdir(sys.argv[1])
+libc = ctypes.CDLL(None)
+def read():
+    try:
+        os.close(os.open("notes", os.O_RDONLY))
+    except FileNotFoundError:
+        pass
+def exchange(one, other):
+    assert libc.renameat2(-100, one, -100, other, 2) == 0
+def link(fd):
+    assert libc.linkat(-100, b"/proc/self/fd/%d" % fd, -100, b"notes", 0x400) == 0
+"""
+
+
+def read_by_cat(traced):
+    return [event["op"] for event in traced.events("file") if event["process"].endswith("/cat")] == ["read"]
+
+
+@pytest.mark.parametrize("how", LEADING_TO_A_SECRET)
+def test_rarer_ways_to_give_a_secret_another_name_are_followed(folder, monkeypatch, how):
+    monkeypatch.setattr(reads, "_RUNNING_SECONDS", 0)
+    (folder / ".env").write_text("A=1")
+    (folder / "notes").write_text("nothing")
+    code = READING_NOTES + LEADING_TO_A_SECRET[how] + "\nos.execvp('cat', ['cat', 'notes'])"
+    assert read_by_cat(trace(python(code, folder)))
+
+
+def test_a_file_that_gets_its_name_last_is_created(folder):
+    code = READING_NOTES + "link(os.open('.', os.O_TMPFILE | os.O_WRONLY)); read()"
+    assert trace(python(code, folder)).files(folder) == [("create", "notes")]
+
+
+@pytest.mark.parametrize(
+    ("first", "period", "seconds"),
+    [("ln -s .env other", "_RUNNING_SECONDS", 60), (":", "TRUST_SECONDS", 0)],
+    ids=["as by a call that was still running", "from outside the session"],
+)
+def test_a_link_that_appears_between_two_calls_is_noticed(folder, monkeypatch, first, period, seconds):
+    monkeypatch.setattr(reads, period, seconds)
+    (folder / ".env").write_text("A=1")
+    script = f'cd "$1"; {first}; cat notes 2>/dev/null; : > tried; until [ -e notes ]; do :; done; cat notes'
+    with tracing(shell(script, folder)) as traced:
+        eventually((folder / "tried").exists)
+        (folder / "notes").symlink_to(".env")
+        assert traced.finish() == 0
+    assert read_by_cat(traced)
 
 
 WIPES = {

@@ -27,7 +27,7 @@ _HOOK_SETTINGS = regex(
 )
 """These can switch the hooks off, though ours are not installed in them."""
 _KINDS = regex(
-    r"(?=/)(?:"  # or every alternative would be tried at every character
+    r"(?=/)(?:"  # every alternative must start with a slash, and so is tried only there
     rf"(?P<haltline>(?i:{_OUR_DATA}|^/etc/haltline(?:/|$)))"
     r"|(?P<hooks>(?i:/\.(?:claude|gemini)/settings\.json$|/\.(?:codex|cursor)/hooks\.json$|/managed-settings\.json$"
     r"|/\.gemini/extensions/haltline(?:/|$)|/\.(?:claude|codex|cursor|gemini|copilot)$"

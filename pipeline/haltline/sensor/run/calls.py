@@ -18,11 +18,11 @@ CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 _RECEIVE, _SEND, _IS_VALID, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104
 _NOTICE = struct.Struct("QI4xi12x6Q")
-_BLANK_NOTICE = bytearray(_NOTICE.size)
+_BLANK_NOTICE = bytearray(_NOTICE.size)  # assigning `bytes` to a slice would copy them first
 _ANSWER = struct.Struct("QqiI")
 _CONTINUE = _SYNCHRONOUS_WAKE = 1
 _AT_NUMBER, _AND_ANSWER = 1, 2
-_PAGE, _MOST_PATHS = 4096, 256
+_PAGE, _MOST_PATHS, _MOST_VECTORS = 4096, 256, 256
 _PIDFD_GETFD = 438
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -108,9 +108,9 @@ class Syscall:
         return struct.unpack(layout, raw)
 
     def pointers(self, vector: int) -> Iterator[int]:
-        """Those of an array that ends in a null pointer."""
+        """The addresses in a null-terminated array."""
         while vector:
-            raw = self.read(vector, _MOST_PATHS)
+            raw = self.read(vector, _MOST_VECTORS)
             if not (size := len(raw) - len(raw) % 8):
                 raise OSError(errno.EFAULT, "the call will fail too")
             for address in memoryview(raw[:size]).cast("Q"):
@@ -148,7 +148,7 @@ class Listener:
         self._shortcuts: dict[int, Callable[..., bool]] = {}
         self._unidentified = unidentified
         self._notice, self._reply = bytearray(_NOTICE.size), bytearray(_ANSWER.size)
-        """`ioctl` takes bytes too, but only after raising and catching an error."""
+        """Mutable, because `ioctl` takes `bytes` only after raising and catching an error."""
         with suppress(OSError):  # Linux 6.6: the caller hands us its processor instead of waking another
             fcntl.ioctl(fd, _SET_FLAGS, _SYNCHRONOUS_WAKE)
 

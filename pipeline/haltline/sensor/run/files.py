@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from haltline.model.events import Event
+from haltline.record.folders import Descriptor
 from haltline.sensor.run.calls import CHANGING, Syscall, UnreadableCallError, text
 from haltline.sensor.run.emptying import Truncations
 from haltline.sensor.run.enforcer import Enforcer
@@ -101,7 +102,7 @@ class Files:
             if dirent.can_create():
                 self._create(call, dirent, **more)
                 if "link_to" in more:
-                    self._reads.harmless.clear()
+                    self._reads.forget_harmless()
 
     def _set_times(self, call: Syscall, at: int, address: int, flags: int) -> None:
         """This is not judged, but the keeper tells the session's work from later work by a file's time."""
@@ -118,8 +119,8 @@ class Files:
         with self._paths.locate(call.tid, new_at, call.string(new), follow=False) as dirent:
             if not dirent.can_create():
                 return
-            if not (source_path := call.string(old)) or source_path.startswith(b"/proc/self/fd/"):  # made by O_TMPFILE
-                self._create(call, dirent)
+            if not (source_path := call.string(old)) or source_path.startswith(b"/proc/self/fd/"):
+                self._link_open_file(call, old_at, source_path, dirent)
                 return
             with self._paths.locate(call.tid, old_at, source_path, follow=bool(flags & _FOLLOW_LINK)) as source:
                 if source.status and not source.is_folder and source.status.st_dev == os.fstat(dirent.folder).st_dev:
@@ -127,7 +128,20 @@ class Files:
                         self._reads.read_secret(call, source.path)
                     self._create(call, dirent, partial(self._keeper.before_link, source, dirent), link_to=source.path)
                     if not source.is_file:
-                        self._reads.harmless.clear()
+                        self._reads.forget_harmless()
+
+    def _link_open_file(self, call: Syscall, at: int, path: bytes, dirent: DirectoryEntry) -> None:
+        """It was usually made by `O_TMPFILE`, and has no name."""
+        is_file, name = False, ""
+        with suppress(PermissionError, UnreadableCallError):  # a process can hide its descriptors
+            fd, name = self._paths.open(call.tid, at, path)
+            with Descriptor(fd):
+                is_file = stat.S_ISREG(os.fstat(fd).st_mode)
+        if is_file and self._reads.is_secret(name):
+            self._reads.read_secret(call, name)
+        self._create(call, dirent)
+        if not is_file:
+            self._reads.forget_harmless()
 
     def _write(self, call: Syscall, dirent: DirectoryEntry, *, cuts: bool, append: bool = False, **more: Any) -> None:
         """Where the call `cuts` the file short, only its close shows whether it was emptied or rewritten."""
@@ -177,10 +191,12 @@ class Files:
             event = self._event(call, "rename", source, new_path=target.path, **more)
             keep = partial(self._keeper.before_rename, source, target, exchange=bool(flags & _EXCHANGE))
             self._let_run(call, event, keep)
-            if not source.is_file or target.path.startswith("/usr/"):
-                self._reads.harmless.clear()
+            if not source.is_file or flags & _EXCHANGE or target.path.startswith("/usr/"):
+                self._reads.forget_harmless()
             if self._reads.is_secret(source.path):
                 self._reads.stage(target.path)
+            elif flags & _EXCHANGE and self._reads.is_secret(target.path):
+                self._reads.stage(source.path)
 
     def _let_run(self, call: Syscall, event: Event, keep: Callable[[], None]) -> None:
         self._enforcer.record(call, self._permit(call, event, keep))

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -14,8 +15,11 @@ from haltline.sensor.run.paths import Paths
 from haltline.sensor.run.processes import Process, Processes, status_field
 from haltline.sensor.run.secrets import may_be_secret
 
-_MAX_STAGED, _MAX_HARMLESS, _MAX_REPORTED = 50_000, 20_000, 1000
-_LONGEST_HARMLESS = 256
+TRUST_SECONDS = 1.0
+"""For how long a path is taken to be unchanged by anybody outside the session."""
+_RUNNING_SECONDS = 0.1
+"""For how long after its answer a call is taken to be still running."""
+_MAX_STAGED, _MAX_HARMLESS, _MAX_HARMLESS_BYTES, _MAX_REPORTED = 50_000, 20_000, 256, 1000
 _SYSTEM = (b"/usr/", b"/lib/", b"/etc/ld.so.")
 
 
@@ -29,8 +33,9 @@ class Reads:
         after_secret: Callable[[Syscall, Process], None],
     ) -> None:
         """`before_secret` reports traffic so far: what left before a secret was read must not seem to leave after."""
-        self.harmless: dict[bytes, None] = {}
-        """Absolute paths, as spelt, that lead to no secret. Every compiler run opens the same ones again."""
+        self._harmless: dict[bytes, None] = {}
+        """Absolute paths that lead to no secret. Every compiler run opens the same ones again."""
+        self._trusted_until = self._changing_until = 0.0
         self._enforcer = enforcer
         self._judge = enforcer.judge
         self._processes = processes
@@ -44,16 +49,20 @@ class Reads:
         """Whether it is plain at a glance that no rule looks at this read."""
         if self._judge.rules.wants.ordinary_files:
             return False
-        if path in self.harmless:
-            return True
-        absolute = self._paths.absolute(tid, at, path)
-        if absolute in self.harmless:
+        if (now := time.monotonic()) > self._trusted_until:
+            self._trusted_until = now + TRUST_SECONDS
+            self._harmless.clear()
+        if path in self._harmless or (absolute := self._paths.absolute(tid, at, path)) in self._harmless:
             return True
         if absolute is None or self.is_secret(text(absolute)) or not self._paths.is_resolved(absolute):
             return False
-        if len(absolute) <= _LONGEST_HARMLESS:
-            remember(self.harmless, absolute, None, _MAX_HARMLESS)
+        self._remember(absolute)
         return True
+
+    def forget_harmless(self) -> None:
+        """The call that is about to run may make any path lead elsewhere."""
+        self._harmless.clear()
+        self._changing_until = time.monotonic() + _RUNNING_SECONDS
 
     def open(self, call: Syscall, at: int, path: bytes) -> None:
         ruled = self._judge.rules.wants.ordinary_files
@@ -66,7 +75,7 @@ class Reads:
                     name, secret = dirent.path if may_be_secret(dirent.path) else os.path.normpath(text(path)), True
             if not (secret or ruled):
                 if path.startswith(_SYSTEM):
-                    remember(self.harmless, path, None, _MAX_HARMLESS)
+                    self._remember(path)
             elif stat.S_ISREG(os.fstat(fd).st_mode) and os.access(f"/proc/self/fd/{fd}", os.R_OK):
                 self.read_secret(call, name) if secret else self._read_if_wanted(call, name)
 
@@ -93,9 +102,15 @@ class Reads:
 
     def stage(self, path: str) -> None:
         remember(self._staged, hash(path), None, _MAX_STAGED)
-        if path.startswith("/usr/") or "\\" in path:  # those may be remembered under other spellings
-            self.harmless.clear()
-        self.harmless.pop(os.fsencode(path), None)
+        if (
+            path.startswith("/usr/") or "\\" in path
+        ):  # remembered by way of links, or with the bytes that `text` escapes
+            self.forget_harmless()
+        self._harmless.pop(path.encode(), None)
+
+    def _remember(self, path: bytes) -> None:
+        if len(path) <= _MAX_HARMLESS_BYTES and time.monotonic() > self._changing_until:
+            remember(self._harmless, path, None, _MAX_HARMLESS)
 
     def _read_if_wanted(self, call: Syscall, path: str) -> None:
         process = self._processes.of(call.tid)

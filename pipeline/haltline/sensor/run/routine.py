@@ -16,14 +16,12 @@ from haltline.sensor.run.enforcer import Enforcer
 from haltline.sensor.run.outbox import Outbox
 from haltline.sensor.run.paths import CWD, REMOVE_FOLDER, USER, Paths, has_entries, needs_normalising
 from haltline.sensor.run.processes import Process, Processes
-from haltline.sensor.run.reads import Reads, file_event
+from haltline.sensor.run.reads import TRUST_SECONDS, Reads, file_event
 from haltline.sensor.undo.keeper import Keeper
 
-_TRUST_SECONDS = 1.0
-"""For how long a folder is taken to be unchanged by anybody outside the session."""
 _MAX_FOLDERS = 2000
 _BATCH_EVENTS, _BATCH_NS = 500, 100_000_000
-_NO_NAMES = frozenset({b"", b".", b".."})
+_NOT_FILE_NAMES = frozenset({b"", b".", b".."})
 _DIRECTORY, _NOTHING = {"directory": True}, dict[str, Any]()
 
 
@@ -160,10 +158,10 @@ class Routine:
         if not path or self._outbox.halted or self._outbox.full:
             return b"", None
         if (now := time.monotonic()) > self._trusted_until or self._judge.rules is not self._rules:
-            self._rules, self._trusted_until = self._judge.rules, now + _TRUST_SECONDS
+            self._rules, self._trusted_until = self._judge.rules, now + TRUST_SECONDS
             self._folders.clear()
         above, _, name = path.rpartition(b"/")
-        if name in _NO_NAMES or name.startswith(b"haltline"):  # our own program may lie among installed packages
+        if name in _NOT_FILE_NAMES or name.startswith(b"haltline"):  # our own program may lie among installed packages
             return path, None
         if above not in self._folders:
             if len(self._folders) >= _MAX_FOLDERS:

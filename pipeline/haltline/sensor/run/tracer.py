@@ -58,25 +58,25 @@ class Tracer:
         readers = {self._files.truncations.fd: self._closed, self._outbox.changed: self._changed}
         if diagnostics := self._network.tcp.diagnostics:
             readers[diagnostics.fd] = self._network.tcp.read
-        with select.epoll() as others:  # as one descriptor, since `poll` pays for each on every call
+        with select.epoll() as epoll:  # makes one descriptor of these, since `poll` pays for each on every call
             for fd in (*readers, self._tree.init):
-                others.register(fd, select.EPOLLIN)
-            self._serve(others, readers)
+                epoll.register(fd, select.EPOLLIN)
+            self._serve(epoll, readers)
         self._finish()
 
-    def _serve(self, others: select.epoll, readers: dict[int, Callable[[], None]]) -> None:
-        listener, poll = self._listener, select.poll()
-        for each in (others, listener.fd):  # in this order: a close comes before the next call
-            poll.register(each, select.POLLIN)
+    def _serve(self, epoll: select.epoll, readers: dict[int, Callable[[], None]]) -> None:
+        listener, epoll_fd, poll = self._listener, epoll.fileno(), select.poll()
+        for fd in (epoll_fd, listener.fd):  # in this order: a close comes before the next call
+            poll.register(fd, select.POLLIN)
         next_tick = 0.0
         idle = False
         while True:
             ready = poll.poll(None if idle else _TICK_MILLISECONDS)
             for fd, events in ready:
-                if fd != listener.fd:
-                    readable = dict(others.poll(0))
-                    for other, read in readers.items():
-                        if other in readable:
+                if fd == epoll_fd:
+                    readable = dict(epoll.poll(0))
+                    for reader_fd, read in readers.items():
+                        if reader_fd in readable:
                             read()
                     if self._tree.init in readable:
                         return
@@ -143,7 +143,7 @@ class Tracer:
 
     def _diverge(self, *_: object) -> None:
         self._paths.diverge()
-        self._reads.harmless.clear()
+        self._reads.forget_harmless()
 
     def _changed(self) -> None:
         self._outbox.clear_changed()
