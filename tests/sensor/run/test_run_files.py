@@ -194,7 +194,7 @@ os.chdir(sys.argv[1])
 libc = ctypes.CDLL(None)
 def read():
     try:
-        os.close(os.open("notes", os.O_RDONLY))
+        os.close(os.open(os.path.abspath("notes"), os.O_RDONLY))
     except FileNotFoundError:
         pass
 def exchange(one, other):
@@ -213,7 +213,7 @@ def test_rarer_ways_to_give_a_secret_another_name_are_followed(folder, monkeypat
     monkeypatch.setattr(reads, "_RUNNING_SECONDS", 0)
     (folder / ".env").write_text("A=1")
     (folder / "notes").write_text("nothing")
-    code = READING_NOTES + LEADING_TO_A_SECRET[how] + "\nos.execvp('cat', ['cat', 'notes'])"
+    code = READING_NOTES + LEADING_TO_A_SECRET[how] + "\nos.execvp('cat', ['cat', os.path.abspath('notes')])"
     assert read_by_cat(trace(python(code, folder)))
 
 
@@ -230,7 +230,8 @@ def test_a_file_that_gets_its_name_last_is_created(folder):
 def test_a_link_that_appears_between_two_calls_is_noticed(folder, monkeypatch, first, period, seconds):
     monkeypatch.setattr(reads, period, seconds)
     (folder / ".env").write_text("A=1")
-    script = f'cd "$1"; {first}; cat notes 2>/dev/null; : > tried; until [ -e notes ]; do :; done; cat notes'
+    read = 'cat "$1/notes" 2>/dev/null'
+    script = f'cd "$1"; {first}; {read}; : > tried; until [ -e notes ]; do :; done; {read}'
     with tracing(shell(script, folder)) as traced:
         eventually((folder / "tried").exists)
         (folder / "notes").symlink_to(".env")

@@ -19,7 +19,7 @@ TRUST_SECONDS = 1.0
 """For how long a path is taken to be unchanged by anybody outside the session."""
 _RUNNING_SECONDS = 0.1
 """For how long after its answer a call is taken to be still running."""
-_MAX_STAGED, _MAX_HARMLESS, _MAX_HARMLESS_BYTES, _MAX_REPORTED = 50_000, 20_000, 256, 1000
+_MAX_STAGED, _MAX_HARMLESS, _MAX_REPORTED = 50_000, 20_000, 1000
 _SYSTEM = (b"/usr/", b"/lib/", b"/etc/ld.so.")
 
 
@@ -34,7 +34,7 @@ class Reads:
     ) -> None:
         """`before_secret` reports traffic so far: what left before a secret was read must not seem to leave after."""
         self._harmless: dict[bytes, None] = {}
-        """Absolute paths that lead to no secret. Every compiler run opens the same ones again."""
+        """Absolute paths, as spelt, that lead to no secret. Every compiler run opens the same ones again."""
         self._trusted_until = self._changing_until = 0.0
         self._enforcer = enforcer
         self._judge = enforcer.judge
@@ -52,11 +52,13 @@ class Reads:
         if (now := time.monotonic()) > self._trusted_until:
             self._trusted_until = now + TRUST_SECONDS
             self._harmless.clear()
-        if path in self._harmless or (absolute := self._paths.absolute(tid, at, path)) in self._harmless:
+        if path in self._harmless:
             return True
+        absolute = self._paths.absolute(tid, at, path)
         if absolute is None or self.is_secret(text(absolute)) or not self._paths.is_resolved(absolute):
             return False
-        self._remember(absolute)
+        if absolute is path:
+            self._remember(path)
         return True
 
     def forget_harmless(self) -> None:
@@ -109,7 +111,7 @@ class Reads:
         self._harmless.pop(path.encode(), None)
 
     def _remember(self, path: bytes) -> None:
-        if len(path) <= _MAX_HARMLESS_BYTES and time.monotonic() > self._changing_until:
+        if time.monotonic() > self._changing_until:
             remember(self._harmless, path, None, _MAX_HARMLESS)
 
     def _read_if_wanted(self, call: Syscall, path: str) -> None:
