@@ -37,13 +37,14 @@ _CLAUSES = {
 _CATEGORIES = frozenset({
     "Aggregate Functions", "Arithmetic", "Arrays", "Bit", "Comparison", "Conditional", "Dates and Times", "Encoding",
     "Hash", "IP Address", "JSON", "Logical", "Map", "Mathematical", "Null", "Rounding", "String", "String Replacement",
-    "String Search", "String Splitting", "Tuple", "Type Conversion", "URL",
+    "String Search", "String Splitting", "Tuple", "Type Conversion", "URL", "Window Functions",
 })  # fmt: skip
 _ALSO = frozenset({
     "lambda", "exists", "grouping", "untuple", "arrayjoin", "transform", "casewithexpression", "bar", "totypename",
     "formatreadablesize", "formatreadablequantity", "formatreadabletimedelta", "rand",
 })  # fmt: skip
-_NEVER = re.compile(r"formatrow|naivebayes|cuttofirstsignificantsubdomaincustom|firstsignificantsubdomaincustom")
+_NEVER = re.compile(r"formatrow|naivebayes|(?:cutto)?firstsignificantsubdomaincustom|merge$")
+"""`merge` is also the name of a table function."""
 _MEMBERSHIP = re.compile(r"(global)?(not)?(null)?in")
 _COMBINATOR = re.compile(r"(if|array|distinct|ornull|ordefault|map|foreach)$")
 _CASTS = frozenset({"cast", "accuratecast", "accuratecastornull", "accuratecastordefault"})
