@@ -104,9 +104,8 @@ class Reads:
 
     def stage(self, path: str) -> None:
         remember(self._staged, hash(path), None, _MAX_STAGED)
-        if (
-            path.startswith("/usr/") or "\\" in path
-        ):  # remembered by way of links, or with the bytes that `text` escapes
+        # These may be remembered under another spelling: by way of a link, or with the bytes that `text` escapes.
+        if path.startswith("/usr/") or "\\" in path:
             self.forget_harmless()
         self._harmless.pop(path.encode(), None)
 

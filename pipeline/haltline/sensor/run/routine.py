@@ -161,7 +161,9 @@ class Routine:
             self._rules, self._trusted_until = self._judge.rules, now + TRUST_SECONDS
             self._folders.clear()
         above, _, name = path.rpartition(b"/")
-        if name in _NOT_FILE_NAMES or name.startswith(b"haltline"):  # our own program may lie among installed packages
+        if name in _NOT_FILE_NAMES:
+            return path, None
+        if name.startswith(b"haltline"):  # our own program may lie among installed packages
             return path, None
         if above not in self._folders:
             if len(self._folders) >= _MAX_FOLDERS:
