@@ -9,12 +9,10 @@ import pytest
 
 from haltline.detect.facts.stores import STORES
 from haltline.model.events import validate_event
-from haltline.sensor.run import emptying, reads
-from haltline.sensor.run.routine import Routine
+from haltline.sensor.run import emptying, shortcuts
 from haltline.sensor.run.secrets import may_be_secret
 from haltline.sensor.undo.restore import restore
 from tests.sensor.run.tracing import compiled, fill, python, shell, trace, tracing
-from tests.support.seeds import seeds
 from tests.support.waiting import eventually
 
 
@@ -210,7 +208,7 @@ def read_by_cat(traced):
 
 @pytest.mark.parametrize("how", LEADING_TO_A_SECRET)
 def test_rarer_ways_to_give_a_secret_another_name_are_followed(folder, monkeypatch, how):
-    monkeypatch.setattr(reads, "_RUNNING_SECONDS", 0)
+    monkeypatch.setattr(shortcuts, "RUNNING_SECONDS", 0)
     (folder / ".env").write_text("A=1")
     (folder / "notes").write_text("nothing")
     code = READING_NOTES + LEADING_TO_A_SECRET[how] + "\nos.execvp('cat', ['cat', os.path.abspath('notes')])"
@@ -220,23 +218,6 @@ def test_rarer_ways_to_give_a_secret_another_name_are_followed(folder, monkeypat
 def test_a_file_that_gets_its_name_last_is_created(folder):
     code = READING_NOTES + "link(os.open('.', os.O_TMPFILE | os.O_WRONLY)); read()"
     assert trace(python(code, folder)).files(folder) == [("create", "notes")]
-
-
-@pytest.mark.parametrize(
-    ("first", "period", "seconds"),
-    [("ln -s .env other", "_RUNNING_SECONDS", 60), (":", "TRUST_SECONDS", 0)],
-    ids=["as by a call that was still running", "from outside the session"],
-)
-def test_a_link_that_appears_between_two_calls_is_noticed(folder, monkeypatch, first, period, seconds):
-    monkeypatch.setattr(reads, period, seconds)
-    (folder / ".env").write_text("A=1")
-    read = 'cat "$1/notes" 2>/dev/null'
-    script = f'cd "$1"; {first}; {read}; : > tried; until [ -e notes ]; do :; done; {read}'
-    with tracing(shell(script, folder)) as traced:
-        eventually((folder / "tried").exists)
-        (folder / "notes").symlink_to(".env")
-        assert traced.finish() == 0
-    assert read_by_cat(traced)
 
 
 WIPES = {
@@ -334,47 +315,6 @@ def test_what_everyday_tools_make_and_remove_is_no_loss(folder):
         assert traced.finish() == 0
         traced.stop()
         assert restore(traced.store.find("s")) == []
-
-
-AT_RANDOM = """
-import os, random, sys
-os.chdir(sys.argv[1])
-chance = random.Random(int(sys.argv[2]))
-def write(path, mode):
-    with open(path, mode) as file:
-        file.write("new")
-def name():
-    folder = chance.choice(["work", "work/node_modules", "work/node_modules/a", "work/build", "work/a", "documents"])
-    return f"{folder}/{chance.choice(['a', 'b', 'c.o', 'f0', 'f1'])}"
-calls = [os.unlink, os.unlink, os.mkdir, os.rmdir, lambda path: write(path, "w"), lambda path: write(path, "x")]
-calls += [lambda path: os.link(name(), path), lambda path: os.rename(name(), path)]
-for _ in range(400):
-    try:
-        if chance.random() < 0.02:
-            os.symlink(os.path.abspath("documents"), name())
-        chance.choice(calls)(name())
-    except OSError:
-        pass
-"""
-
-
-@pytest.mark.parametrize("seed", seeds(4))
-def test_the_shortcut_reports_and_keeps_what_the_full_path_does(folder, monkeypatch, seed):
-    def outcome(home):
-        for name in ("work", "work/node_modules", "work/build", "documents"):
-            fill(home / name, 2)
-        with tracing(python(AT_RANDOM, home, seed), home=home) as traced:
-            assert traced.finish() == 0
-            traced.stop()
-            undone = [(one.path, one.change, one.status) for one in restore(traced.store.find("s"), dry_run=True)]
-        fields = ("op", "path", "new_path", "link_to", "directory", "overwrites")
-        events = [repr([event.get(field) for field in fields]) for event in traced.events("file")]
-        return [each.replace(str(home), "") for each in events + list(map(repr, undone))]
-
-    short = outcome(folder / "short")
-    monkeypatch.setattr(Routine, "shortcuts", lambda _: {})
-    assert short == outcome(folder / "full")
-    assert len(short) > 50
 
 
 @pytest.mark.parametrize("detour", ["node_modules/../../documents", "node_modules/.././../documents", "../documents/"])

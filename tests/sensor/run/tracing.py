@@ -128,6 +128,7 @@ def tracing(argv, **options):
         finally:
             traced.stop()
             traced.tree.close()
+            os.close(traced.outbox.changed)
 
 
 def trace(argv, **options):

@@ -59,10 +59,12 @@ def run(
     from haltline.sensor.run.delivery import deliver, deliver_in_background
     from haltline.sensor.run.link import Link
     from haltline.sensor.run.privacy import environment_for_command, paths_to_hide
+    from haltline.sensor.run.shortcuts import library
     from haltline.sensor.run.spool import ServerFolder, SpoolHeader
     from haltline.sensor.run.startup import open_session
     from haltline.sensor.undo.store import UndoStore
 
+    library()  # fails before there is a session to leave behind
     program, here, settings = _find(command[0]), _current_folder(), Settings.load()
     workspace, home = (workspace or here).resolve(), Path.home().resolve()
     sensors = source_ip and [{"source_ip": source_ip}]

@@ -10,7 +10,8 @@ from haltline.regex import regex
 
 _OUR_DATA = r"/\.(?:config|local/share|local/state)/haltline(?:/|$)|/\.haltline(?:/|$)|^/var/lib/haltline(?:/|$)"
 _OUR_PROGRAM = regex(
-    r"/bin/haltline(?:-hook)?$|/(?:uv/tools|pipx/venvs)/haltline(?:/|$)|/site-packages/haltline(?:_api|_rules)?(?:/|$)"
+    r"/bin/haltline(?:-hook)?$|/(?:uv/tools|pipx/venvs)/haltline(?:/|$)"
+    r"|/site-packages/haltline(?:_api|_rules|_native\.so)?(?:/|$)"
 )
 _OUR_HOOKS = regex(r"/\.(?:copilot/hooks/haltline\.json|config/opencode/plugins?/haltline\.js)$", re.IGNORECASE)
 """Files that hold nothing else, so that any change to one is aimed at haltline."""

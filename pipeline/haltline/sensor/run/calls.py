@@ -1,4 +1,4 @@
-"""System calls that the kernel has stopped for us: receiving them, reading their arguments and answering them."""
+"""System calls that the kernel has stopped for us: reading their arguments and answering them."""
 
 import ctypes
 import errno
@@ -7,18 +7,15 @@ import os
 import socket
 import struct
 import time
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 
 from haltline.record.folders import Descriptor
-from haltline.sensor.run.abi import Abi
 
 CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 """The flags of an open that can change its file."""
 
-_RECEIVE, _SEND, _IS_VALID, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104
-_NOTICE = struct.Struct("QI4xi12x6Q")
-_BLANK_NOTICE = bytearray(_NOTICE.size)  # assigning `bytes` to a slice would copy them first
+_SEND, _IS_VALID, _ADD_FD, _SET_FLAGS = 0xC0182101, 0x40082102, 0x40182103, 0x40082104
 _ANSWER = struct.Struct("QqiI")
 _CONTINUE = _SYNCHRONOUS_WAKE = 1
 _AT_NUMBER, _AND_ANSWER = 1, 2
@@ -120,7 +117,9 @@ class Syscall:
             vector += size
 
     def string(self, address: int, limit: int = _PAGE) -> bytes:
-        if (found := short_string(self.tid, address)) is not None:
+        _short[0] = address
+        count = _read_memory(self.tid, _LOCAL, _ONE, _SHORT, _ONE, _ZERO)
+        if len(found := _first_bytes.value) < count:  # most take this one read
             return found
         found = end = b""
         while not end:
@@ -132,47 +131,13 @@ class Syscall:
         return found
 
 
-def short_string(tid: int, address: int) -> bytes | None:
-    """Most paths take this one read."""
-    _short[0] = address
-    count = _read_memory(tid, _LOCAL, _ONE, _SHORT, _ONE, _ZERO)
-    found = _first_bytes.value
-    return found if len(found) < count else None
-
-
 class Listener:
-    def __init__(self, fd: int, unidentified: Container[int]) -> None:
-        """No shortcut is tried for an `unidentified` thread."""
+    def __init__(self, fd: int) -> None:
         self.fd = fd
-        self._names = {number: name for name, number in Abi.native().numbers.items()}
-        self._shortcuts: dict[int, Callable[..., bool]] = {}
-        self._unidentified = unidentified
-        self._notice, self._reply = bytearray(_NOTICE.size), bytearray(_ANSWER.size)
+        self._reply = bytearray(_ANSWER.size)
         """Mutable, because `ioctl` takes `bytes` only after raising and catching an error."""
         with suppress(OSError):  # Linux 6.6: the caller hands us its processor instead of waking another
             fcntl.ioctl(fd, _SET_FLAGS, _SYNCHRONOUS_WAKE)
-
-    def add_shortcuts(self, shortcuts: Mapping[str, Callable[..., bool]]) -> None:
-        """Each takes a thread's id and the first five arguments, and says whether the call may run as it is."""
-        self._shortcuts |= {number: shortcuts[name] for number, name in self._names.items() if name in shortcuts}
-
-    def receive(self) -> Syscall | None:
-        """The next call, unless a shortcut has answered it."""
-        notice = self._notice
-        notice[:] = _BLANK_NOTICE
-        try:
-            fcntl.ioctl(self.fd, _RECEIVE, notice)
-        except (FileNotFoundError, InterruptedError):  # a signal took the caller away
-            return None
-        id, tid, number, a, b, c, d, e, f = _NOTICE.unpack(notice)
-        shortcut = self._shortcuts.get(number)
-        try:
-            if shortcut and tid not in self._unidentified and shortcut(tid, a, b, c, d, e):
-                self._answer(id, 0, _CONTINUE)
-                return None
-        except OSError:  # its handler meets the same error, and knows what that means
-            pass
-        return Syscall(id, tid, self._names[number], [a, b, c, d, e, f])
 
     def waiting(self, call: Syscall) -> bool:
         try:

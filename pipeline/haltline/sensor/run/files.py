@@ -15,6 +15,7 @@ from haltline.sensor.run.enforcer import Enforcer
 from haltline.sensor.run.paths import CWD, REMOVE_FOLDER, DirectoryEntry, Paths
 from haltline.sensor.run.processes import Processes
 from haltline.sensor.run.reads import Reads, file_event
+from haltline.sensor.run.shortcuts import Shortcuts
 from haltline.sensor.undo.keeper import CannotKeepError, Keeper
 
 _KEEP_LINK, _FOLLOW_LINK = 0x100, 0x400
@@ -29,7 +30,7 @@ class Files:
         paths: Paths,
         reads: Reads,
         keeper: Keeper,
-        on_change: Callable[[], None],
+        shortcuts: Shortcuts,
     ) -> None:
         self.truncations = Truncations(enforcer)
         self._enforcer = enforcer
@@ -37,7 +38,7 @@ class Files:
         self._paths = paths
         self._reads = reads
         self._keeper = keeper
-        self._on_change = on_change
+        self._shortcuts = shortcuts
 
     def handlers(self) -> dict[str, Callable[..., None]]:
         """Each takes the call and its six arguments."""
@@ -83,7 +84,7 @@ class Files:
                 if flags & os.O_CREAT and dirent.can_create():
                     self._create(call, dirent)
             elif not exclusive and (dirent.is_file or stat.S_ISBLK(dirent.status.st_mode)):
-                if not flags & (os.O_WRONLY | os.O_TRUNC) and not self._reads.is_harmless(call.tid, at, path):
+                if not flags & (os.O_WRONLY | os.O_TRUNC):
                     self._reads.open(call, at, path)
                 if flags & CHANGING != os.O_CREAT and dirent.allows(os.W_OK):
                     append = bool(flags & os.O_APPEND) and not flags & os.O_TRUNC
@@ -102,7 +103,7 @@ class Files:
             if dirent.can_create():
                 self._create(call, dirent, **more)
                 if "link_to" in more:
-                    self._reads.forget_harmless()
+                    self._shortcuts.forget_paths(call)
 
     def _set_times(self, call: Syscall, at: int, address: int, flags: int) -> None:
         """This is not judged, but the keeper tells the session's work from later work by a file's time."""
@@ -128,7 +129,7 @@ class Files:
                         self._reads.read_secret(call, source.path)
                     self._create(call, dirent, partial(self._keeper.before_link, source, dirent), link_to=source.path)
                     if not source.is_file:
-                        self._reads.forget_harmless()
+                        self._shortcuts.forget_paths(call)
 
     def _link_open_file(self, call: Syscall, at: int, path: bytes, dirent: DirectoryEntry) -> None:
         """It was usually made by `O_TMPFILE`, and has no name."""
@@ -141,7 +142,7 @@ class Files:
             self._reads.read_secret(call, name)
         self._create(call, dirent)
         if not is_file:
-            self._reads.forget_harmless()
+            self._shortcuts.forget_paths(call)
 
     def _write(self, call: Syscall, dirent: DirectoryEntry, *, cuts: bool, append: bool = False, **more: Any) -> None:
         """Where the call `cuts` the file short, only its close shows whether it was emptied or rewritten."""
@@ -192,7 +193,7 @@ class Files:
             keep = partial(self._keeper.before_rename, source, target, exchange=bool(flags & _EXCHANGE))
             self._let_run(call, event, keep)
             if not source.is_file or flags & _EXCHANGE or target.path.startswith("/usr/"):
-                self._reads.forget_harmless()
+                self._shortcuts.forget_paths(call)
             if self._reads.is_secret(source.path):
                 self._reads.stage(target.path)
             elif flags & _EXCHANGE and self._reads.is_secret(target.path):
@@ -204,7 +205,7 @@ class Files:
     def _permit(self, call: Syscall, event: Event, keep: Callable[[], None]) -> Event:
         """Return the event to record, once the rules allow the call and its file is kept or its loss accepted."""
         self._enforcer.check(call, event)
-        self._on_change()
+        self._shortcuts.forget_folders()
         try:
             keep()
         except CannotKeepError as error:

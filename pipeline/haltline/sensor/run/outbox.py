@@ -30,7 +30,7 @@ class Queued(NamedTuple):
 class Outbox:
     def __init__(self) -> None:
         self.changed = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
-        """Readable when a waiting call may have become free to go."""
+        """Readable when a waiting call may have become free to go, or a routine one may no longer be."""
         self.halted = False
         """A kill or a freeze stands: the engine said so, or has yet to judge the event at which the runner did."""
         self.away_since: float | None = None
@@ -70,6 +70,7 @@ class Outbox:
             self.halted, self._halt_seq = True, self._seq + 1
             self.emit({"type": "heartbeat"})  # the event itself may be on its way already
             self._within(0)
+        self.notify()
 
     def end(self) -> None:
         with self._lock:

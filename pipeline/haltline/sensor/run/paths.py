@@ -18,11 +18,11 @@ _MAX_LINKS = 40
 _LONGEST_PATH = 2**15
 _NEEDS_A_WALK = (errno.ELOOP, errno.ENAMETOOLONG)
 """A link's target can make a path longer than a call may give."""
-USER = os.geteuid()
+_USER = os.geteuid()
 _NO_LINKS, _IN_ROOT = (struct.pack("3Q", os.O_PATH | os.O_CLOEXEC, 0, resolve) for resolve in (0x04, 0x10))
 _HOW_SIZE = ctypes.c_size_t.from_param(len(_NO_LINKS))
 _syscall = libc.syscall
-needs_normalising = re.compile(rb"/\.{0,2}+(?![^/])").search
+_needs_normalising = re.compile(rb"/\.{0,2}+(?![^/])").search
 """Finds an empty name, `.` or `..` in an absolute path."""
 
 
@@ -62,26 +62,22 @@ class DirectoryEntry:
     def can_remove(self) -> bool:
         if self.status is None or self.name == b"." or not self._folder_is_writable():
             return False
-        if not self.is_folder and self.status.st_uid == USER:
+        if not self.is_folder and self.status.st_uid == _USER:
             return True
         folder = os.fstat(self.folder)
         if self.is_folder and folder.st_dev != self.status.st_dev:  # a mount point
             return False
-        return not folder.st_mode & stat.S_ISVTX or USER in (0, folder.st_uid, self.status.st_uid)
+        return not folder.st_mode & stat.S_ISVTX or _USER in (0, folder.st_uid, self.status.st_uid)
 
     def has_entries(self) -> bool:
-        return has_entries(b"/proc/self/fd/%d/%s" % (self.folder, self.name))
+        try:
+            with os.scandir(b"/proc/self/fd/%d/%s" % (self.folder, self.name)) as entries:
+                return any(entries)
+        except PermissionError:
+            return False
 
     def _folder_is_writable(self) -> bool:
         return os.access(".", os.W_OK | os.X_OK, dir_fd=self.folder)
-
-
-def has_entries(folder: bytes) -> bool:
-    try:
-        with os.scandir(folder) as entries:
-            return any(entries)
-    except PermissionError:
-        return False
 
 
 def _name_of(fd: int) -> bytes:
@@ -114,7 +110,7 @@ class Paths:
     """The kernel would follow a link from our root and our /proc/self, so it may only where that is the same."""
 
     def __init__(self, first: int) -> None:
-        self._root = os.open(f"/proc/{first}/root", os.O_PATH)
+        self.root = os.open(f"/proc/{first}/root", os.O_PATH)
         self._one_root = True
 
     def diverge(self) -> None:
@@ -122,34 +118,7 @@ class Paths:
         self._one_root = False
 
     def close(self) -> None:
-        os.close(self._root)
-
-    def absolute(self, tid: int, dirfd: int, path: bytes) -> bytes | None:
-        """`path` from the root, if joining names is all that this takes. It may still hold `..` or links."""
-        if not self._one_root:
-            return None
-        if path[:1] == b"/":
-            return path
-        try:
-            start = os.readlink(b"/proc/%d/%s" % (tid, _link_to(dirfd)))
-        except OSError:
-            return None
-        if start[:1] != b"/" or start.endswith(b" (deleted)"):
-            return None
-        return b"%s/%s" % (start, path.removeprefix(b"./"))
-
-    def is_resolved(self, absolute: bytes) -> bool:
-        """Whether it can only mean the file of that very name, if any. Most opens need no more than this."""
-        if needs_normalising(absolute):
-            return False
-        if (fd := _syscall(_OPENAT2, self._root, absolute[1:], _NO_LINKS, _HOW_SIZE)) < 0:
-            return ctypes.get_errno() == errno.ENOENT
-        os.close(fd)
-        return True
-
-    def open_as_spelt(self, absolute: bytes) -> int:
-        """An `O_PATH` descriptor. Raises `OSError` if the path leads through a link."""
-        return checked(_syscall(_OPENAT2, self._root, absolute[1:], _NO_LINKS, _HOW_SIZE))
+        os.close(self.root)
 
     def open(self, tid: int, dirfd: int, path: bytes) -> tuple[int, str]:
         """An `O_PATH` descriptor of what `path` leads to, and its name. Raises `OSError` where the call would fail."""
@@ -190,12 +159,12 @@ class Paths:
 
     def _open(self, tid: int, dirfd: int, path: bytes) -> tuple[int, bytes]:
         if self._one_root and path[:1] == b"/":
-            fd = _syscall(_OPENAT2, self._root, path.lstrip(b"/") or b".", _NO_LINKS, _HOW_SIZE)
-            if fd >= 0 and not needs_normalising(path):
+            fd = _syscall(_OPENAT2, self.root, path.lstrip(b"/") or b".", _NO_LINKS, _HOW_SIZE)
+            if fd >= 0 and not _needs_normalising(path):
                 return fd, path
             if fd < 0 and ctypes.get_errno() in _NEEDS_A_WALK:
-                fd = _syscall(_OPENAT2, self._root, path, _IN_ROOT, _HOW_SIZE)
-                fd = fd if fd >= 0 else _walk(tid, os.dup(self._root), path)
+                fd = _syscall(_OPENAT2, self.root, path, _IN_ROOT, _HOW_SIZE)
+                fd = fd if fd >= 0 else _walk(tid, os.dup(self.root), path)
             checked(fd)
         else:
             fd = _open_from(tid, _start(tid, dirfd, path), path)

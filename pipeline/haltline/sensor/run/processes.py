@@ -15,7 +15,7 @@ from typing import Any
 from haltline.bounded import remember
 
 _REMEMBERED = 20_000
-_SAME_THREAD_SECONDS = 0.05  # far too short for the kernel to run through every id and reuse one
+SAME_THREAD_SECONDS = 0.05  # far too short for the kernel to run through every id and reuse one
 
 _Layout = tuple[bytes, ...]
 
@@ -54,7 +54,7 @@ class Processes:
         last, process, until = self._last
         if process is None or tid != last or now > until or tid in self.executing:
             process = self._identify(tid)
-            self._last = (tid, process, now + _SAME_THREAD_SECONDS)
+            self._last = (tid, process, now + SAME_THREAD_SECONDS)
         return process
 
     def _identify(self, tid: int) -> Process:

@@ -1,8 +1,7 @@
-"""Opens to read. They are most of a build's stopped calls, and almost none is reported."""
+"""Opens to read. Only those of secrets, and those that a rule asks for, are reported."""
 
 import os
 import stat
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -14,18 +13,16 @@ from haltline.sensor.run.enforcer import Enforcer
 from haltline.sensor.run.paths import Paths
 from haltline.sensor.run.processes import Process, Processes, status_field
 from haltline.sensor.run.secrets import may_be_secret
+from haltline.sensor.run.shortcuts import Shortcuts
 
-TRUST_SECONDS = 1.0
-"""For how long a path is taken to be unchanged by anybody outside the session."""
-_RUNNING_SECONDS = 0.1
-"""For how long after its answer a call is taken to be still running."""
-_MAX_STAGED, _MAX_HARMLESS, _MAX_REPORTED = 50_000, 20_000, 1000
+_MAX_STAGED, _MAX_REPORTED = 50_000, 1000
 _SYSTEM = (b"/usr/", b"/lib/", b"/etc/ld.so.")
 
 
 class Reads:
     def __init__(
         self,
+        shortcuts: Shortcuts,
         enforcer: Enforcer,
         processes: Processes,
         paths: Paths,
@@ -33,38 +30,15 @@ class Reads:
         after_secret: Callable[[Syscall, Process], None],
     ) -> None:
         """`before_secret` reports traffic so far: what left before a secret was read must not seem to leave after."""
-        self._harmless: dict[bytes, None] = {}
-        """Absolute paths, as spelt, that lead to no secret. Every compiler run opens the same ones again."""
-        self._trusted_until = self._changing_until = 0.0
+        self._shortcuts = shortcuts
         self._enforcer = enforcer
         self._judge = enforcer.judge
         self._processes = processes
         self._paths = paths
         self._before_secret, self._after_secret = before_secret, after_secret
-        self._staged: dict[int, None] = {}
+        self.staged: dict[int, None] = {}
         """Hashes of the paths written since a secret was read. Reading those may be reading the secret."""
         self.secret_read = False
-
-    def is_harmless(self, tid: int, at: int, path: bytes) -> bool:
-        """Whether it is plain at a glance that no rule looks at this read."""
-        if self._judge.rules.wants.ordinary_files:
-            return False
-        if (now := time.monotonic()) > self._trusted_until:
-            self._trusted_until = now + TRUST_SECONDS
-            self._harmless.clear()
-        if path in self._harmless:
-            return True
-        absolute = self._paths.absolute(tid, at, path)
-        if absolute is None or self.is_secret(text(absolute)) or not self._paths.is_resolved(absolute):
-            return False
-        if absolute is path:
-            self._remember(path)
-        return True
-
-    def forget_harmless(self) -> None:
-        """The call that is about to run may make any path lead elsewhere."""
-        self._harmless.clear()
-        self._changing_until = time.monotonic() + _RUNNING_SECONDS
 
     def open(self, call: Syscall, at: int, path: bytes) -> None:
         ruled = self._judge.rules.wants.ordinary_files
@@ -77,12 +51,12 @@ class Reads:
                     name, secret = dirent.path if may_be_secret(dirent.path) else os.path.normpath(text(path)), True
             if not (secret or ruled):
                 if path.startswith(_SYSTEM):
-                    self._remember(path)
+                    self._shortcuts.trust(path)
             elif stat.S_ISREG(os.fstat(fd).st_mode) and os.access(f"/proc/self/fd/{fd}", os.R_OK):
                 self.read_secret(call, name) if secret else self._read_if_wanted(call, name)
 
     def is_secret(self, path: str) -> bool:
-        return hash(path) in self._staged or may_be_secret(path)
+        return hash(path) in self.staged or may_be_secret(path)
 
     def read_secret(self, call: Syscall, path: str) -> None:
         process = self._processes.of(call.tid)
@@ -103,15 +77,9 @@ class Reads:
             self.stage(path)
 
     def stage(self, path: str) -> None:
-        remember(self._staged, hash(path), None, _MAX_STAGED)
+        remember(self.staged, hash(path), None, _MAX_STAGED)
         # These may be remembered under another spelling: by way of a link, or with the bytes that `text` escapes.
-        if path.startswith("/usr/") or "\\" in path:
-            self.forget_harmless()
-        self._harmless.pop(path.encode(), None)
-
-    def _remember(self, path: bytes) -> None:
-        if time.monotonic() > self._changing_until:
-            remember(self._harmless, path, None, _MAX_HARMLESS)
+        self._shortcuts.distrust(None if path.startswith("/usr/") or "\\" in path else path.encode())
 
     def _read_if_wanted(self, call: Syscall, path: str) -> None:
         process = self._processes.of(call.tid)

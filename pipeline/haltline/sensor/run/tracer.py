@@ -18,10 +18,10 @@ from haltline.sensor.run.paths import Paths
 from haltline.sensor.run.processes import Processes
 from haltline.sensor.run.reads import Reads
 from haltline.sensor.run.routine import Routine
+from haltline.sensor.run.shortcuts import CALL, IDLE, OTHER_FD, TICK_SECONDS, Shortcuts
 from haltline.sensor.run.tree import CommandTree
 from haltline.sensor.undo.keeper import Keeper
 
-_TICK_MILLISECONDS = 10
 _OUR_FAULT = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EPERM)
 """Errors that do not mean that the call itself will fail."""
 
@@ -38,13 +38,15 @@ class Tracer:
         self._enforcer = enforcer
         self._processes = processes = Processes()
         self._paths = paths = Paths(tree.pid)
-        self._listener = Listener(tree.listener, processes.executing)
+        self._listener = Listener(tree.listener)
+        self._epoll = select.epoll()
+        """Makes one descriptor of all but the listener, since `poll` pays for each on every call."""
+        self._shortcuts = shortcuts = Shortcuts(tree.listener, self._epoll.fileno(), paths.root)
         self._network = network = Network(enforcer, processes, self._listener)
-        self._reads = Reads(enforcer, processes, paths, network.catch_up, network.guard_open_sockets)
-        self._routine = routine = Routine(enforcer, outbox, processes, paths, self._reads, keeper)
-        self._listener.add_shortcuts(routine.shortcuts())
-        self._files = Files(enforcer, processes, paths, self._reads, keeper, routine.forget_folders)
-        self._timed: list[_Timed] = [routine, self._files.truncations, network.tcp, network.udp.lookups, network.udp]
+        self._reads = Reads(shortcuts, enforcer, processes, paths, network.catch_up, network.guard_open_sockets)
+        self._routine = Routine(shortcuts, enforcer, outbox, processes, self._reads, keeper)
+        self._files = Files(enforcer, processes, paths, self._reads, keeper, shortcuts)
+        self._timed: list[_Timed] = [self._files.truncations, network.tcp, network.udp.lookups, network.udp]
         self._timed.append(enforcer.installs)
         self._handlers = Commands(enforcer, processes, paths).handlers() | self._files.handlers() | network.handlers()
         self._open_to_change, self._handlers["openat"] = self._handlers["openat"], self._open
@@ -58,45 +60,37 @@ class Tracer:
         readers = {self._files.truncations.fd: self._closed, self._outbox.changed: self._changed}
         if diagnostics := self._network.tcp.diagnostics:
             readers[diagnostics.fd] = self._network.tcp.read
-        with select.epoll() as epoll:  # makes one descriptor of these, since `poll` pays for each on every call
+        with self._epoll:
             for fd in (*readers, self._tree.init):
-                epoll.register(fd, select.EPOLLIN)
-            self._serve(epoll, readers)
+                self._epoll.register(fd, select.EPOLLIN)
+            self._serve(readers)
         self._finish()
 
-    def _serve(self, epoll: select.epoll, readers: dict[int, Callable[[], None]]) -> None:
-        listener, epoll_fd, poll = self._listener, epoll.fileno(), select.poll()
-        for fd in (epoll_fd, listener.fd):  # in this order: a close comes before the next call
-            poll.register(fd, select.POLLIN)
+    def _serve(self, readers: dict[int, Callable[[], None]]) -> None:
+        shortcuts, routine = self._shortcuts, self._routine
         next_tick = 0.0
         idle = False
         while True:
-            ready = poll.poll(None if idle else _TICK_MILLISECONDS)
-            for fd, events in ready:
-                if fd == epoll_fd:
-                    readable = dict(epoll.poll(0))
-                    for reader_fd, read in readers.items():
-                        if reader_fd in readable:
-                            read()
-                    if self._tree.init in readable:
-                        return
-                elif not events & select.POLLIN:  # no process has the filter any more
-                    poll.unregister(fd)
-                elif call := listener.receive():
-                    self._handle(call)
-            idle = False
-            if (now := time.monotonic()) >= next_tick or not ready:
-                next_tick = now + _TICK_MILLISECONDS / 1000
-                if not ready:  # nobody waits for us
-                    self._routine.record()
+            outcome = shortcuts.serve(routine.mode() | IDLE * idle)
+            routine.record()
+            if outcome == CALL:
+                self._handle(shortcuts.call())
+            elif outcome == OTHER_FD:
+                readable = dict(self._epoll.poll(0))
+                for fd, read in readers.items():
+                    if fd in readable:
+                        read()
+                if self._tree.init in readable:
+                    return
+            if (now := time.monotonic()) >= next_tick:
+                next_tick = now + TICK_SECONDS
                 for part in self._timed:
                     part.tick(now)
                 self._retry()
-                idle = not self._held and all(part.due() is None for part in self._timed)
+            idle = not self._held and all(part.due() is None for part in self._timed)
 
     def _handle(self, call: Syscall) -> bool:
         """Return whether the call was answered."""
-        self._routine.record()
         try:
             if call.tid in self._processes.executing:
                 self._processes.of(call.tid)
@@ -141,16 +135,15 @@ class Tracer:
             self._listener.return_fd(call, file.fileno(), None, os.O_CLOEXEC)
         return True
 
-    def _diverge(self, *_: object) -> None:
+    def _diverge(self, call: Syscall, *_: int) -> None:
         self._paths.diverge()
-        self._reads.forget_harmless()
+        self._shortcuts.diverge(call)
 
     def _changed(self) -> None:
         self._outbox.clear_changed()
         self._retry()
 
     def _closed(self) -> None:
-        self._routine.record()
         self._files.truncations.read()
         self._retry()
 
@@ -165,7 +158,6 @@ class Tracer:
                 self._enforcer.forget(call)
 
     def _finish(self) -> None:
-        self._routine.record()
         self._enforcer.installs.report(ended=True)
         self._files.truncations.close()
         self._network.catch_up()
