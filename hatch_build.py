@@ -17,7 +17,7 @@ _SOURCE, _LIBRARY = "pipeline/haltline/sensor/run/native/shortcuts.c", "haltline
 _MACHINES = {"linux-x86_64": "x86_64", "linux-aarch64": "aarch64"}
 _LIBC = "musl" if "musl" in str(sysconfig.get_config_var("HOST_GNU_TYPE")) else "gnu.2.28"
 _FLAGS = [
-    *("-std=gnu17", "-O2", "-shared", "-fPIC", "-s", "-Wall", "-Wextra", "-Wconversion", "-Werror"),
+    *("-std=gnu17", "-O2", "-shared", "-fPIC", "-s", "-Wall", "-Wextra", "-Wshadow", "-Werror"),
     # A fault stops the runner, and with it the command, instead of corrupting its memory.
     *("-fsanitize=undefined", "-fsanitize-trap=undefined", "-fstack-protector-strong", "-D_FORTIFY_SOURCE=2"),
 ]
