@@ -26,7 +26,7 @@ _FLAGS = [
 class NativeLibrary(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         self._scratch = TemporaryDirectory(prefix="haltline-build-")
-        if not (machine := _MACHINES.get(sysconfig.get_platform())):
+        if not (machine := _MACHINES.get(os.environ.get("HALTLINE_BUILD_PLATFORM") or sysconfig.get_platform())):
             return  # `haltline run` does not work here, and the rest is Python
         built = str(Path(self._scratch.name, _LIBRARY))
         compiler = [sys.executable, "-m", "ziglang", "cc", "-target", f"{machine}-linux-{_LIBC}"]

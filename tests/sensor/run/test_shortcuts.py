@@ -1,6 +1,7 @@
 """The native shortcuts against the tracer's full path."""
 
 import os
+import pwd
 import threading
 
 import pytest
@@ -9,11 +10,11 @@ from hypothesis import strategies as st
 
 from haltline.detect.facts.stores import STORES
 from haltline.model.errors import InvalidError
-from haltline.sensor.run import secrets, shortcuts
+from haltline.sensor.run import outbox, secrets, shortcuts
 from haltline.sensor.run.routine import Routine
 from haltline.sensor.run.tracer import Tracer
 from haltline.sensor.undo.restore import restore
-from tests.sensor.run.tracing import fill, python, shell, trace, tracing
+from tests.sensor.run.tracing import compiled, fill, python, shell, trace, tracing
 from tests.support.seeds import seeds
 from tests.support.waiting import eventually
 
@@ -167,6 +168,89 @@ def test_a_lone_change_is_reported_while_the_command_is_still(folder):
     with tracing(python(code, modules / "a"), home=folder) as traced:
         eventually(lambda: traced.files(modules))
         assert traced.files(modules) == [("create", "a")]
+
+
+def test_a_call_in_a_folder_that_was_removed_is_no_change(compare):
+    code = """
+os.chdir("work/node_modules")
+os.mkdir("a"), os.mkdir("a/b"), os.rmdir("a/b"), os.rmdir("a")
+try: os.mkdir("a/b")
+except FileNotFoundError: pass
+"""
+    assert [op for op, _ in compare(code)[0]] == ["create", "create", "delete", "delete"]
+
+
+def test_a_working_folder_whose_name_leads_nowhere_is_still_watched(folder, monkeypatch):
+    monkeypatch.chdir(inner := fill(folder / "documents/inner", 1))
+    traced = trace(shell(": > f0; : > new"), home=folder, hidden=[inner.parent])
+    assert sorted(traced.files(inner)) == [("create", "new"), ("write", "f0")]
+
+
+def test_an_orphan_descends_from_the_program_that_was_executed_last(monkeypatch):
+    monkeypatch.setattr(shortcuts, "SAME_THREAD_SECONDS", 60)
+    code = """
+import subprocess
+read = lambda: open(subprocess.__file__).close()
+script = "(while kill -0 $$ 2>&-; do :; done; exec true) &"
+shell = subprocess.Popen(["sh", "-c", script], stdout=subprocess.PIPE, preexec_fn=read)
+shell.wait(), shell.stdout.read()
+"""
+    _, parent, orphan = trace(python(code)).events("command")
+    assert orphan["ppid"] == parent["pid"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+def test_a_process_that_changes_its_user_is_reported_as_that_one():
+    code = "import os; open(os.__file__).close(); os.setuid(65534); os.execv('/bin/true', ['true'])"
+    users = [event["user"] for event in trace(python(code)).events("command")]
+    assert users == ["root", pwd.getpwuid(65534).pw_name]
+
+
+SECOND_FOLDER = """
+import os, sys
+os.chdir(sys.argv[1])
+os.mkdir("first")
+while not os.path.exists("../go"): pass
+try: os.mkdir("second")
+except PermissionError: sys.exit(7)
+"""
+NO_SECOND = """
+title: No second
+id: 1b0e3c52-6f0a-4c58-9d6e-0c7a4a1f2b11
+logsource: {category: file_event}
+detection: {selection: {TargetFilename|endswith: /second}, condition: selection}
+haltline: {action: deny}
+"""
+
+
+def test_new_rules_apply_to_the_next_change_in_a_folder_that_was_routine(folder, monkeypatch):
+    monkeypatch.setattr(shortcuts, "TRUST_SECONDS", 60)
+    modules = fill(folder / "work/node_modules", 0)
+    with tracing(python(SECOND_FOLDER, modules), home=folder) as traced:
+        eventually(lambda: traced.files(modules))
+        traced.enforcer.load(compiled(NO_SECOND))
+        (folder / "work/go").touch()
+        assert traced.tree.dead(60)
+        assert traced.finish() == 7
+
+
+def test_a_routine_change_waits_while_the_backlog_is_full(folder, monkeypatch, handled):
+    modules = fill(folder / "work/node_modules", 0)
+    with tracing(python(SECOND_FOLDER, modules), home=folder) as traced:
+        eventually(lambda: traced.files(modules))
+        monkeypatch.setattr(outbox, "_BACKLOG_BYTES", 0)
+        traced.outbox.notify()
+        (folder / "work/go").touch()
+        eventually(lambda: "mkdir" in handled or "mkdirat" in handled)
+        assert not (modules / "second").exists()
+        assert traced.finish() == 0
+
+
+def test_calls_are_answered_while_another_descriptor_is_always_readable(monkeypatch):
+    monkeypatch.setattr(outbox.Outbox, "clear_changed", lambda _: None)
+    with tracing(shell("sleep 0.01; true")) as traced:
+        traced.outbox.notify()
+        assert traced.tree.dead(60)
 
 
 BETWEEN_TWO_CALLS = pytest.mark.parametrize(

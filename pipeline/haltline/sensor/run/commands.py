@@ -41,6 +41,7 @@ class Commands:
         argv, whole = _arguments(call, vector)
         folder, cwd = self._paths.open(call.tid, CWD, b"")
         os.close(folder)
+        self._processes.check_user(process, call.tid)
         cut = {} if whole else {"argv_truncated": True}
         event = {
             "type": "command",

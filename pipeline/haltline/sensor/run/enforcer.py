@@ -7,6 +7,7 @@ A call that runs is one event. One that is refused is one event too, with the ou
 import time
 
 from haltline.bounded import remember
+from haltline.detect.core import Ruleset
 from haltline.detect.gate import subject, unattended_refusal
 from haltline.ingest.hook_replies import APPROVAL_SECONDS
 from haltline.model.events import Event
@@ -43,6 +44,11 @@ class Enforcer:
         self._refused_scopes: dict[tuple[object, ...], str] = {}
         self._behind: dict[int, tuple[object, ...]] = {}
         """By the id of a call, the scope whose open question it waits for."""
+
+    def load(self, rules: Ruleset) -> None:
+        """Any thread may call this."""
+        self.judge.load(rules)
+        self._outbox.notify()
 
     def admit(self) -> None:
         """Raise `NotYet` while no call that would be reported may run."""

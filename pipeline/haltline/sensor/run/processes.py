@@ -73,6 +73,10 @@ class Processes:
             remember(self._by_layout, layout, (tid, process.program), _REMEMBERED)
         return process
 
+    def check_user(self, process: Process, tid: int) -> None:
+        """A program such as `setpriv` changes its user before it executes another."""
+        process.user = _user_name(int(status_field(tid, b"Uid")[0]))
+
     def executes(self, process: Process, program: str) -> None:
         process.program, process.executed = program, True
         process.reported.clear()

@@ -77,8 +77,10 @@ class Routine:
             if op == "create":
                 self._reads.written(path)
 
-    def identify(self, tid: int) -> bool:
-        remember(self._callers, tid, self._processes.of(tid), _MAX_CALLERS)
+    def identify(self, tid: int, changing: bool) -> bool:
+        """Look at a process after an execution, and at a change, since it may be gone when the event is made."""
+        if changing or tid in self._processes.executing:
+            remember(self._callers, tid, self._processes.of(tid), _MAX_CALLERS)
         return tid not in self._processes.executing
 
     def is_no_secret(self, path: bytes) -> bool:

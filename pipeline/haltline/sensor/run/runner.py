@@ -309,12 +309,8 @@ class _Runner:
                 return
 
     def _hear_orders(self) -> None:
-        for order in self._reporter.orders(self._spec.config.version, self._load):
+        for order in self._reporter.orders(self._spec.config.version, self._enforcer.load):
             self._inbox.put(("order", order))
-
-    def _load(self, rules: Ruleset) -> None:
-        self._enforcer.judge.load(rules)
-        self._outbox.notify()
 
     def _send_proofs(self) -> None:
         while True:

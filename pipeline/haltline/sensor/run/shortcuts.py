@@ -34,7 +34,7 @@ NOT_ROUTINE, BY_FILE, DISPOSABLE = range(3)
 class Questions(Protocol):
     """What `serve` asks while a call waits. A falsy answer, or an `OSError`, leaves the call to the full path."""
 
-    def identify(self, tid: int) -> bool: ...
+    def identify(self, tid: int, changing: bool) -> bool: ...
     def is_no_secret(self, path: bytes) -> bool: ...
     def examine(self, folder: bytes) -> int: ...
     def may_create(self, path: bytes) -> bool: ...
@@ -44,7 +44,7 @@ class Questions(Protocol):
 
 _NOTICE = struct.Struct("QI4xi12x6Q")
 _QUESTIONS = {
-    "identify": CFUNCTYPE(c_int, c_uint32),
+    "identify": CFUNCTYPE(c_int, c_uint32, c_bool),
     **dict.fromkeys(("is_no_secret", "examine", "may_create", "may_delete"), CFUNCTYPE(c_int, c_char_p)),
     "may_link": CFUNCTYPE(c_int, c_char_p, c_char_p),
 }

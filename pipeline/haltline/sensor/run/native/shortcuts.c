@@ -23,7 +23,7 @@ struct shared {
     struct seccomp_notif call;
     int listener, other_fd, root, mode;
     int64_t tick_us, trust_us, running_us, same_thread_us;
-    int (*identify)(uint32_t tid);
+    int (*identify)(uint32_t tid, bool changing);
     int (*is_no_secret)(const char *path);
     int (*examine)(const char *folder);
     int (*may_create)(const char *path);
@@ -37,12 +37,14 @@ enum { CACHED_THREADS = 256, BATCH_CHANGES = 500, BATCH_US = 100000, LONGEST_CHA
 struct shortcuts {
     struct shared tracer;
     uid_t user;
+    bool call_is_next; /* it has waited for `other_fd` once, which may be readable all the time */
     int64_t now_us, trusted_until;
     /* A call that makes paths lead elsewhere may still be running. `changer` is its thread, or 0 if there are more. */
     int64_t changing_until;
     uint32_t changer;
     struct thread {
         uint32_t tid;
+        bool changing;
         int64_t until;
     } identified[CACHED_THREADS];
     struct cache harmless; /* paths, as spelt, that lead to no secret. Every compiler run opens the same ones again. */
@@ -62,13 +64,12 @@ static void remember(struct shortcuts *self, struct cache *cache, const char *pa
     if (self->now_us >= self->changing_until) cache_add(cache, path, kind, device);
 }
 
-/* So that a change's event can name its process, which may be gone by the time that the event is made. */
-static bool identify(struct shortcuts *self) {
+static bool identify(struct shortcuts *self, bool changing) {
     uint32_t tid = self->tracer.call.pid;
     struct thread *thread = &self->identified[tid % CACHED_THREADS];
-    if (thread->tid == tid && self->now_us < thread->until) return true;
-    if (!self->tracer.identify(tid)) return false;
-    *thread = (struct thread){tid, self->now_us + self->tracer.same_thread_us};
+    if (thread->tid == tid && self->now_us < thread->until && (thread->changing || !changing)) return true;
+    if (!self->tracer.identify(tid, changing)) return false;
+    *thread = (struct thread){tid, changing, self->now_us + self->tracer.same_thread_us};
     return true;
 }
 
@@ -89,7 +90,7 @@ static bool is_no_secret(const struct shortcuts *self, const char *path) {
 static bool read_file(struct shortcuts *self, int at, uint64_t address) {
     char given[GIVEN_MAX], path[ABSOLUTE_MAX];
     uint32_t tid = self->tracer.call.pid;
-    if (!(self->tracer.mode & READS) || !identify(self) || !read_path(tid, address, given)) return false;
+    if (!(self->tracer.mode & READS) || !identify(self, false) || !read_path(tid, address, given)) return false;
     if (given[0] == '/' && cache_find(&self->harmless, given)) return true;
     if (self->tracer.root < 0 || !make_absolute(tid, at, given, path) || !is_no_secret(self, path)) return false;
     int file = open_as_spelt(self->tracer.root, path);
@@ -118,7 +119,8 @@ static void examine(struct shortcuts *self, const char *path, struct place *plac
     }
     int folder = open_as_spelt(self->tracer.root, path);
     if (folder < 0) {
-        place->folder_is_missing = errno == ENOENT;
+        /* Only where little is at stake, since the kernel's name for a working folder can be out of date. */
+        place->folder_is_missing = errno == ENOENT && self->tracer.examine(path) != NOT_ROUTINE;
         return;
     }
     struct stat status;
@@ -135,7 +137,7 @@ static bool find(struct shortcuts *self, int at, uint64_t address, struct place 
     char given[GIVEN_MAX];
     uint32_t tid = self->tracer.call.pid;
     *place = (struct place){.kind = NOT_ROUTINE};
-    if (!(self->tracer.mode & CHANGES) || self->tracer.root < 0 || !identify(self)) return false;
+    if (!(self->tracer.mode & CHANGES) || self->tracer.root < 0 || !identify(self, true)) return false;
     if (!read_path(tid, address, given) || !make_absolute(tid, at, given, place->path)) return false;
     char *slash = strrchr(place->path, '/');
     if (slash == place->path) return false;
@@ -250,7 +252,11 @@ int shortcuts_serve(struct shortcuts *self) {
         struct pollfd fds[] = {{tracer->other_fd, POLLIN, 0}, {tracer->listener, POLLIN, 0}};
         int ready = poll(fds, 2, tracer->mode & IDLE && !self->change_count ? -1 : (int)(tracer->tick_us / 1000));
         if (ready <= 0) return ready && errno != EINTR ? -1 : PAUSE;
-        if (fds[0].revents) return OTHER_FD; /* first, because a close comes before the next call */
+        if (fds[0].revents && !self->call_is_next) { /* first, because a close comes before the next call */
+            self->call_is_next = fds[1].revents & POLLIN;
+            return OTHER_FD;
+        }
+        self->call_is_next = false;
         if (!(fds[1].revents & POLLIN)) {
             if (fds[1].revents & (POLLHUP | POLLNVAL)) tracer->listener = -1; /* no process has the filter any more */
             continue;
