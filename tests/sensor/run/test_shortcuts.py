@@ -180,6 +180,11 @@ except FileNotFoundError: pass
     assert [op for op, _ in compare(code)[0]] == ["create", "create", "delete", "delete"]
 
 
+def test_a_copy_of_a_secret_is_followed_from_the_very_next_call(compare):
+    code = "os.chdir('work/node_modules'); open('.env').close(); open('copy', 'w').close(); open('copy').close()"
+    assert [op for op, _ in compare(code)[0]] == ["read", "create", "read"]
+
+
 def test_a_working_folder_whose_name_leads_nowhere_is_still_watched(folder, monkeypatch):
     monkeypatch.chdir(inner := fill(folder / "documents/inner", 1))
     traced = trace(shell(": > f0; : > new"), home=folder, hidden=[inner.parent])
