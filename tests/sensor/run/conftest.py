@@ -25,3 +25,8 @@ def network(run, tmp_path):
         run.prefix = network.entering(run.workspace)
         run.env = {name: value for name, value in run.env.items() if not name.lower().endswith("_proxy")}
         yield network
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path.resolve()

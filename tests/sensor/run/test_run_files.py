@@ -16,11 +16,6 @@ from tests.sensor.run.tracing import compiled, fill, python, shell, trace, traci
 from tests.support.waiting import eventually
 
 
-@pytest.fixture
-def folder(tmp_path):
-    return tmp_path.resolve()
-
-
 def test_executions_come_in_order_with_their_parent_and_folder(folder):
     script = 'cd "$1"; env true "a b" ""; no-such-program 2>/dev/null; ls >/dev/null; :'
     commands = trace(shell(script, folder)).events("command")

@@ -20,11 +20,6 @@ from tests.support.waiting import eventually
 
 
 @pytest.fixture
-def folder(tmp_path):
-    return tmp_path.resolve()
-
-
-@pytest.fixture
 def handled(monkeypatch):
     """The names of the calls that take the full path."""
     names, handle = [], Tracer._handle

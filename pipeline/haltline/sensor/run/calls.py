@@ -19,18 +19,17 @@ _SEND, _IS_VALID, _ADD_FD, _SET_FLAGS = 0xC0182101, 0x40082102, 0x40182103, 0x40
 _ANSWER = struct.Struct("QqiI")
 _CONTINUE = _SYNCHRONOUS_WAKE = 1
 _AT_NUMBER, _AND_ANSWER = 1, 2
-_PAGE, _MOST_PATHS, _MOST_VECTORS = 4096, 256, 256
+_PAGE, _MOST_VECTORS = 4096, 256
 _PIDFD_GETFD = 438
 
 libc = ctypes.CDLL(None, use_errno=True)
 _read_memory = ctypes.PyDLL(None, use_errno=True).process_vm_readv  # too quick to be worth releasing the GIL
 _buffer = ctypes.create_string_buffer(2**16)
 _view = memoryview(_buffer)
-_first_bytes = (ctypes.c_char * _MOST_PATHS).from_buffer(_buffer)
 _local = (ctypes.c_size_t * 2)(ctypes.addressof(_buffer), len(_buffer))
-_remote, _short = (ctypes.c_size_t * 2)(), (ctypes.c_size_t * 2)(0, _MOST_PATHS)
+_remote = (ctypes.c_size_t * 2)()
 # As ctypes would convert them, which it would otherwise do for every call.
-_LOCAL, _REMOTE, _SHORT = map(ctypes.byref, (_local, _remote, _short))
+_LOCAL, _REMOTE = map(ctypes.byref, (_local, _remote))
 _ONE, _ZERO = map(ctypes.c_ulong.from_param, (1, 0))
 
 
@@ -117,10 +116,6 @@ class Syscall:
             vector += size
 
     def string(self, address: int, limit: int = _PAGE) -> bytes:
-        _short[0] = address
-        count = _read_memory(self.tid, _LOCAL, _ONE, _SHORT, _ONE, _ZERO)
-        if len(found := _first_bytes.value) < count:  # most take this one read
-            return found
         found = end = b""
         while not end:
             if len(found) >= limit:
